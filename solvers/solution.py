@@ -1,0 +1,122 @@
+"""What a solve returns."""
+
+from __future__ import annotations
+
+import enum
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from solvers.validation import Array
+
+if TYPE_CHECKING:
+    import pandas as pd
+    import xarray as xr
+
+
+class Status(enum.IntEnum):
+    """How a trajectory ended. The numbers are stored in results and never change."""
+
+    SUCCESS = 0
+    MAX_STEPS = 1
+    STEP_TOO_SMALL = 2
+    NOT_FINITE = 3
+    BAD_PIVOT = 4
+    INCONSISTENT = 5
+
+    @property
+    def message(self) -> str:
+        """The cause and the remedy."""
+        return _MESSAGES[self]
+
+
+_MESSAGES = {
+    Status.SUCCESS: "reached the end of the span",
+    Status.MAX_STEPS: "reached the step limit: raise max_steps or loosen the tolerances",
+    Status.STEP_TOO_SMALL: (
+        "needed a step too small for the precision: the solution may blow up; if it does not, "
+        "loosen the tolerances, use float64, or list the model's discontinuities in tstops"
+    ),
+    Status.NOT_FINITE: (
+        "met NaN or infinity: check the inputs, guard roots, logarithms and divisions in the model, or reduce dt"
+    ),
+    Status.BAD_PIVOT: (
+        "met a linear system that could not be solved reliably: use adaptive steps, a smaller dt or float64; "
+        "a DAE must have index 1"
+    ),
+    Status.INCONSISTENT: "started off the algebraic equations: correct u0",
+}
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Solution:
+    """An ensemble's saves and statuses.
+
+    `u` is trajectories x saves x states, with NaN in the saves that a failed trajectory did not reach.
+    `t` holds the save times, with a leading axis of trajectories where they differ between trajectories.
+    The other arrays have one entry per trajectory. All are NumPy arrays unless the solve had `on_device=True`,
+    which leaves all but `t` as the back end's own arrays.
+    """
+
+    t: Array
+    u: Any
+    status: Any
+    n_accepted: Any
+    n_rejected: Any
+    states: tuple[str, ...]
+    backend: str
+    device: str
+    method: str
+
+    @property
+    def ok(self) -> Any:
+        """Which trajectories succeeded."""
+        return self.status == int(Status.SUCCESS)
+
+    def to_pandas(self) -> pd.DataFrame:
+        """One row per trajectory and save: `trajectory`, `t`, a column per state, and `status` by name."""
+        import pandas as pd
+
+        u, status = _on_host(self.u), _on_host(self.status)
+        n, saves, _ = u.shape
+        frame = pd.DataFrame(u.reshape(n * saves, -1), columns=list(self.states))
+        names = pd.Categorical.from_codes(np.repeat(status, saves), pd.Index([code.name for code in Status]))
+        added: list[tuple[int, str, Any]] = [
+            (0, "trajectory", np.repeat(np.arange(n), saves)),
+            (1, "t", np.broadcast_to(self.t, (n, saves)).ravel()),
+            (len(self.states) + 2, "status", names),
+        ]
+        for position, name, column in added:
+            while name in frame:  # a state keeps its name
+                name += "_"
+            frame.insert(position, name, column)
+        return frame
+
+    def to_xarray(self) -> xr.Dataset:
+        """`u` over (trajectory, t, state), with the statuses and step counts.
+
+        Where the save times differ between trajectories, the middle dimension is `save` and `t` is a coordinate.
+        """
+        import xarray as xr
+
+        shared = self.t.ndim == 1
+        return xr.Dataset(
+            {
+                "u": (("trajectory", "t" if shared else "save", "state"), _on_host(self.u)),
+                **{key: ("trajectory", _on_host(getattr(self, key))) for key in ("status", "n_accepted", "n_rejected")},
+            },
+            coords={"t": self.t if shared else (("trajectory", "save"), self.t), "state": list(self.states)},
+            attrs={"backend": self.backend, "device": self.device, "method": self.method},
+        )
+
+    def __repr__(self) -> str:
+        n, saves, states = self.u.shape
+        return (
+            f"Solution({n} trajectories x {saves} saves x {states} states, {int(self.ok.sum())} ok, "
+            f"{self.method} on {self.backend}/{self.device})"
+        )
+
+
+def _on_host(array: Any) -> Array:
+    return array if isinstance(array, np.ndarray) else np.from_dlpack(array, device="cpu")

@@ -1,0 +1,57 @@
+"""Checks of single arguments, with errors that name the argument."""
+
+from __future__ import annotations
+
+import difflib
+import math
+import numbers
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+
+def real_array(value: Any, name: str) -> Array:
+    """`value` as a floating-point array; a large float32 or float64 array is not copied."""
+    try:
+        array = np.ma.filled(value.astype(float), np.nan) if np.ma.isMaskedArray(value) else np.asarray(value)
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise ValueError(f"{name} must be numbers in a rectangular array in host memory: {error}") from None
+    if array.dtype == np.float64 or (array.dtype == np.float32 and array.size > 4096):
+        return array
+    if array.dtype.kind in "biuf" or (array.dtype == object and all(isinstance(x, numbers.Real) for x in array.flat)):
+        return array.astype(np.float64)
+    found = {"c": "complex numbers", "U": "text", "S": "text"}.get(array.dtype.kind, type(value).__name__)
+    raise TypeError(f"{name} must hold real numbers, not {found}")
+
+
+def positive_number(value: Any, name: str, *, infinite: bool = False) -> float:
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise TypeError(f"{name} must be one number, not {type(value).__name__}")
+    number = float(value)
+    if not number > 0 or (math.isinf(number) and not infinite):
+        raise ValueError(f"{name} must be positive and finite, not {value!r}")
+    return number
+
+
+def whole_number(value: Any, name: str, low: int, high: int) -> int:
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+        raise TypeError(f"{name} must be a whole number, not {value!r}")
+    if not low <= int(value) <= high:
+        raise ValueError(f"{name} must be from {low} to {high}, not {value}")
+    return int(value)
+
+
+def unknown_name(argument: str, name: object, known: Iterable[str]) -> str:
+    """The message for a name that is not among `known`, with the nearest one suggested."""
+    choices = list(known)
+    lowered = {choice.lower(): choice for choice in choices}
+    nearest = difflib.get_close_matches(str(name).lower(), lowered, n=1)
+    hint = f"; did you mean {lowered[nearest[0]]!r}?" if nearest else "."
+    listing = ", ".join(choices[:20]) + (", ..." if len(choices) > 20 else "")
+    return f"{argument}: unknown name {name!r}{hint} Known: {listing or 'none'}"
