@@ -1,0 +1,128 @@
+"""What a benchmark run stores: a `Run` holds its `Provenance` and one `Record` per `Cell`."""
+
+from __future__ import annotations
+
+import json
+import os
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from harness.workload import Workload
+
+__all__ = ["FORMAT", "SUFFIX", "Cell", "Provenance", "Record", "Run"]
+
+FORMAT = 1
+SUFFIX = ".records.jsonl"  # asv reads every *.json under results/ as its own
+
+Status = Literal["ok", "skipped", "failed"]
+
+
+@dataclass(frozen=True)
+class Cell:
+    """One measurement: who solves which workload where. `variant` names a set of back end options."""
+
+    contender: str
+    variant: str
+    device: str
+    workload: Workload
+
+    @property
+    def entrant(self) -> str:
+        """Such as `cupy/cuda` or `torch[eager]/cpu`."""
+        variant = "" if self.variant == "default" else f"[{self.variant}]"
+        return f"{self.contender}{variant}/{self.device}"
+
+    @classmethod
+    def from_dict(cls, data: dict[str, Any]) -> Cell:
+        spread = data["workload"].get("spread")
+        return cls(**{**data, "workload": Workload(**{**data["workload"], "spread": spread and tuple(spread)})})
+
+
+@dataclass(frozen=True)
+class Record:
+    """What was measured for a cell; `harness.load_results` describes the fields. Only an `ok` record has times."""
+
+    cell: Cell
+    status: Status
+    reason: str = ""
+    experiments: tuple[str, ...] = ()
+    method_used: str | None = None
+    samples: tuple[float, ...] = ()
+    runs_per_sample: int | None = None
+    compile_seconds: float | None = None
+    upload_seconds: float | None = None
+    download_seconds: float | None = None
+    peak_bytes: int | None = None
+    error_median: float | None = None
+    error_worst: float | None = None
+    steps_mean: float | None = None
+    steps_max: int | None = None
+    operations_per_step: int | None = None
+    launches: int | None = None
+
+    def to_json(self) -> str:
+        return json.dumps(_without_none(asdict(self)), separators=(",", ":"))
+
+    @classmethod
+    def from_dict(cls, data: dict[str, Any]) -> Record:
+        tuples = {name: tuple(data.get(name, ())) for name in ("experiments", "samples")}
+        return cls(**{**data, **tuples, "cell": Cell.from_dict(data["cell"])})
+
+
+@dataclass(frozen=True)
+class Provenance:
+    """Where a run was made. It holds no path and no host name: `machine` is derived from the hardware."""
+
+    machine: str
+    commit: str
+    commit_date: int  # seconds since 1970
+    dirty: bool
+    cpu: str
+    cores: int
+    memory_bytes: int
+    os: str
+    gpu: str | None
+    gpu_memory_bytes: int | None
+    driver: str | None
+    cuda: str | None
+    versions: dict[str, str]  # "python" and the packages that matter
+
+
+@dataclass
+class Run:
+    """Everything measured for one commit on one machine."""
+
+    provenance: Provenance
+    records: list[Record] = field(default_factory=list)
+    fma_rates: dict[str, float] = field(default_factory=dict)  # "cuda float32" -> instructions a second
+    checks: list[dict[str, Any]] = field(default_factory=list)  # the cross-check's table, a dict per row
+
+    def write(self, path: Path) -> None:
+        """Replace `path` in one step: a header line, then a line per record."""
+        header = {
+            "format": FORMAT,
+            "provenance": asdict(self.provenance),
+            "fma_rates": self.fma_rates,
+            "checks": self.checks,
+        }
+        path.parent.mkdir(parents=True, exist_ok=True)
+        partial = path.with_name(path.name + ".partial")
+        lines = [json.dumps(header), *(record.to_json() for record in self.records)]
+        partial.write_text("\n".join(lines) + "\n", encoding="utf-8")
+        os.replace(partial, path)
+
+    @classmethod
+    def read(cls, path: Path) -> Run:
+        try:
+            header, *rows = (json.loads(line) for line in path.read_text(encoding="utf-8").splitlines())
+            if header["format"] != FORMAT:
+                raise ValueError(f"it has format {header['format']}, and this version reads format {FORMAT}")
+            records = [Record.from_dict(row) for row in rows]
+            return cls(Provenance(**header["provenance"]), records, header["fma_rates"], header["checks"])
+        except (ValueError, KeyError, TypeError) as error:
+            raise ValueError(f"{path} is not a readable odefleet run: {error}") from error
+
+
+def _without_none(data: dict[str, Any]) -> dict[str, Any]:
+    return {k: _without_none(v) if isinstance(v, dict) else v for k, v in data.items() if v is not None}
