@@ -1,0 +1,6 @@
+"""Measurements of the device and of what a solve asks of it. Importing this imports no array framework."""
+
+from harness.instruments.fma import fma_rate
+from harness.instruments.launches import count_launches
+
+__all__ = ["count_launches", "fma_rate"]
