@@ -2,5 +2,6 @@
 
 from problems.benchmark import Benchmark, Published
 from problems.catalogue import NAMES, get
+from problems.network import load_network
 
-__all__ = ["NAMES", "Benchmark", "Published", "get"]
+__all__ = ["NAMES", "Benchmark", "Published", "get", "load_network"]

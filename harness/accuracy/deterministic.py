@@ -52,7 +52,7 @@ def ode_standard(benchmark: Benchmark, sample: Sample, settings: Mapping[str, An
         truncation = conditioning * tolerance ** (1 if order > 2 else order / (order + 1))
     noise = conditioning * (rounding_error(settings["dtype"], steps) + REFERENCE_TOLERANCE)
     return ReferenceStandard(
-        shape=(sample.n, *outside.reference.shape[1:]),
+        shape=(sample.n, outside.reference.shape[1], benchmark.problem.u0.size),
         floor=benchmark.floor,
         source="SciPy LSODA" if outside.stiff else "SciPy DOP853",
         rows=sample.rows,
