@@ -1,0 +1,149 @@
+"""cubie: its `Solver` on device arrays. Options: `optimize` runs its tuner first; `settings` go to the `Solver`."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from harness.peers.common import Ensemble, choose_method, require_ode, why_missing, with_defaults
+from harness.peers.equations import translate
+from harness.workload import Outcome, Solve, Workload
+
+FRAMEWORK = "numba"
+EMBEDDED = {name: name for name in ("bs3", "dp5", "tsit5", "vern7", "rosenbrock23", "rodas4", "rodas5p")}
+FIXED = {**EMBEDDED, "euler": "euler", "rk4": "rk4"}
+ADAPTIVE = {**EMBEDDED, "vern9": "dop853"}
+OWN_NAMES = {"bs3": "bogacki-shampine-32", "dp5": "dormand-prince-54"}
+
+_solvers: dict[tuple[Workload, str], Any] = {}
+
+
+def why_unavailable(device: str) -> str | None:
+    if device == "cpu":
+        return "cubie needs a CUDA device"
+    if missing := why_missing("cubie", "'cubie[cuda13]' (or cuda12)"):
+        return missing
+    if os.environ.get("NUMBA_ENABLE_CUDASIM") == "1":
+        return "NUMBA_ENABLE_CUDASIM is set, and cubie's simulator is not timed"
+    return None if _cuda().is_available() else "cubie finds no CUDA device"
+
+
+def _cuda() -> Any:
+    """cubie's own build of Numba's `cuda`, whose device arrays it takes as they are."""
+    # Left alone, cubie writes its generated code into the working folder.
+    cache = Path(os.environ.get("ODEFLEET_CACHE") or Path.home() / ".cache" / "odefleet")
+    os.environ.setdefault("CUBIE_CACHE_DIR", str(cache / "cubie"))
+    from cubie._cudasim_extensions import cuda
+
+    return cuda
+
+
+def build(workload: Workload, device: str, options: Mapping[str, Any]) -> Solve:
+    require_ode(workload)
+    method = choose_method(workload, FIXED, ADAPTIVE)
+    options = with_defaults(options, optimize=False, settings={})
+    ensemble = Ensemble(workload)
+    key = (dataclasses.replace(workload, n=1), repr(options))  # cubie compiles steps and tolerances in, but not n
+    if key not in _solvers:
+        _solvers[key] = _solver(workload, ensemble, method, options)
+    return _Batch(method, _solvers[key], ensemble)
+
+
+def _names(prefix: str, count: int) -> list[str]:
+    """cubie orders its arrays by name, so these sort as they are numbered."""
+    return [f"{prefix}{index:0{len(str(count))}}" for index in range(count)]
+
+
+def write_equations(rhs: Any, ensemble: Ensemble) -> list[str]:
+    """The model as cubie's lines of text, by calling it with symbols."""
+    import sympy
+
+    helpers: dict[Any, Any] = {}
+
+    def named(expression: Any) -> Any:
+        return helpers.setdefault(expression, sympy.Symbol(f"w{len(helpers)}"))
+
+    def divides_twice(term: Any) -> bool:
+        return bool(term.is_Mul and sum(bool(f.is_Pow and f.exp.is_negative) for f in term.args) > 1)
+
+    # Roots and denominators get lines of their own, or a / (r * sqrt(r)) would become a power or two divisions.
+    sqrt = np.frompyfunc(lambda x: named(sympy.sqrt(x)), 1, 1)
+    tanh = np.frompyfunc(lambda x: named(sympy.tanh(x)), 1, 1)
+    library = SimpleNamespace(**{**vars(np), "sqrt": sqrt, "tanh": tanh})
+    states = _names("u", ensemble.states)
+    swept = dict(zip(ensemble.swept, sympy.symbols(_names("p", len(ensemble.swept))), strict=True))
+    model = translate(rhs, ensemble.shared, library, lambda array: array)
+    with sympy.core.parameters.distribute(False):
+        slopes = [
+            sympy.sympify(slope).replace(divides_twice, lambda term: sympy.numer(term) / named(sympy.denom(term)))
+            for slope in model(sympy.Symbol("t"), np.array(sympy.symbols(states)), swept)
+        ]
+        sides = zip([*helpers.values(), *(f"d{state}" for state in states)], [*helpers, *slopes], strict=True)
+        # SymPy prints 15 digits, which do not always give the same float64 back.
+        return [
+            f"{left} = {right.xreplace({x: sympy.Float(x, 17) for x in right.atoms(sympy.Float)})}"
+            for left, right in sides
+        ]
+
+
+def _solver(workload: Workload, ensemble: Ensemble, method: str, options: Mapping[str, Any]) -> Any:
+    _cuda()
+    import cubie
+
+    problem = require_ode(workload)
+    parameters = _names("p", len(ensemble.swept))
+    system = cubie.create_ODE_system(
+        write_equations(problem.rhs, ensemble),
+        precision=np.dtype(workload.dtype).type,
+        states=dict(zip(_names("u", ensemble.states), problem.u0.tolist(), strict=True)),
+        parameters=dict.fromkeys(parameters, 1.0),
+        swept_parameters=parameters,
+    )
+    start, end = problem.tspan
+    settings: dict[str, Any] = {"step_controller": "fixed", "dt": workload.dt}
+    if workload.dt is None:
+        # Its default bounds lie three decades either side of the first step, too narrow for the stiff problems.
+        settings = {"rtol": workload.rtol, "atol": workload.atol, "dt_min": 1e-14, "dt_max": end - start}
+        settings["dt"] = workload.first_step or (1e-6 if workload.benchmark.family == "stiff" else 1e-3)
+    solver = cubie.Solver(
+        system,
+        algorithm=OWN_NAMES.get(method, method),
+        output_types=["state"],
+        time_logging_level=None,
+        **{**settings, **options["settings"]},
+    )
+    if options["optimize"]:
+        inputs = _inputs(ensemble)
+        solver.optimize(*inputs, duration=end - start, t0=start, verbose=False, fix_constant_parameters=False)
+    return solver
+
+
+def _inputs(ensemble: Ensemble) -> list[Any]:
+    return [ensemble.every_u0(), np.stack(list(ensemble.swept.values()))]
+
+
+class _Batch:
+    def __init__(self, method: str, solver: Any, ensemble: Ensemble) -> None:
+        self.method = method
+        self._cuda, self._solver, self._on_host = _cuda(), solver, _inputs(ensemble)
+        self._start, self._end = ensemble.problem.tspan
+
+    def upload(self) -> None:
+        self._inputs = [self._cuda.to_device(array) for array in self._on_host]
+        self._cuda.synchronize()
+
+    def run(self) -> None:
+        self._result = self._solver.solve(
+            *self._inputs, duration=self._end - self._start, t0=self._start, on_device=True
+        )
+        self._result.stream.synchronize()
+
+    def download(self) -> Outcome:
+        saves = self._result.state.copy_to_host()  # the start and the end, each states x trajectories
+        return Outcome(saves[-1].T, self._result.status_codes.copy_to_host() == 0)

@@ -1,0 +1,141 @@
+"""Diffrax: `diffeqsolve` under `jit`. Option `layout`: the state as `"components"` or as one `"array"`."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+import problems
+from harness.peers.common import MAX_STEPS, Ensemble, choose_method, with_defaults
+from harness.peers.on_jax import JaxSolve, jax_model, why_no_jax
+from harness.workload import Solve, Workload
+from solvers import ODE
+
+FRAMEWORK = "jax"
+FIXED = {name: name for name in ("euler", "bs3", "dp5", "tsit5", "em")}
+ADAPTIVE = {
+    **{name: name for name in ("bs3", "dp5", "tsit5")},
+    **dict.fromkeys(("vern7", "vern9"), "dopri8"),
+    **dict.fromkeys(("rosenbrock23", "rodas4", "rodas5p"), "kvaerno5"),
+}
+CLASSES = {"em": "Euler", "bs3": "Bosh3", "dp5": "Dopri5"}  # the others are the method's name, capitalised
+
+
+def why_unavailable(device: str) -> str | None:
+    return why_no_jax("diffrax", device)
+
+
+def build(workload: Workload, device: str, options: Mapping[str, Any]) -> Solve:
+    method = choose_method(workload, FIXED, ADAPTIVE)
+    ensemble = Ensemble(workload)
+    layout = with_defaults(options, layout=_fastest_layout(ensemble, method))["layout"]
+    if layout not in ("components", "array"):
+        raise ValueError(f"layout must be 'components' or 'array', not {layout!r}")
+    numbers = {name: getattr(workload, name) for name in ("dt", "rtol", "atol", "first_step")}
+    settings = {name: np.asarray(value, workload.dtype) for name, value in numbers.items() if value is not None}
+    function = _compiled(workload.problem, method, layout, workload.n, workload.max_steps or MAX_STEPS)
+    inputs = (ensemble.u0, ensemble.swept, settings, np.uint32(workload.seed))
+    return JaxSolve(method, function, inputs, workload.dtype, device)
+
+
+def _fastest_layout(ensemble: Ensemble, method: str) -> str:
+    return "components" if ensemble.states <= 4 and method != "kvaerno5" else "array"
+
+
+def _solver(method: str) -> tuple[Any, dict[str, float]]:
+    """The solver, and the gains of its step controller."""
+    import diffrax
+    import optimistix
+
+    if method != "kvaerno5":
+        return getattr(diffrax, CLASSES.get(method, method.capitalize()))(), {}
+    # With Diffrax's default root finder and gains, Robertson takes 6 times the steps and HIRES 11 times.
+    root_finder = diffrax.with_stepsize_controller_tols(optimistix.Chord)()
+    return diffrax.Kvaerno5(root_finder=root_finder), {"pcoeff": 0.3, "icoeff": 0.3}
+
+
+@functools.cache
+def _compiled(name: str, method: str, layout: str, n: int, max_steps: int) -> Callable[..., Any]:
+    """Steps and tolerances are arguments, so a new value costs no compilation."""
+    import diffrax
+    import jax
+    import jax.numpy as jnp
+
+    problem = problems.get(name).problem
+    solver, gains = _solver(method)
+    pack: Callable[[Any], Any] = tuple if layout == "components" else jnp.asarray
+
+    def integrate(terms: Any, u0: Any, swept: Any, dt0: Any, controller: Any) -> tuple[Any, Any, Any]:
+        solution = diffrax.diffeqsolve(
+            terms,
+            solver,
+            *problem.tspan,
+            dt0,
+            pack(u0),
+            swept,
+            stepsize_controller=controller,
+            adjoint=diffrax.ForwardMode(),  # plain while loops: nothing is kept for a backward pass
+            max_steps=max_steps,
+            throw=False,
+        )
+        end = jnp.asarray(jax.tree.map(lambda saves: saves[0], solution.ys))
+        return end, solution.result == diffrax.RESULTS.successful, solution.stats["num_steps"]
+
+    def solve(u0: Any, swept: Any, settings: Any, seed: Any) -> tuple[Any, Any, Any]:
+        u0 = jnp.broadcast_to(u0, (len(u0), n))
+        shared = {key: value for key, value in problem.params.items() if key not in swept}
+        model = functools.partial(_on_state, shared=shared, dtype=u0.dtype)
+        slope = model(problem.rhs if isinstance(problem, ODE) else problem.drift)
+
+        def field(t: Any, u: Any, args: Any) -> Any:
+            return pack(slope(t, u, args))
+
+        if "dt" not in settings:
+            controller = diffrax.PIDController(rtol=settings["rtol"], atol=settings["atol"], **gains)
+            first_step = settings.get("first_step")
+            one = functools.partial(integrate, diffrax.ODETerm(field), dt0=first_step, controller=controller)
+            end, ok, steps = jax.vmap(one, in_axes=-1, out_axes=-1)(u0, swept)
+            return end, ok, steps
+
+        # Fixed steps are the same for all, so the ensemble is one system: faster than a vmap of the whole solve.
+        terms: Any = diffrax.ODETerm(jax.vmap(field, in_axes=(None, -1, -1), out_axes=-1))
+        if not isinstance(problem, ODE):
+            terms = diffrax.MultiTerm(terms, _noise_term(model(problem.diffusion), pack, u0, swept, seed))
+        end, ok, steps = integrate(terms, u0, swept, settings["dt"], diffrax.ConstantStepSize())
+        return end, jnp.broadcast_to(ok, n), jnp.broadcast_to(steps, n)
+
+    return jax.jit(solve)
+
+
+def _on_state(function: Any, shared: Mapping[str, Any], dtype: str) -> Callable[..., Any]:
+    import jax.numpy as jnp
+
+    model = jax_model(function, shared, dtype)
+    return lambda t, u, swept: model(t, jnp.asarray(u), swept)
+
+
+def _noise_term(diffusion: Callable[..., Any], pack: Callable[[Any], Any], u0: Any, swept: Any, seed: Any) -> Any:
+    """The ensemble's diffusion as an operator on its Brownian increments, so that no matrix is stored."""
+    import diffrax
+    import jax
+    import jax.numpy as jnp
+    import lineax
+
+    def kick(t: Any, u: Any, args: Any, increments: Any) -> Any:
+        rows = diffusion(t, u, args)
+        if not isinstance(rows[0], list):
+            return pack(jnp.asarray(rows) * increments)
+        pairs = (zip(row, increments, strict=True) for row in rows)
+        return pack([sum(g * dw for g, dw in row if isinstance(g, jax.Array) or g) for row in pairs])
+
+    first = jax.tree.map(lambda values: values[..., 0], (u0, swept))
+    noises = jax.eval_shape(lambda: jnp.asarray(diffusion(0.0, *first))).shape[-1]
+    shape = jax.ShapeDtypeStruct((noises, u0.shape[1]), u0.dtype)
+    kicks = jax.vmap(kick, in_axes=(None, -1, -1, -1), out_axes=-1)
+    return diffrax.ControlTerm(
+        lambda t, u, args: lineax.FunctionLinearOperator(lambda increments: kicks(t, u, args, increments), shape),
+        diffrax.UnsafeBrownianPath(shape, jax.random.key(seed)),  # Diffrax's advice for fixed steps without gradients
+    )

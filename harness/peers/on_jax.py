@@ -1,0 +1,56 @@
+"""What the peers built on JAX share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from harness.peers.common import why_missing
+from harness.peers.equations import Model, translate
+from harness.workload import Outcome
+
+
+def why_no_jax(package: str, device: str) -> str | None:
+    if missing := why_missing(package) or why_missing("jax"):
+        return missing
+    import jax
+
+    try:
+        jax.devices(device)
+    except RuntimeError:
+        return f"JAX finds no {device} device"
+    return None
+
+
+def jax_model(function: Any, shared: Mapping[str, Any], dtype: str) -> Model:
+    """The model for one trajectory. Call this while tracing, where the precision is set."""
+    import jax.numpy as jnp
+
+    return translate(function, shared, jnp, lambda a: jnp.asarray(a, dtype) if a.dtype.kind == "f" else a)
+
+
+class JaxSolve:
+    """A jitted `function(*inputs) -> (states x trajectories, ok, steps)`, where the last two may be None."""
+
+    def __init__(self, method: str, function: Callable[..., Any], inputs: Any, dtype: str, device: str) -> None:
+        import jax
+
+        self.method = method
+        self._jax, self._device, self._x64 = jax, jax.devices(device)[0], dtype == "float64"
+        self._function, self._on_host = function, inputs
+
+    def upload(self) -> None:
+        with self._jax.enable_x64(self._x64):
+            self._inputs = self._jax.block_until_ready(self._jax.device_put(self._on_host, self._device))
+
+    def run(self) -> None:
+        with self._jax.enable_x64(self._x64):
+            self._results = self._jax.block_until_ready(self._function(*self._inputs))
+
+    def download(self) -> Outcome:
+        # JAX keeps an array's host copy, so a repeated download would cost nothing without a fresh array.
+        with self._jax.enable_x64(self._x64):
+            end, ok, steps = self._jax.tree.map(lambda array: np.asarray(array.copy()), self._results)
+        return Outcome(end.T, ok, steps)

@@ -1,0 +1,63 @@
+"""torchode: one step size a trajectory, on the whole batch. Option `compile`: each step under `torch.compile`."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping
+from typing import Any
+
+import problems
+from harness.peers.common import MAX_STEPS, Ensemble, choose_method, require_ode, with_defaults
+from harness.peers.on_torch import TorchSolve, torch_field, why_no_torch
+from harness.workload import Solve, Workload
+
+FRAMEWORK = "torch"
+FIXED = {"dp5": "dp5", "tsit5": "tsit5"}
+ADAPTIVE = {**FIXED, **dict.fromkeys(("vern7", "vern9"), "tsit5")}
+
+
+def why_unavailable(device: str) -> str | None:
+    return why_no_torch("torchode", device)
+
+
+def build(workload: Workload, device: str, options: Mapping[str, Any]) -> Solve:
+    problem = require_ode(workload)
+    method = choose_method(workload, FIXED, ADAPTIVE)
+    compiled = with_defaults(options, compile=device != "cpu")["compile"]
+    ensemble = Ensemble(workload)
+    import torch
+    import torchode
+
+    stepper = _stepper(workload.problem, tuple(ensemble.shared), method, workload.dtype, device, compiled)
+    if workload.dt is None:
+        # It stays on the host: torchode reads rtol as a Python number, which on a GPU would wait at every step.
+        controller = torchode.IntegralController(atol=workload.atol, rtol=workload.rtol, term=stepper.term)
+        max_steps = workload.max_steps or MAX_STEPS
+    else:
+        controller, max_steps = torchode.FixedStepController(), None
+    solver = torchode.AutoDiffAdjoint(stepper, controller, max_steps=max_steps)
+    first_step = workload.dt or workload.first_step
+
+    def solve(u0: Any, swept: Mapping[str, Any]) -> tuple[Any, Any, Any]:
+        start, end = (u0.new_full((ensemble.n,), time) for time in problem.tspan)
+        dt0 = None if first_step is None else torch.full_like(start, first_step)
+        solution = solver.solve(torchode.InitialValueProblem(u0.T.contiguous(), start, end), dt0=dt0, args=swept)
+        # One failure stops the whole batch, and the others then report success short of the end.
+        ok = (solution.status == torchode.Status.SUCCESS.value).all().expand(ensemble.n)
+        return solution.ys[:, -1], ok, solution.stats["n_steps"]
+
+    return TorchSolve(method, solve, ensemble, device)
+
+
+@functools.cache
+def _stepper(name: str, shared: tuple[str, ...], method: str, dtype: str, device: str, compiled: bool) -> Any:
+    import torch
+    import torchode
+
+    problem: Any = problems.get(name).problem
+    field = torch_field(problem.rhs, {key: problem.params[key] for key in shared}, dtype, device, state_axis=1)
+    term = torchode.ODETerm(field, with_args=True, with_stats=False)
+    stepper = (torchode.Tsit5 if method == "tsit5" else torchode.Dopri5)(term=term).to(device)
+    if compiled:  # torch.compile(solver), as in torchode's README, wraps `forward` and so never reaches `solve`
+        stepper.step = torch.compile(stepper.step, dynamic=True)
+    return stepper

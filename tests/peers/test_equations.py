@@ -1,0 +1,73 @@
+"""The equations that a peer is given are the problem's own: compared with the model on plain NumPy."""
+
+import math
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from harness.peers.common import Ensemble
+from harness.peers.cubie_peer import write_equations
+from harness.peers.on_jax import jax_model
+from harness.peers.on_torch import torch_field
+from tests.peers.support import workload
+
+EXPLICIT = ["lorenz", "van_der_pol", "arenstorf", "pleiades", "lorenz96:12", "neural:3"]
+STIFF = ["robertson", "hires", "pollu", "van_der_pol_stiff"]
+
+
+def through_jax(ensemble):
+    jax = pytest.importorskip("jax")
+
+    @jax.jit
+    def slopes(u, swept):
+        model = jax_model(ensemble.problem.rhs, ensemble.shared, "float64")
+        return jax.vmap(lambda *inputs: jax.numpy.asarray(model(0.0, *inputs)), -1, -1)(u, swept)
+
+    return jax.enable_x64(True)(lambda u: np.asarray(slopes(u, ensemble.swept)))
+
+
+def through_torch(ensemble, state_axis=0):
+    torch = pytest.importorskip("torch")
+    field = torch_field(ensemble.problem.rhs, ensemble.shared, "float64", "cpu", state_axis)
+    swept = {name: torch.tensor(values) for name, values in ensemble.swept.items()}
+    return lambda u: field(0.0, torch.tensor(u).movedim(0, state_axis), swept).movedim(state_axis, 0).numpy()
+
+
+def through_torch_transposed(ensemble):
+    return through_torch(ensemble, state_axis=1)
+
+
+def through_cubie_text(ensemble):
+    pytest.importorskip("sympy")
+    code = compile("\n".join(write_equations(ensemble.problem.rhs, ensemble)), "equations", "exec")
+    names = [f"u{i:0{len(str(ensemble.states))}}" for i in range(ensemble.states)]
+    (values,) = ensemble.swept.values()
+
+    def slopes(u, parameter):
+        scope = {"sqrt": math.sqrt, "tanh": math.tanh, "p0": parameter, **dict(zip(names, u, strict=True))}
+        exec(code, scope)
+        return [scope[f"d{name}"] for name in names]
+
+    return lambda u: np.transpose([slopes(*inputs) for inputs in zip(u.T, values, strict=True)])
+
+
+@pytest.mark.parametrize(
+    ("route", "name"),
+    [(route, name) for route in (through_torch, through_torch_transposed) for name in EXPLICIT]
+    + [(route, name) for route in (through_jax, through_cubie_text) for name in EXPLICIT + STIFF],
+)
+def test_equals_the_model_on_numpy(route, name):
+    ensemble = Ensemble(workload(name, 3, dtype="float64"))  # as many trajectories as some have states
+    translated = route(ensemble)
+
+    @settings(max_examples=5, derandomize=True, deadline=None, database=None)
+    @given(st.integers(0, 2**32))
+    def check(seed):
+        u = np.random.default_rng(seed).uniform(0.1, 2, (ensemble.states, 3))
+        for row, slopes in enumerate(translated(u).T):
+            params = {**ensemble.shared, **{key: values[row] for key, values in ensemble.swept.items()}}
+            np.testing.assert_allclose(slopes, ensemble.problem.call("rhs", 0.0, u[:, row], params), rtol=1e-11)
+
+    check()
