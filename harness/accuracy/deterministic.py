@@ -55,6 +55,8 @@ def ode_standard(benchmark: Benchmark, sample: Sample, settings: Mapping[str, An
         shape=(sample.n, outside.reference.shape[1], benchmark.problem.u0.size),
         floor=benchmark.floor,
         source="SciPy LSODA" if outside.stiff else "SciPy DOP853",
+        # One rounding can flip an adaptive step, after which two runs share only the tolerance.
+        agreement=float(MARGIN * (noise if dt else truncation + noise)),
         rows=sample.rows,
         reference=outside.reference,
         conditioning=conditioning,

@@ -48,6 +48,7 @@ class Standard(abc.ABC):
     shape: tuple[int, int, int]  # trajectories, saves, states
     floor: float
     source: str  # where the answer comes from, in a few words
+    agreement: float  # how far apart two correct runs of the same method, with the same noise, may be
 
     def judge(self, u: ArrayLike, ok: ArrayLike | None = None) -> Accuracy:
         """Judge end states (trajectories x states) or saves (trajectories x saves x states).

@@ -89,13 +89,14 @@ def sde_standard(benchmark: Benchmark, sample: Sample, settings: Mapping[str, An
         exact, euler = (np.array([mean, np.sqrt(variance)]) for mean, variance in map(benchmark.moments, (0, dt)))
         # Euler-Maruyama's bias is known; each further order gains a factor of dt over the span.
         bias = np.abs(euler - exact) * min(1, MARGIN / steps) ** (order - 1) + rounding * np.abs(exact)
-        return MomentStandard(shape, benchmark.floor, "exact moments", exact, bias)
+        return MomentStandard(shape, benchmark.floor, "exact moments", rounding, exact, bias)
     count = REPLICA_PATHS // len(sample.rows)
     ends = remembered(replicas, benchmark.problem, sample.trajectories, count, dt)
     if not np.isfinite(ends).all():
         raise ValueError(f"{benchmark.name}: plain Euler-Maruyama does not stay finite at dt = {dt:g}")
-    resolution = MARGIN * float(np.finfo(settings["dtype"]).eps)
-    return RankStandard(shape, benchmark.floor, "NumPy Euler-Maruyama", sample.rows, ends, resolution)
+    eps = float(np.finfo(settings["dtype"]).eps)
+    agreement = math.sqrt(eps)  # a square root of the state, as in most noise terms, can cost half the digits
+    return RankStandard(shape, benchmark.floor, "NumPy Euler-Maruyama", agreement, sample.rows, ends, MARGIN * eps)
 
 
 def _kurtosis(values: Array) -> float:
