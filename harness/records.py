@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import json
+import math
 import os
+import statistics
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -61,6 +64,11 @@ class Record:
     operations_per_step: int | None = None
     launches: int | None = None
 
+    @property
+    def seconds(self) -> float:
+        """The median time of one solve; NaN without samples."""
+        return statistics.median(self.samples) if self.samples else math.nan
+
     def to_json(self) -> str:
         return json.dumps(_without_none(asdict(self)), separators=(",", ":"))
 
@@ -88,6 +96,11 @@ class Provenance:
     cuda: str | None
     versions: dict[str, str]  # "python" and the packages that matter
 
+    @property
+    def file(self) -> Path:
+        """Where its run lies inside a results or checkpoint folder."""
+        return Path(self.machine, f"{self.commit[:8]}{'-dirty' * self.dirty}{SUFFIX}")
+
 
 @dataclass
 class Run:
@@ -97,6 +110,20 @@ class Run:
     records: list[Record] = field(default_factory=list)
     fma_rates: dict[str, float] = field(default_factory=dict)  # "cuda float32" -> instructions a second
     checks: list[dict[str, Any]] = field(default_factory=list)  # the cross-check's table, a dict per row
+
+    def put(self, records: Iterable[Record]) -> None:
+        """Add records, each replacing the one that its cell had."""
+        self.records = list({record.cell: record for record in (*self.records, *records)}.values())
+
+    def fma_rate(self, cell: Cell) -> float | None:
+        return self.fma_rates.get(f"{cell.device} {cell.workload.dtype}")
+
+    def ceiling_share(self, record: Record) -> float | None:
+        """A fixed-step solve's arithmetic as a share of what the device could have done in its time."""
+        rate = self.fma_rate(record.cell)
+        if not (rate and record.steps_mean and record.operations_per_step):
+            return None
+        return record.cell.workload.n * record.steps_mean * record.operations_per_step / record.seconds / rate
 
     def write(self, path: Path) -> None:
         """Replace `path` in one step: a header line, then a line per record."""
@@ -114,12 +141,14 @@ class Run:
 
     @classmethod
     def read(cls, path: Path) -> Run:
+        """Read a run or a checkpoint, whose last line may have been cut short."""
         try:
-            header, *rows = (json.loads(line) for line in path.read_text(encoding="utf-8").splitlines())
+            header, *rows = map(json.loads, path.read_text(encoding="utf-8").split("\n")[:-1])
             if header["format"] != FORMAT:
                 raise ValueError(f"it has format {header['format']}, and this version reads format {FORMAT}")
-            records = [Record.from_dict(row) for row in rows]
-            return cls(Provenance(**header["provenance"]), records, header["fma_rates"], header["checks"])
+            run = cls(Provenance(**header["provenance"]), [], header["fma_rates"], header["checks"])
+            run.put(map(Record.from_dict, rows))
+            return run
         except (ValueError, KeyError, TypeError) as error:
             raise ValueError(f"{path} is not a readable odefleet run: {error}") from error
 

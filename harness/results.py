@@ -14,7 +14,7 @@ from harness.records import SUFFIX, Record, Run
 if TYPE_CHECKING:
     import pandas as pd
 
-__all__ = ["COLUMNS", "load_results", "load_runs", "results_folder", "to_frame"]
+__all__ = ["COLUMNS", "load_results", "load_runs", "results_folder", "scratch_folder", "to_frame"]
 
 ROOT = Path(__file__).resolve().parent.parent
 OUR_BACKENDS = ("jax", "torch", "cupy", "numba")
@@ -38,7 +38,7 @@ COLUMNS = {
     "first_step": ("float64", "NaN if chosen automatically"),
     "ensemble": ("str", "sweep (the problem's own), uniform, sorted or shuffled"),
     "status": ("str", "ok, skipped or failed; only ok rows have times"),
-    "reason": ("str", "why it was skipped or failed"),
+    "reason": ("str", "why it was skipped or failed; on an ok row, why launches are missing"),
     "seconds": ("float64", "median time of one solve, data on the device, warmed up and synchronised"),
     "seconds_q25": ("float64", "lower quartile of the samples"),
     "seconds_q75": ("float64", "upper quartile of the samples"),
@@ -82,6 +82,11 @@ def results_folder() -> Path:
     return ROOT / "results" if in_checkout() else Path.cwd() / "odefleet-results"
 
 
+def scratch_folder() -> Path:
+    """For what stays out of the history: checkpoints, and the results of quick runs and dirty trees."""
+    return (ROOT if in_checkout() else Path.cwd()) / ".odefleet"
+
+
 def load_runs(path: str | os.PathLike[str] | None = None) -> list[Run]:
     """The runs in a results folder (default: `results_folder()`) or in one run's file, oldest commit first."""
     source = results_folder() if path is None else Path(path)
@@ -96,11 +101,13 @@ def load_results(
 ) -> pd.DataFrame:
     """One row per cell, machine and commit, with the columns of `harness.results.COLUMNS`.
 
-    `experiment` keeps the cells of one experiment. `latest` keeps each machine's newest commit alone.
+    `experiment` keeps the cells of one experiment. `latest` keeps only the newest row of each cell and machine.
     """
     runs = load_runs(path)
     if latest:
-        runs = list({run.provenance.machine: run for run in runs}.values())
+        newest = {(run.provenance.machine, record.cell): record for run in runs for record in run.records}
+        for run in runs:
+            run.records = [r for r in run.records if newest[run.provenance.machine, r.cell] is r]
     frame = to_frame(runs)
     if experiment is not None:
         frame = frame.loc[[experiment in names for names in frame["experiments"]]].reset_index(drop=True)
@@ -114,8 +121,6 @@ def to_frame(runs: list[Run]) -> pd.DataFrame:
     frame["commit_date"] = pd.to_datetime(frame["commit_date"], unit="s", utc=True)
     frame = frame.astype({name: dtype for name, (dtype, _) in COLUMNS.items()})
     frame["trajectories_per_second"] = frame["n"] / frame["seconds"]
-    operations = frame["trajectories_per_second"] * frame["steps_mean"] * frame["operations_per_step"]
-    frame["ceiling_share"] = operations / frame["fma_rate"]
     return frame
 
 
@@ -131,7 +136,8 @@ def _row(run: Run, record: Record) -> dict[str, Any]:
         "device": cell.device,
         "hardware": provenance.cpu if cell.device == "cpu" else provenance.gpu or "no GPU",
         "n_samples": len(record.samples),
-        "fma_rate": run.fma_rates.get(f"{cell.device} {cell.workload.dtype}"),
+        "fma_rate": run.fma_rate(cell),
+        "ceiling_share": run.ceiling_share(record),
     }
     if record.samples:
         names = ("seconds_min", "seconds_q25", "seconds", "seconds_q75", "seconds_max")

@@ -1,0 +1,75 @@
+"""A benchmark run from start to end: cross-check, ceilings and cells, with a checkpoint after each."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from pathlib import Path
+
+from harness import report
+from harness.measure import Options, fma_rate, measure
+from harness.plan import Task
+from harness.pool import WorkerError, WorkerLost
+from harness.records import Record, Run
+from harness.results import OUR_BACKENDS
+
+__all__ = ["cross_check", "fill"]
+
+
+def cross_check(run: Run, tasks: Sequence[Task], jobs: int) -> None:
+    """Check the back ends that `tasks` time, unless the run already holds their rows."""
+    from harness import crosscheck
+
+    checked = {(row["backend"], row["device"]) for row in run.checks}
+    wanted = {(t.cell.contender, t.cell.device) for t in tasks if t.cell.contender in OUR_BACKENDS}
+    if wanted <= checked:
+        return
+    backends, devices = (sorted(set(names)) for names in zip(*wanted, strict=True))
+    report.say(f"Cross-checking {', '.join(backends)} on {' and '.join(devices)}")
+    rows = crosscheck.check(
+        backends=backends, devices=devices, quick=True, jobs=jobs, on_progress=report.count_on_terminal
+    )
+    run.checks = [row for row in run.checks if row["backend"] not in backends or row["device"] not in devices]
+    run.checks += map(asdict, rows)
+    report.check_summary(run.checks)
+
+
+def fill(run: Run, tasks: Sequence[Task], options: Options, checkpoint: Path) -> None:
+    """Measure `tasks` into `run`. Each record is in the file `checkpoint` from the moment that it is known."""
+    start = time.monotonic()
+    _measure_ceilings(run, tasks, options)
+    if options.time_limit is not None:
+        options = replace(options, time_limit=max(options.time_limit - (time.monotonic() - start), 0))
+    run.write(checkpoint)
+    progress = report.Progress(len(tasks))
+    with checkpoint.open("a", encoding="utf-8") as file:
+        new: list[Record] = []
+
+        def keep(record: Record) -> None:
+            new.append(record)
+            print(record.to_json(), file=file, flush=True)
+            progress.show(record)
+
+        faults = {(r["backend"], r["device"], r["family"]): r for r in run.checks if r["status"] == "failed"}
+        sound = []
+        for task in tasks:
+            cell = task.cell
+            if fault := faults and faults.get((cell.contender, cell.device, cell.workload.benchmark.family)):
+                reason = f"failed the cross-check on {fault['case']}: {fault['reason']}"
+                keep(Record(cell, "failed", reason, task.experiments))
+            else:
+                sound.append(task)
+        try:
+            measure(sound, options, keep, run.records)
+        finally:
+            run.put(new)
+
+
+def _measure_ceilings(run: Run, tasks: Sequence[Task], options: Options) -> None:
+    fixed = {t.cell.device for t in tasks if t.cell.workload.dt is not None and t.cell.contender in OUR_BACKENDS}
+    for device in sorted(device for device in fixed if f"{device} float32" not in run.fma_rates):
+        try:
+            run.fma_rates.update(fma_rate(device, ("float32", "float64"), options.timeout))
+        except (WorkerError, WorkerLost) as error:
+            report.say(f"The multiply-add ceiling of the {device} device was not measured: {error}")

@@ -1,0 +1,1 @@
+"""What asv discovers. It imports this folder as the top-level package `benchmarks`."""

@@ -1,0 +1,140 @@
+"""`odefleet bench`."""
+
+from __future__ import annotations
+
+import argparse
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import problems
+from harness import bench, provenance, report
+from harness.cli import INTERRUPTED, options
+from harness.cli.record import destination, record
+from harness.measure import Options
+from harness.plan import SUITES, Task, plan
+from harness.records import Run
+from harness.results import OUR_BACKENDS, load_runs, results_folder, scratch_folder
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    suites = parser.add_mutually_exclusive_group()
+    for name, purpose in (
+        ("quick", "about a minute: two sizes, torch uncompiled, kept out of the history"),
+        ("paper", "the paper's workloads at the paper's sizes, with peers"),
+        ("all", "every experiment, with peers"),
+    ):
+        suites.add_argument(f"--{name}", dest="suite", action="store_const", const=name, help=purpose)
+    parser.set_defaults(suite="default")
+    options.add_selection(parser)
+    options.add_workers(parser)
+    flag = parser.add_argument
+    flag("--peers", action=argparse.BooleanOptionalAction, help="time other packages too")
+    flag("--budget", type=options.positive, metavar="SECONDS", help="skip a size whose solve would take longer")
+    flag("--time-limit", type=options.positive, metavar="SECONDS", help="then stop, and store what was measured")
+    flag("--checkpoint", type=Path, metavar="FOLDER", help="where each record is kept as soon as it is measured")
+    flag("--resume", action="store_true", help="go on from the checkpoint, trying failed cells again")
+    flag("--only-missing", action="store_true", help="leave out cells stored for this hardware at any commit")
+    flag("--results", type=Path, metavar="FOLDER", help="store here instead")
+    flag("--no-check", action="store_true", help="leave out the cross-check; each cell's error is still checked")
+    flag("--no-record", action="store_true", help="stop at the checkpoint, for `odefleet record` to store later")
+    flag("--list", action="store_true", help="print the cells and measure nothing")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    start = time.monotonic()
+    measured, tasks, checkpoint = _prepare(arguments)
+    if arguments.list:
+        report.say("\n".join(report.name_of(task.cell) for task in tasks))
+        return 0
+    interrupted = False
+    try:
+        _measure(arguments, measured, tasks, checkpoint, start)
+    except KeyboardInterrupt:
+        interrupted = True
+    cells = [task.cell for task in tasks]
+    report.summary(measured, cells)
+    if not set(cells) <= {r.cell for r in measured.records}:
+        report.say("To go on, repeat the command with --resume.")
+    if arguments.no_record:
+        report.say(f"The measurements are in {checkpoint}.")
+    elif measured.records:
+        own_model = any(cell.workload.problem.partition(":")[0] not in _STEMS for cell in cells)
+        aside = "a quick run" if arguments.suite == "quick" else "a model of your own" if own_model else None
+        if not record(measured, arguments.results or destination(measured, aside)):
+            return 1
+    return INTERRUPTED if interrupted else _status(measured, tasks)
+
+
+def measure_for_asv(words: Sequence[str]) -> Run:
+    """The measuring half of the command, for a plain `asv run`."""
+    parser = argparse.ArgumentParser(prog="ODEFLEET_BENCH")
+    add_arguments(parser)
+    arguments = parser.parse_args(words)
+    if arguments.suite == "quick":
+        parser.error("a quick run stays out of the history: use `odefleet bench --quick`")
+    measured, tasks, checkpoint = _prepare(arguments)
+    _measure(arguments, measured, tasks, checkpoint, time.monotonic())
+    return measured
+
+
+_STEMS = {name.partition(":")[0] for name in problems.NAMES}
+
+
+def _prepare(arguments: argparse.Namespace) -> tuple[Run, list[Task], Path]:
+    suite, selection, facts = SUITES[arguments.suite], options.selection_of(arguments), provenance.collect()
+    suite = replace(suite, budget=arguments.budget or suite.budget)
+    tasks = plan(suite, selection, options.device_of(arguments, facts.gpu))
+    if not tasks:
+        raise ValueError("no cell matches this selection; `odefleet bench --all --list` shows them all")
+    for folder in filter(None, (arguments.results, arguments.checkpoint)):
+        folder.mkdir(parents=True, exist_ok=True)  # a folder that cannot be made fails now, not after the run
+
+    measured = Run(facts)
+    checkpoint = (arguments.checkpoint or scratch_folder() / "checkpoint") / facts.file
+    if arguments.resume and checkpoint.exists():
+        measured = Run.read(checkpoint)
+        if measured.provenance.versions != facts.versions:
+            raise ValueError(f"--resume: {checkpoint} was measured with other package versions")
+    elif arguments.resume:
+        report.say(f"There is no checkpoint of this commit and machine at {checkpoint}, so the run starts afresh.")
+    if arguments.only_missing:
+        tasks = _missing(tasks, measured, [arguments.results or results_folder(), checkpoint.parent.parent])
+    return measured, tasks, checkpoint
+
+
+def _missing(tasks: list[Task], measured: Run, folders: Sequence[Path]) -> list[Task]:
+    """Those without a time, or a skip for its cost, on the same kind of device."""
+    here = measured.provenance
+    done = {
+        record.cell
+        for folder in filter(Path.exists, folders)
+        for stored in load_runs(folder)
+        for record in stored.records
+        if (record.status == "ok" or record.reason.startswith("over budget"))
+        and (stored.provenance.gpu, stored.provenance.cores) == (here.gpu, here.cores)
+        and (record.cell.device == "cuda" or stored.provenance.cpu == here.cpu)
+    }
+    return [task for task in tasks if task.cell not in done]
+
+
+def _measure(arguments: argparse.Namespace, measured: Run, tasks: list[Task], checkpoint: Path, start: float) -> None:
+    done = {record.cell for record in measured.records if record.status == "ok"}
+    tasks = [task for task in tasks if task.cell not in done]
+    facts = measured.provenance
+    report.say(f"{len(tasks)} cells on {facts.machine}, commit {facts.commit[:8]}{' with changes' * facts.dirty}")
+    if not arguments.no_check:
+        bench.cross_check(measured, tasks, arguments.jobs)
+    left = arguments.time_limit and max(arguments.time_limit - (time.monotonic() - start), 0)
+    settings = Options(SUITES[arguments.suite].sampling, arguments.jobs, arguments.timeout, left)
+    bench.fill(measured, tasks, settings, checkpoint)
+
+
+def _status(measured: Run, tasks: Sequence[Task]) -> int:
+    """1 if one of our back ends failed or nothing could be measured. A peer's failure is a finding, not a fault."""
+    cells = {task.cell for task in tasks}
+    records = [record for record in measured.records if record.cell in cells]
+    ours_failed = any(r.status == "failed" and r.cell.contender in OUR_BACKENDS for r in records)
+    check_failed = any(row["status"] == "failed" for row in measured.checks)
+    return int(ours_failed or check_failed or (bool(tasks) and all(r.status != "ok" for r in records)))

@@ -1,0 +1,111 @@
+"""Options that several commands share."""
+
+from __future__ import annotations
+
+import argparse
+import math
+import re
+from collections.abc import Callable, Collection
+
+import problems
+from harness import provenance
+from harness.experiments import EXPERIMENTS
+from harness.peers import PEERS
+from harness.plan import Selection
+from harness.results import OUR_BACKENDS
+from solvers.validation import unknown_name
+
+__all__ = ["add_selection", "add_workers", "device_of", "names", "positive", "selection_of", "whole"]
+
+LARGEST_SIZE = 2**31
+
+
+def names(kind: str, known: Collection[str]) -> Callable[[str], list[str]]:
+    """An argument type: names out of `known`, separated by commas."""
+
+    def parse(text: str) -> list[str]:
+        given = [name.strip() for name in text.split(",")]
+        for name in given:
+            if name not in known:
+                raise argparse.ArgumentTypeError(unknown_name(kind, name, known))
+        return given
+
+    return parse
+
+
+def whole(text: str) -> int:
+    """An argument type: `1024` or `2^10`."""
+    found = re.fullmatch(r"(\d{1,12})|2(?:\^|\*\*)(\d{1,2})", text.strip())
+    value = 0 if not found else int(found[1]) if found[1] else 2 ** int(found[2])
+    if not 1 <= value <= LARGEST_SIZE:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 1 to 2^31, such as 1024 or 2^10")
+    return value
+
+
+def positive(text: str) -> float:
+    """An argument type: a finite number above zero."""
+    try:
+        value = float(text)
+    except ValueError:
+        value = math.nan
+    if not 0 < value < math.inf:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number above zero")
+    return value
+
+
+def add_selection(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("problems", nargs="*", metavar="PROBLEM", help=f"only these: {', '.join(problems.NAMES)}")
+    group = parser.add_argument_group("selection", "Lists are separated by commas.")
+    group.add_argument("--problem", action="append", default=[], metavar="NAME", help="the same as PROBLEM")
+    for option, known in (("backend", (*OUR_BACKENDS, *PEERS)), ("experiment", EXPERIMENTS)):
+        parse, listed = names(option, known), ", ".join(known)
+        group.add_argument(f"--{option}", type=parse, action="extend", default=[], metavar="NAMES", help=listed)
+    group.add_argument(
+        "--sizes",
+        type=lambda text: [whole(part) for part in text.split(",")],
+        action="extend",
+        default=[],
+        help="ensemble sizes, such as 8,2^15",
+    )
+    group.add_argument("--max-size", type=whole, metavar="N", help="leave out larger ensembles")
+    group.add_argument("--device", choices=("cpu", "cuda"), help="default: cuda if there is a GPU")
+
+
+def add_workers(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--jobs",
+        type=whole,
+        default=min(provenance.cores(), 16),
+        help="workers that compile side by side; all but one are paused during a timing (default: %(default)s)",
+    )
+    parser.add_argument(
+        "--timeout",
+        type=positive,
+        default=300.0,
+        metavar="SECONDS",
+        help="a compilation or solve that takes longer has hung (default: 300)",
+    )
+
+
+def selection_of(arguments: argparse.Namespace) -> Selection:
+    """Resolves each problem's name at once, so that a wrong one stops the command before any work."""
+    return Selection(
+        experiments=arguments.experiment,
+        problems=[resolved(name) for name in (*arguments.problems, *arguments.problem)],
+        contenders=arguments.backend,
+        sizes=arguments.sizes,
+        max_size=arguments.max_size,
+        peers=getattr(arguments, "peers", None),
+    )
+
+
+def resolved(name: str) -> str:
+    """A built-in problem's full name, such as `lorenz96:64` for `lorenz96`; any other name as it was given."""
+    full = problems.get(name).name
+    return full if full in problems.NAMES and full.startswith(name) else name
+
+
+def device_of(arguments: argparse.Namespace, gpu: str | None) -> str:
+    if arguments.device == "cuda" and not gpu:
+        raise ValueError("--device cuda: nvidia-smi finds no GPU")
+    return arguments.device or ("cuda" if gpu else "cpu")

@@ -1,0 +1,47 @@
+"""Finds a contender by name. Our back ends take part through the public `prepare`, like any user's code."""
+
+from __future__ import annotations
+
+import importlib
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, cast
+
+import solvers
+from harness.peers import PEERS
+from harness.workload import Contender, Outcome, Solve, Workload
+
+__all__ = ["load"]
+
+
+def load(name: str, modules: Mapping[str, str] = PEERS) -> Contender:
+    """The back end called `name`, or the peer whose module `modules` gives."""
+    return cast(Contender, importlib.import_module(modules[name])) if name in modules else _Backend(name)
+
+
+@dataclass(frozen=True)
+class _Backend:
+    FRAMEWORK: str
+
+    def why_unavailable(self, device: str) -> str | None:
+        return solvers.why_unavailable(self.FRAMEWORK, device)
+
+    def build(self, workload: Workload, device: str, options: Mapping[str, Any]) -> Solve:
+        arguments = {**workload.inputs(), **workload.settings()}
+        prepared = solvers.prepare(
+            workload.benchmark.problem, backend=self.FRAMEWORK, device=device, backend_options=options, **arguments
+        )
+        return _Prepared(prepared)
+
+
+class _Prepared:
+    def __init__(self, prepared: solvers.Prepared) -> None:
+        self._prepared = prepared
+        self.method, self.operations_per_step = prepared.method, prepared.operations_per_step
+        self.upload, self.run = prepared.upload, prepared.run
+
+    def download(self) -> Outcome:
+        with warnings.catch_warnings(action="ignore", category=solvers.SolverWarning):  # `ok` carries the failures
+            solution = self._prepared.download()
+        return Outcome(solution.u[:, -1], solution.ok, solution.n_accepted + solution.n_rejected)

@@ -1,0 +1,148 @@
+"""What the commands print: progress, and tables of results."""
+
+from __future__ import annotations
+
+import math
+import statistics
+import sys
+import time
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from harness.records import Cell, Record, Run
+
+__all__ = ["Progress", "check_summary", "count_on_terminal", "duration", "name_of", "number", "say", "summary", "table"]
+
+
+def say(text: str = "") -> None:
+    print(text, flush=True)
+
+
+def count_on_terminal(done: int, total: int) -> None:
+    """A counter that overwrites itself and disappears at the end."""
+    if sys.stderr.isatty():
+        print(f"{done}/{total}" if done < total else " " * 20, end="\r", file=sys.stderr, flush=True)
+
+
+def table(title: str, headings: Sequence[str], rows: Iterable[Sequence[str]], left: int = 1) -> None:
+    """Print plain text, never markup. The first `left` columns are words and the others numbers."""
+    grid = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 0, 0, 1))
+    for position, heading in enumerate(headings):
+        grid.add_column(heading, justify="left" if position < left else "right")
+    for row in rows:
+        grid.add_row(*row)
+    say(f"\n{title}")
+    Console(markup=False, emoji=False, highlight=False, width=250).print(grid)
+
+
+def duration(seconds: float | None) -> str:
+    if seconds is None:
+        return "-"
+    scale, unit = next(((s, u) for s, u in ((1, "s"), (1e-3, "ms")) if seconds >= 0.9995 * s), (1e-6, "us"))
+    return f"{seconds / scale:.{3 if seconds < 999 else 6}g} {unit}"
+
+
+def number(value: float | None, form: str = ".1e") -> str:
+    return "-" if value is None else format(value, form)
+
+
+def size(n: int) -> str:
+    return f"2^{n.bit_length() - 1}" if n.bit_count() == 1 and n > 8 else str(n)
+
+
+def name_of(cell: Cell) -> str:
+    return f"{cell.entrant} {cell.workload.label} n={size(cell.workload.n)}"
+
+
+class Progress:
+    """A line for each cell that ran. Nothing is redrawn in the background, which would disturb the timings."""
+
+    def __init__(self, total: int) -> None:
+        self._total, self._seen, self._start = total, set[Cell](), time.monotonic()
+
+    def show(self, record: Record) -> None:
+        repeated = record.cell in self._seen
+        self._seen.add(record.cell)
+        if record.status == "skipped":
+            return
+        if repeated:
+            result = record.reason or f"{record.launches} kernel launches"
+        elif record.status == "ok":
+            result = f"{duration(record.seconds)}, error {number(record.error_worst)}"
+        else:
+            result = f"FAILED: {record.reason}"
+        elapsed = time.monotonic() - self._start
+        say(f"[{len(self._seen)}/{self._total} {elapsed:.0f} s] {name_of(record.cell)}: {result}")
+
+
+def check_summary(rows: Sequence[Mapping[str, Any]]) -> None:
+    counts = Counter(row["status"] for row in rows)
+    say(f"Cross-check: {counts['ok']} passed, {counts['failed']} failed, {counts['skipped']} skipped")
+    for row in rows:
+        if row["status"] == "failed":
+            say(f"  FAILED {row['backend']}/{row['device']} {row['case']}: {row['reason']}")
+
+
+def summary(run: Run, cells: Sequence[Cell]) -> None:
+    """A table for each workload among `cells`, then what failed, was skipped or was not reached."""
+    found = {record.cell: record for record in run.records}
+    records = [found[cell] for cell in cells if cell in found]
+    series: dict[str, dict[str, list[Record]]] = {}
+    for record in sorted((r for r in records if r.status == "ok"), key=lambda r: r.cell.workload.n):
+        series.setdefault(record.cell.workload.label, {}).setdefault(record.cell.entrant, []).append(record)
+    headings = ("", "latency", "n", "time", "spread", "solves/s", "error", "ceiling", "compile", "transfer", "MB")
+    for label in dict.fromkeys(cell.workload.label for cell in cells):
+        if label in series:
+            best_first = sorted(series[label].values(), key=lambda measured: -_throughput(measured[-1]))
+            table(label, headings, (_row(run, measured) for measured in best_first))
+    if series:
+        say("\nlatency: time for 8 trajectories. The other columns are for the largest size measured, n.")
+        say("spread: interquartile range. error: worst against the reference. ceiling: share of the multiply-add rate.")
+
+    for status in ("skipped", "failed"):
+        reasons = Counter(
+            (
+                r.cell.entrant if status == "skipped" else name_of(r.cell),
+                r.reason.partition("over budget")[1] or r.reason,
+            )
+            for r in records
+            if r.status == status
+        )
+        if reasons:
+            say(f"\n{status.capitalize()}:")
+        for (who, reason), count in reasons.items():
+            say(f"  {who}: {reason}" + (f" ({count} cells)" if count > 1 else ""))
+    counts = Counter(record.status for record in records)
+    missing = f", {len(cells) - len(records)} not reached" if len(records) < len(cells) else ""
+    say(f"\n{counts['ok']} cells measured, {counts['failed']} failed, {counts['skipped']} skipped{missing}.")
+
+
+def _throughput(record: Record) -> float:
+    return record.cell.workload.n / record.seconds
+
+
+def _row(run: Run, measured: Sequence[Record]) -> list[str]:
+    last, cell = measured[-1], measured[-1].cell
+    latency = next((r.seconds for r in measured if r.cell.workload.n == 8), None)
+    seconds, spread = last.seconds, None
+    if len(last.samples) > 1:
+        low, _, high = statistics.quantiles(last.samples, method="inclusive")
+        spread = (high - low) / seconds
+    return [
+        cell.entrant + ("" if last.method_used == cell.workload.method else f" ({last.method_used})"),
+        duration(latency),
+        size(cell.workload.n),
+        duration(seconds),
+        number(spread, ".0%"),
+        number(_throughput(last), ".2e"),
+        number(last.error_worst),
+        number(run.ceiling_share(last), ".1%"),
+        duration(last.compile_seconds),
+        duration(math.fsum(filter(None, (last.upload_seconds, last.download_seconds)))),
+        number(last.peak_bytes and last.peak_bytes / 1e6, ".1f"),
+    ]

@@ -1,0 +1,129 @@
+"""`nox -s NAME`, or with Python alone `python3 noxfile.py -s NAME`. Words after `--` go to the session's command."""
+
+from __future__ import annotations
+
+import hashlib
+import importlib.util
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent
+CONSTRAINTS = ROOT / "constraints.txt"
+TORCH_FOR_CUDA_12 = "https://download.pytorch.org/whl/cu126"  # the default build needs CUDA 13
+PEER_WORDS = ("--paper", "--all", "--peers", "diffrax", "torchdiffeq", "torchode", "cubie", "gradsolve")
+
+
+def restart_with_nox() -> None:
+    """Fetch nox into an environment inside the checkout, and run this file there."""
+    home = ROOT / ".nox" / "nox"
+    python = str(home / "bin" / "python")
+    if not (home / "bin" / "nox").exists():
+        subprocess.run([sys.executable, "-m", "venv", "--clear", home], check=True)
+        subprocess.run([python, "-m", "pip", "install", "--quiet", "-c", CONSTRAINTS, "nox"], check=True)
+    os.execv(python, [python, __file__, *sys.argv[1:]])
+
+
+if __name__ == "__main__" and importlib.util.find_spec("nox") is None:
+    restart_with_nox()
+
+import nox  # noqa: E402
+
+nox.options.sessions = ["tests", "lint"]
+nox.options.reuse_venv = "yes"
+
+
+def cuda_version() -> int | None:
+    """13 or 12, by the NVIDIA driver's version; None without a driver that runs either."""
+    try:
+        command = ["nvidia-smi", "--query-gpu=driver_version", "--format=csv,noheader"]
+        driver = int(subprocess.run(command, capture_output=True, text=True, check=True).stdout.split(".")[0])
+    except (OSError, subprocess.CalledProcessError, ValueError):
+        return None
+    return 13 if driver >= 580 else 12 if driver >= 525 else None
+
+
+def install(session: nox.Session, *extras: str) -> None:
+    """Install the checkout with `extras` at the pinned versions, unless that was done already or there is no venv."""
+    if session.venv_backend == "none":
+        return
+    stamp = Path(session.virtualenv.location, "installed")
+    wanted = CONSTRAINTS.read_bytes() + (ROOT / "pyproject.toml").read_bytes() + repr((str(ROOT), extras)).encode()
+    digest = hashlib.sha256(wanted).hexdigest()
+    if stamp.exists() and stamp.read_text() == digest:
+        return
+    if "cuda12" in extras:
+        session.install("-c", str(CONSTRAINTS), "--extra-index-url", TORCH_FOR_CUDA_12, "torch")
+    session.install("-c", str(CONSTRAINTS), "-e", f".[{','.join(extras)}]")
+    stamp.write_text(digest)
+
+
+def back_ends(with_peers: bool = False) -> list[str]:
+    cuda = cuda_version()
+    extras = [f"cuda{cuda}" if cuda else "cpu"]
+    return extras + (["peers", *([f"cubie-cuda{cuda}"] if cuda else [])] if with_peers else [])
+
+
+def odefleet(session: nox.Session, command: str) -> None:
+    """Run `odefleet COMMAND`, installing the peers only if the arguments may call for them."""
+    words = " ".join(session.posargs)
+    install(session, *back_ends(any(word in words for word in PEER_WORDS)))
+    session.run("python", "-m", "harness", command, *session.posargs)
+
+
+@nox.session
+def tests(session: nox.Session) -> None:
+    """The test suite. CUDA code runs on the GPU if there is one, and is compiled and simulated otherwise."""
+    install(session, *back_ends(with_peers=True), "test", *([] if cuda_version() else ["test-without-gpu"]))
+    session.run("python", "-m", "pytest", "-n", "auto", "--maxprocesses=8", *session.posargs)
+
+
+@nox.session
+def lint(session: nox.Session) -> None:
+    """ruff and mypy."""
+    install(session, "lint", "figures")
+    session.run("python", "-m", "ruff", "check", ".")
+    session.run("python", "-m", "ruff", "format", "--check", ".")
+    session.run("python", "-m", "mypy")
+
+
+@nox.session
+def bench(session: nox.Session) -> None:
+    """Check, measure and record: `-- --quick`, `-- --paper`, `-- --all`, `-- --help`."""
+    odefleet(session, "bench")
+
+
+@nox.session
+def compare(session: nox.Session) -> None:
+    """`-- A B`: fail if commit B is slower or less accurate than commit A."""
+    odefleet(session, "compare")
+
+
+@nox.session
+def figures(session: nox.Session) -> None:
+    """Draw every figure from results/, with no array framework."""
+    install(session, "figures")
+    session.run("python", "-m", "harness.figures", *session.posargs)
+
+
+@nox.session
+def dashboard(session: nox.Session) -> None:
+    """Build asv's site and the report page from results/."""
+    install(session, "figures")
+    session.run("python", "-m", "harness.dashboard", *session.posargs)
+
+
+@nox.session
+def browser(session: nox.Session) -> None:
+    """Test the bundled dashboard in Chromium."""
+    if not any(map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))):
+        session.error("no Chromium on PATH; on Debian: apt-get install chromium")
+    install(session, "browser")
+    session.run("python", "-m", "pytest", "tests/browser", *session.posargs)
+
+
+if __name__ == "__main__":
+    sys.argv[1:1] = ["--noxfile", __file__]
+    nox.main()
