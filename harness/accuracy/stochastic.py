@@ -8,6 +8,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from statistics import NormalDist
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ from problems import Benchmark
 from solvers.validation import Array
 
 SIGMAS = 5.5  # a correct solver strays this far once in about 25 million tests
+FALSE_ALARM = 1e-6
 REPLICA_PATHS = 1024
 
 
@@ -55,23 +57,19 @@ class RankStandard(Standard):
 
     rows: Array
     ends: Array  # rows x replicas x states
-    resolution: float  # ends closer than this scaled distance are tied
+    resolution: float  # ends closer than this scaled distance are tied, and have no rank
 
     def _compare(self, saves: Array) -> Accuracy:
-        from scipy.special import chdtri, ndtr, ndtri
-
-        u, (rows, count, _) = saves[self.rows, -1].astype(float), self.ends.shape
-        tied = scaled_error(u[:, None], self.ends, self.floor) <= self.resolution
-        rank = ((self.ends < u[:, None]) & ~tied).sum(axis=1) + tied.sum(axis=1) / 2
-        scores = ndtri((rank + 0.5) / (count + 1))
-        variance = np.mean(ndtri((np.arange(count + 1) + 0.5) / (count + 1)) ** 2)
-        shift, spread = scores.sum(axis=0) / math.sqrt(rows * variance), (scores**2).sum(axis=0) / variance
-        noisy = (tied.sum(axis=1) < count / 2).sum(axis=0)  # a path without noise has no spread to show
+        u, count = saves[self.rows, -1].astype(float), self.ends.shape[1]
+        tied = (scaled_error(u[:, None], self.ends, self.floor) <= self.resolution).any(axis=1)
+        ranks = [rank[~skip] for rank, skip in zip((self.ends < u[:, None]).sum(axis=1).T, tied.T, strict=True)]
+        score = np.array([NormalDist().inv_cdf((rank + 0.5) / (count + 1)) for rank in range(count + 1)])
         faults = {
-            "lies to one side of": np.abs(shift) > SIGMAS,
-            "spreads more than": spread > chdtri(rows, ndtr(-SIGMAS)),
-            "spreads less than": (noisy > 0) & (spread < chdtri(np.maximum(noisy, 1), ndtr(SIGMAS))),
-            "is off the noise-free": ((tied.sum(axis=1) == 0) & (np.ptp(self.ends, axis=1) == 0)).any(axis=0),
+            "lies above": _too_large(score, ranks),
+            "lies below": _too_large(-score, ranks),
+            "spreads more than": _too_large(score**2, ranks),
+            "spreads less than": _too_large(-(score**2), ranks),
+            "is off the noise-free": (~tied & (np.ptp(self.ends, axis=1) == 0)).any(axis=0),
         }
         reasons = [f"state {where.argmax()} {fault} {self.source}" for fault, where in faults.items() if where.any()]
         errors = scaled_error(u.mean(axis=0), self.ends.mean(axis=(0, 1)), self.floor)
@@ -90,6 +88,8 @@ def sde_standard(benchmark: Benchmark, sample: Sample, settings: Mapping[str, An
         # Euler-Maruyama's bias is known; each further order gains a factor of dt over the span.
         bias = np.abs(euler - exact) * min(1, MARGIN / steps) ** (order - 1) + rounding * np.abs(exact)
         return MomentStandard(shape, benchmark.floor, "exact moments", rounding, exact, bias)
+    if order > 1:  # the replicas carry Euler-Maruyama's bias, which a better method rightly lacks
+        raise ValueError(f"{benchmark.name}: without exact moments, only the method 'em' can be judged")
     count = REPLICA_PATHS // len(sample.rows)
     ends = remembered(replicas, benchmark.problem, sample.trajectories, count, dt)
     if not np.isfinite(ends).all():
@@ -97,6 +97,14 @@ def sde_standard(benchmark: Benchmark, sample: Sample, settings: Mapping[str, An
     eps = float(np.finfo(settings["dtype"]).eps)
     agreement = math.sqrt(eps)  # a square root of the state, as in most noise terms, can cost half the digits
     return RankStandard(shape, benchmark.floor, "NumPy Euler-Maruyama", agreement, sample.rows, ends, MARGIN * eps)
+
+
+def _too_large(score: Array, ranks: list[Array]) -> Array:
+    """For each state: would uniform ranks reach this total score less often than `FALSE_ALARM`, by Chernoff's bound?"""
+    tilts = np.geomspace(0.01, 30, 100)
+    cumulant = np.log(np.exp(np.outer(tilts, score)).mean(axis=1))
+    log_chance = np.array([(len(rank) * cumulant - tilts * score[rank].sum()).min() for rank in ranks])
+    return log_chance < math.log(FALSE_ALARM)
 
 
 def _kurtosis(values: Array) -> float:
