@@ -121,6 +121,7 @@ def _solver(workload: Workload, ensemble: Ensemble, method: str, options: Mappin
     if options["optimize"]:
         inputs = _inputs(ensemble)
         solver.optimize(*inputs, duration=end - start, t0=start, verbose=False, fix_constant_parameters=False)
+    solver.compile(np.ones((len(parameters), 1), workload.dtype), fix_constant_parameters=False)
     return solver
 
 

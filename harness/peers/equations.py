@@ -32,6 +32,7 @@ def translate(function: Any, shared: Mapping[str, Any], library: Any, convert: C
 def _rebound(function: Any, library: Any, convert: Convert) -> FunctionType:
     """A copy of `function` in a copy of its module; the original is left as it is."""
     scope = dict(function.__globals__)
+    del scope["__name__"]  # or torch.compile looks the constants up in the original module
 
     def copy(original: FunctionType) -> FunctionType:
         return FunctionType(original.__code__, scope, original.__name__, original.__defaults__, original.__closure__)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -34,12 +34,15 @@ def jax_model(function: Any, shared: Mapping[str, Any], dtype: str) -> Model:
 class JaxSolve:
     """A jitted `function(*inputs) -> (states x trajectories, ok, steps)`, where the last two may be None."""
 
-    def __init__(self, method: str, function: Callable[..., Any], inputs: Any, dtype: str, device: str) -> None:
+    def __init__(self, method: str, function: Any, inputs: Any, dtype: str, device: str) -> None:
         import jax
 
         self.method = method
         self._jax, self._device, self._x64 = jax, jax.devices(device)[0], dtype == "float64"
-        self._function, self._on_host = function, inputs
+        self._on_host, placed = inputs, jax.sharding.SingleDeviceSharding(self._device)
+        with jax.enable_x64(self._x64):
+            shapes = jax.tree.map(lambda array: jax.ShapeDtypeStruct(array.shape, array.dtype, sharding=placed), inputs)
+            self._function = function.lower(*shapes).compile()
 
     def upload(self) -> None:
         with self._jax.enable_x64(self._x64):

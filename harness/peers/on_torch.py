@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Mapping
 from types import SimpleNamespace
 from typing import Any
 
+import problems
 from harness.peers.common import Ensemble, why_missing
 from harness.peers.equations import translate
 from harness.workload import Outcome
@@ -19,8 +21,11 @@ def why_no_torch(package: str, device: str) -> str | None:
     return None if device == "cpu" or torch.cuda.is_available() else "torch finds no CUDA device"
 
 
-def torch_field(rhs: Any, shared: Mapping[str, Any], dtype: str, device: str, state_axis: int) -> Callable[..., Any]:
-    """The model for a whole batch, with the states along `state_axis` and the trajectories along the other."""
+@functools.cache
+def torch_field(
+    name: str, shared: tuple[str, ...], dtype: str, device: str, state_axis: int, compiled: bool = False
+) -> Callable[..., Any]:
+    """A problem's model for a whole batch, with the states along `state_axis` and the trajectories along the other."""
     import torch
 
     def convert(array: Any) -> Any:
@@ -32,7 +37,8 @@ def torch_field(rhs: Any, shared: Mapping[str, Any], dtype: str, device: str, st
     library = SimpleNamespace(
         sqrt=torch.sqrt, tanh=torch.tanh, concatenate=torch.cat, roll=lambda u, shift: torch.roll(u, shift, 0)
     )
-    model = translate(rhs, shared, library, convert)
+    problem: Any = problems.get(name).problem
+    model = translate(problem.rhs, {key: problem.params[key] for key in shared}, library, convert)
 
     def field(t: Any, u: Any, swept: Mapping[str, Any]) -> Any:
         slopes = model(t, u.T if state_axis else u, swept)
@@ -40,7 +46,15 @@ def torch_field(rhs: Any, shared: Mapping[str, Any], dtype: str, device: str, st
             return torch.stack(slopes, state_axis)
         return slopes.T if state_axis else slopes
 
-    return field
+    if not compiled:
+        return field
+    fused = torch.compile(field)
+    for n in (2**17, 2**17 + 64):  # the second size compiles it for all sizes, with a launch shape for large ones
+        shape = (n, len(problem.states)) if state_axis else (len(problem.states), n)
+        u = torch.ones(shape, dtype=getattr(torch, dtype), device=device)
+        with torch.no_grad():
+            fused(None, u, {key: u.new_ones(n) for key in problem.parameter_names if key not in shared})
+    return fused
 
 
 class TorchSolve:

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
-import problems
 from harness.peers.common import MAX_STEPS, Ensemble, choose_method, require_ode, with_defaults
 from harness.peers.on_torch import TorchSolve, torch_field, why_no_torch
 from harness.workload import Solve, Workload
@@ -29,7 +27,7 @@ def build(workload: Workload, device: str, options: Mapping[str, Any]) -> Solve:
     import torch
     import torchdiffeq
 
-    field = _field(workload.problem, tuple(ensemble.shared), workload.dtype, device, compiled)
+    field = torch_field(workload.problem, tuple(ensemble.shared), workload.dtype, device, 0, compiled)
     span = torch.tensor(problem.tspan, dtype=getattr(torch, workload.dtype), device=device)
     settings: dict[str, Any] = {"method": OWN_NAMES.get(method, method), "options": {"step_size": workload.dt}}
     if workload.dt is None:
@@ -46,12 +44,3 @@ def build(workload: Workload, device: str, options: Mapping[str, Any]) -> Solve:
 def _worst_trajectory(scaled_error: Any) -> Any:
     """The batch shares one step. The default norm averages over it, which would let single trajectories go wrong."""
     return scaled_error.square().mean(0).max().sqrt()
-
-
-@functools.cache
-def _field(name: str, shared: tuple[str, ...], dtype: str, device: str, compiled: bool) -> Callable[..., Any]:
-    import torch
-
-    problem: Any = problems.get(name).problem
-    field = torch_field(problem.rhs, {key: problem.params[key] for key in shared}, dtype, device, state_axis=0)
-    return torch.compile(field, dynamic=True) if compiled else field

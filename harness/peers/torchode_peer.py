@@ -1,4 +1,7 @@
-"""torchode: one step size a trajectory, on the whole batch. Option `compile`: each step under `torch.compile`."""
+"""torchode: one step size a trajectory, on the whole batch.
+
+Options put parts under `torch.compile`: `compile` the right-hand side, `compile_step` the step, anew for each size.
+"""
 
 from __future__ import annotations
 
@@ -6,7 +9,6 @@ import functools
 from collections.abc import Mapping
 from typing import Any
 
-import problems
 from harness.peers.common import MAX_STEPS, Ensemble, choose_method, require_ode, with_defaults
 from harness.peers.on_torch import TorchSolve, torch_field, why_no_torch
 from harness.workload import Solve, Workload
@@ -23,12 +25,13 @@ def why_unavailable(device: str) -> str | None:
 def build(workload: Workload, device: str, options: Mapping[str, Any]) -> Solve:
     problem = require_ode(workload)
     method = choose_method(workload, FIXED, ADAPTIVE)
-    compiled = with_defaults(options, compile=device != "cpu")["compile"]
+    options = with_defaults(options, compile=device != "cpu", compile_step=False)
     ensemble = Ensemble(workload)
     import torch
     import torchode
 
-    stepper = _stepper(workload.problem, tuple(ensemble.shared), method, workload.dtype, device, compiled)
+    field = torch_field(workload.problem, tuple(ensemble.shared), workload.dtype, device, 1, options["compile"])
+    stepper = _stepper(field, method, device, options["compile_step"])
     if workload.dt is None:
         # It stays on the host: torchode reads rtol as a Python number, which on a GPU would wait at every step.
         controller = torchode.IntegralController(atol=workload.atol, rtol=workload.rtol, term=stepper.term)
@@ -50,14 +53,12 @@ def build(workload: Workload, device: str, options: Mapping[str, Any]) -> Solve:
 
 
 @functools.cache
-def _stepper(name: str, shared: tuple[str, ...], method: str, dtype: str, device: str, compiled: bool) -> Any:
+def _stepper(field: Any, method: str, device: str, compile_step: bool) -> Any:
     import torch
     import torchode
 
-    problem: Any = problems.get(name).problem
-    field = torch_field(problem.rhs, {key: problem.params[key] for key in shared}, dtype, device, state_axis=1)
     term = torchode.ODETerm(field, with_args=True, with_stats=False)
     stepper = (torchode.Tsit5 if method == "tsit5" else torchode.Dopri5)(term=term).to(device)
-    if compiled:  # torch.compile(solver), as in torchode's README, wraps `forward` and so never reaches `solve`
-        stepper.step = torch.compile(stepper.step, dynamic=True)
+    if compile_step:  # torch.compile(solver), as in torchode's README, wraps `forward` and so never reaches `solve`
+        stepper.step = torch.compile(stepper.step)
     return stepper

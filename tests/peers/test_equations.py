@@ -17,7 +17,7 @@ EXPLICIT = ["lorenz", "van_der_pol", "arenstorf", "pleiades", "lorenz96:12", "ne
 STIFF = ["robertson", "hires", "pollu", "van_der_pol_stiff"]
 
 
-def through_jax(ensemble):
+def through_jax(name, ensemble):
     jax = pytest.importorskip("jax")
 
     @jax.jit
@@ -28,18 +28,18 @@ def through_jax(ensemble):
     return jax.enable_x64(True)(lambda u: np.asarray(slopes(u, ensemble.swept)))
 
 
-def through_torch(ensemble, state_axis=0):
+def through_torch(name, ensemble, state_axis=0):
     torch = pytest.importorskip("torch")
-    field = torch_field(ensemble.problem.rhs, ensemble.shared, "float64", "cpu", state_axis)
+    field = torch_field(name, tuple(ensemble.shared), "float64", "cpu", state_axis)
     swept = {name: torch.tensor(values) for name, values in ensemble.swept.items()}
     return lambda u: field(0.0, torch.tensor(u).movedim(0, state_axis), swept).movedim(state_axis, 0).numpy()
 
 
-def through_torch_transposed(ensemble):
-    return through_torch(ensemble, state_axis=1)
+def through_torch_transposed(name, ensemble):
+    return through_torch(name, ensemble, state_axis=1)
 
 
-def through_cubie_text(ensemble):
+def through_cubie_text(name, ensemble):
     pytest.importorskip("sympy")
     code = compile("\n".join(write_equations(ensemble.problem.rhs, ensemble)), "equations", "exec")
     names = [f"u{i:0{len(str(ensemble.states))}}" for i in range(ensemble.states)]
@@ -60,7 +60,7 @@ def through_cubie_text(ensemble):
 )
 def test_equals_the_model_on_numpy(route, name):
     ensemble = Ensemble(workload(name, 3, dtype="float64"))  # as many trajectories as some have states
-    translated = route(ensemble)
+    translated = route(name, ensemble)
 
     @settings(max_examples=5, derandomize=True, deadline=None, database=None)
     @given(st.integers(0, 2**32))
@@ -71,3 +71,10 @@ def test_equals_the_model_on_numpy(route, name):
             np.testing.assert_allclose(slopes, ensemble.problem.call("rhs", 0.0, u[:, row], params), rtol=1e-11)
 
     check()
+
+
+def test_torch_compile_sees_the_converted_constants():
+    torch = pytest.importorskip("torch")
+    field = torch_field("pleiades", (), "float64", "cpu", 0)
+    inputs = (0.0, torch.arange(56.0).double().reshape(28, 2), {"gravity": torch.ones(2).double()})
+    torch.testing.assert_close(torch.compile(field, backend="eager", fullgraph=True)(*inputs), field(*inputs))
