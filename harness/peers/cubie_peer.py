@@ -10,6 +10,7 @@ from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
+import platformdirs
 
 from harness.peers.common import Ensemble, choose_method, require_ode, why_missing, with_defaults
 from harness.peers.equations import translate
@@ -37,7 +38,7 @@ def why_unavailable(device: str) -> str | None:
 def _cuda() -> Any:
     """cubie's own build of Numba's `cuda`, whose device arrays it takes as they are."""
     # Left alone, cubie writes its generated code into the working folder.
-    cache = Path(os.environ.get("ODEFLEET_CACHE") or Path.home() / ".cache" / "odefleet")
+    cache = Path(os.environ.get("ODEFLEET_CACHE") or platformdirs.user_cache_dir("odefleet"))
     os.environ.setdefault("CUBIE_CACHE_DIR", str(cache / "cubie"))
     from cubie._cudasim_extensions import cuda
 
