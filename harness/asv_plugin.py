@@ -34,7 +34,7 @@ def _provenance() -> Provenance:
 class Here(environment.Environment):
     """The running interpreter and the working tree. asv's own `existing` would put a path in the results' names."""
 
-    tool_name, name, installed_commit_hash = "here", "default", None
+    tool_name, name, dir_name, installed_commit_hash = "here", "default", "default", None
 
     def __init__(self, conf: Any, python: str, requirements: Any, tagged_env_vars: Any) -> None:
         version = ".".join(_provenance().versions["python"].split(".")[:2])
@@ -56,7 +56,10 @@ class Here(environment.Environment):
         os.environ[RESULTS_VARIABLE] = os.path.abspath(conf.results_dir)
 
     def run(self, args: list[str], **options: Any) -> Any:
-        options["env"] = {**options.get("env", os.environ), "PYTHONPATH": python_path()}
+        paths = dict.fromkeys(
+            ("PYTHONPATH", "ASV_PYTHONPATH"), python_path()
+        )  # without the second, asv drops the first
+        options["env"] = {**options.get("env", os.environ), **paths}
         return util.check_output([sys.executable, *args], **options)
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import importlib
+import pkgutil
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ __all__ = ["load"]
 
 def load(name: str, modules: Mapping[str, str] = PEERS) -> Contender:
     """The back end called `name`, or the peer whose module `modules` gives."""
-    return cast(Contender, importlib.import_module(modules[name])) if name in modules else _Backend(name)
+    return cast(Contender, pkgutil.resolve_name(modules[name])) if name in modules else _Backend(name)
 
 
 @dataclass(frozen=True)

@@ -152,7 +152,7 @@ class _Group:
         expected = predict(workload, self.history)
         if expected is not None and expected > task.budget:
             return Record(
-                cell, "skipped", f"over budget: {expected:.2g} s a solve predicted, {task.budget:g} s allowed"
+                cell, "skipped", f"over budget: {expected:.3g} s a solve predicted, {task.budget:g} s allowed"
             )
         try:
             building, running, memory = first_solve(self.pool, worker, cell, timeout)

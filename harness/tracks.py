@@ -11,7 +11,7 @@ from harness.plan import cells_of, sizes_of
 from harness.records import Cell, Record, Run
 from harness.results import OUR_BACKENDS
 
-__all__ = ["METRICS", "Metric", "grid", "values"]
+__all__ = ["METRICS", "Metric", "grid", "metrics_of", "points", "values"]
 
 Parameters = dict[str, Any]
 
@@ -50,8 +50,8 @@ def metrics_of(experiment: Experiment) -> list[Metric]:
 
 def grid(experiment: Experiment, metric: Metric) -> dict[str, list[Any]]:
     """Parameter name -> values. The dashboard has no logarithmic axis, hence `log2_n`."""
-    points = [parameters for _, parameters in _points(experiment, metric)]
-    axes = {name: list(dict.fromkeys(point[name] for point in points)) for name in points[0]}
+    places = [parameters for _, parameters in points(experiment, metric)]
+    axes = {name: list(dict.fromkeys(place[name] for place in places)) for name in places[0]}
     return {name: sorted(found) if name == "log2_n" else found for name, found in axes.items()}
 
 
@@ -61,7 +61,7 @@ def values(run: Run) -> dict[tuple[Any, ...], Any]:
     found = {}
     for experiment in EXPERIMENTS.values():
         for metric in metrics_of(experiment):
-            for cell, parameters in _points(experiment, metric):
+            for cell, parameters in points(experiment, metric):
                 record = records.get(cell)
                 if record and (record.status == "failed" or metric.value(record) is not None):
                     key = (f"suite.{experiment.name}.track_{metric.name}", *parameters.values())
@@ -69,7 +69,7 @@ def values(run: Run) -> dict[tuple[Any, ...], Any]:
     return found
 
 
-def _points(experiment: Experiment, metric: Metric) -> Iterator[tuple[Cell, Parameters]]:
+def points(experiment: Experiment, metric: Metric) -> Iterator[tuple[Cell, Parameters]]:
     entrants = [e for e in experiment.entrants if metric.with_peers or e.contender in OUR_BACKENDS]
     for device in ("cuda", "cpu"):
         sizes = sizes_of(experiment, device)

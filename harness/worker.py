@@ -11,6 +11,7 @@ from collections.abc import Callable, Mapping
 from multiprocessing.connection import Connection
 from typing import Any
 
+import solvers
 from harness import accuracy, contenders, instruments, memory, timing
 from harness.workload import Contender, Outcome, Solve, Unsupported, Workload
 
@@ -65,10 +66,13 @@ class Session:
     def judge(self) -> dict[str, Any]:
         """Check the output of the last timed run."""
         workload, outcome = self.workload, self.outcome
+        settings = workload.settings()
+        if self.solve.method in solvers.METHODS:  # a peer's nearest method is held to its own order
+            settings["method"] = self.solve.method
         own_cache = os.environ["ODEFLEET_CACHE"]
         os.environ["ODEFLEET_CACHE"] = self.shared  # references are shared; compiled code is not
         try:
-            standard = accuracy.standard_for(workload.benchmark, workload.inputs(), workload.settings())
+            standard = accuracy.standard_for(workload.benchmark, workload.inputs(), settings)
         finally:
             os.environ["ODEFLEET_CACHE"] = own_cache
         verdict = standard.judge(outcome.end, outcome.ok)

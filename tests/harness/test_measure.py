@@ -1,0 +1,126 @@
+import os
+import signal
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+
+from harness import bench
+from harness.measure import Options, measure
+from harness.plan import Task
+from harness.pool import CACHES, Pool, Worker
+from harness.records import Run
+from tests.harness import fakes
+
+SIZES = (8, 32, 128)
+OPTIONS = Options(sampling=0.01, jobs=2, timeout=60, modules=fakes.MODULES)
+
+
+def tasks_of(*contenders, budget=60.0):
+    return [Task(fakes.cell(name, n), budget, ("trial",)) for name in contenders for n in SIZES]
+
+
+def workers_alive():
+    return [child for child in psutil.Process().children() if "harness.worker" in child.cmdline()]
+
+
+def test_each_fault_costs_only_its_own_cells(monkeypatch):
+    receive = Worker.receive
+
+    def impatient_with_the_hang(worker, step, timeout):
+        return receive(worker, step, 0.3 if step == "first_run" and worker.hangs else timeout)
+
+    def watchful(worker, step, *arguments, send=Worker.send):
+        worker.name = arguments[0] if step == "start" else worker.name
+        if step == "build":
+            worker.hangs = worker.name == "hang" and arguments[0].n == 32
+        send(worker, step, *arguments)
+
+    monkeypatch.setattr(Worker, "receive", impatient_with_the_hang)
+    monkeypatch.setattr(Worker, "send", watchful)
+    records = []
+    measure(tasks_of(*fakes.FAULTS), OPTIONS, records.append)
+    found = {(r.cell.contender, r.cell.workload.n): r for r in records}
+
+    assert len(records) == len(found) == len(fakes.FAULTS) * len(SIZES)
+    assert {name: [found[name, n].status for n in SIZES] for name in fakes.FAULTS} == {
+        "sound": ["ok", "ok", "ok"],
+        "missing": ["skipped", "skipped", "skipped"],
+        "unsupported": ["ok", "skipped", "skipped"],
+        "crash": ["ok", "failed", "skipped"],
+        "hang": ["ok", "failed", "skipped"],
+        "memory": ["ok", "failed", "skipped"],
+        "wrong": ["ok", "failed", "failed"],
+        "unrepeatable": ["ok", "failed", "failed"],
+    }
+    assert found["missing", 128].reason == "fake is not installed"
+    assert found["unsupported", 32].reason == "too many for the fake"
+    assert found["crash", 32].reason == "crashed with SIGKILL (most likely out of memory): last words"
+    assert found["hang", 32].reason.startswith("hung")
+    assert found["memory", 32].reason == "MemoryError: no room in fake.py"
+    assert found["wrong", 32].reason.startswith("wrong answer") and found["wrong", 32].error_worst > 0.05
+    for record in records:
+        assert record.experiments == ("trial",)
+        assert bool(record.samples) == (record.status == "ok") != bool(record.reason)
+    sound = found["sound", 128]
+    assert len(sound.samples) >= 2 and 0 < sound.error_median <= sound.error_worst < 1e-4
+    assert (sound.steps_mean, sound.steps_max, sound.operations_per_step) == (100, 100, 50)
+    assert min(sound.compile_seconds, sound.upload_seconds, sound.download_seconds) >= 0
+    assert not workers_alive()
+
+
+def test_a_size_predicted_over_budget_is_skipped_also_after_a_resume():
+    records = []
+    slow = fakes.measured(fakes.cell("sound", 8), seconds=100)
+    measure(tasks_of("sound")[1:], OPTIONS, records.append, earlier=[slow])
+    assert [r.reason for r in records] == ["over budget: 100 s a solve predicted, 60 s allowed"] * 2
+
+
+def test_ctrl_c_loses_nothing_and_leaves_no_worker(tmp_path, monkeypatch):
+    def interrupt(progress, record):
+        os.kill(os.getpid(), signal.SIGINT)
+
+    monkeypatch.setattr(bench.report.Progress, "show", interrupt)
+    run = fakes.run_of()
+    with pytest.raises(KeyboardInterrupt):
+        bench.fill(run, tasks_of("hang"), OPTIONS, tmp_path / "checkpoint")
+    assert [(r.cell, r.status) for r in run.records] == [(fakes.cell("hang"), "ok")]
+    assert Run.read(tmp_path / "checkpoint").records == run.records
+    assert not workers_alive()
+
+
+def test_the_time_limit_stops_a_hung_worker_and_reports_no_failure():
+    records = []
+    measure(tasks_of("hang")[1:], Options(modules=fakes.MODULES, time_limit=0.3), records.append)
+    assert records == [] and not workers_alive()
+
+
+def test_a_back_end_that_failed_the_cross_check_gets_no_time(tmp_path):
+    run = fakes.run_of()
+    row = {"backend": "sound", "device": "cpu", "family": "explicit", "status": "failed", "case": "c", "reason": "off"}
+    run.checks.append(row)
+    bench.fill(run, tasks_of("sound"), OPTIONS, tmp_path / "checkpoint")
+    assert [(r.status, r.reason, r.samples) for r in run.records] == [
+        ("failed", "failed the cross-check on c: off", ())
+    ] * 3
+
+
+def test_others_stand_still_during_a_timing_and_have_their_own_empty_caches(tmp_path):
+    pool, ticks = Pool(tmp_path), tmp_path / "ticks"
+    with pool.worker("cpu") as timed, pool.worker("cpu") as other:
+        caches = [w.call("invoke", "os:getenv", name, timeout=60) for w in (timed, other) for name in CACHES]
+        assert len(set(caches)) == len(caches) and not any(Path(cache).exists() for cache in caches)
+        assert timed.call("invoke", "os:getenv", "XLA_PYTHON_CLIENT_PREALLOCATE", timeout=60) == "false"
+        other.send("invoke", "tests.harness.fakes:tick", ticks)
+        while not ticks.exists():
+            time.sleep(0.01)
+        with pool.quiet(timed):
+            while [child.status() for child in workers_alive()].count(psutil.STATUS_STOPPED) != 1:
+                time.sleep(0.01)
+            before = ticks.stat().st_size, other.clock()
+            time.sleep(0.1)
+            assert (ticks.stat().st_size, other.clock()) == before
+        while ticks.stat().st_size == before[0]:
+            time.sleep(0.01)
+        assert other.clock() > before[1]
