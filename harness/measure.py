@@ -86,6 +86,7 @@ def fma_rate(device: str, dtypes: Iterable[str], timeout: float) -> dict[str, fl
 
 def first_solve(pool: Pool, worker: Worker, cell: Cell, timeout: float) -> tuple[float, float, dict[str, Any]]:
     """Build and run a cell once: the seconds of each, by the worker's own clock, and its peak memory."""
+    worker.call("release", timeout=timeout)
     start = worker.clock()
     worker.call("build", cell.workload, VARIANTS.get((cell.contender, cell.variant), {}), timeout=timeout)
     building = worker.clock() - start

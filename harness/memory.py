@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
-import gc
 import re
 from collections.abc import Callable
 from pathlib import Path
@@ -16,7 +15,6 @@ Reading = Callable[[], int]
 
 def watch(framework: str, device: str) -> Callable[[], int | None]:
     """Start watching. The result reads the peak since, in bytes, or None where it cannot be known."""
-    gc.collect()
     try:
         reading = _resident() if device == "cpu" else _GPU[framework]()
     except Exception:  # a gauge that fails must not cost the timing

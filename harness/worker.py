@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import importlib
 import os
 import pkgutil
@@ -35,10 +36,15 @@ class Session:
         if reason := self.contender.why_unavailable(device):
             raise Unsupported(reason)
         _wake(self.contender.FRAMEWORK, device)
+        gc.freeze()  # `release` then need not walk the framework's objects
+
+    def release(self) -> None:
+        """Free the last cell's memory, which would count towards the next one's peak."""
+        vars(self).pop("solve", None)
+        vars(self).pop("outcome", None)
+        gc.collect()
 
     def build(self, workload: Workload, options: Mapping[str, Any]) -> None:
-        vars(self).pop("solve", None)  # frees the last cell's memory
-        vars(self).pop("outcome", None)
         self.workload, self.solve = workload, self.contender.build(workload, self.device, options)
 
     def first_run(self) -> dict[str, Any]:
