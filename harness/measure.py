@@ -85,7 +85,7 @@ def fma_rate(device: str, dtypes: Iterable[str], timeout: float) -> dict[str, fl
 
 
 def first_solve(pool: Pool, worker: Worker, cell: Cell, timeout: float) -> tuple[float, float, dict[str, Any]]:
-    """Build and run a cell once: the seconds of each, by the worker's own clock, and its peak memory."""
+    """Take a cell through every step once. Returns the seconds to build and to run, and the peak memory."""
     worker.call("release", timeout=timeout)
     start = worker.clock()
     worker.call("build", cell.workload, VARIANTS.get((cell.contender, cell.variant), {}), timeout=timeout)
@@ -97,7 +97,9 @@ def first_solve(pool: Pool, worker: Worker, cell: Cell, timeout: float) -> tuple
         if cell.device == "cuda":
             worker.answers_within(min(timeout, GPU_TURN))
     memory = worker.receive("first_run", timeout)
-    return building, worker.clock() - start, memory
+    running = worker.clock() - start
+    worker.call("download", timeout=timeout)  # the first one may compile a copy
+    return building, running, memory
 
 
 def timed_record(cell: Cell, fields: Mapping[str, Any]) -> Record:

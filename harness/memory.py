@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import re
+import sys
 from collections.abc import Callable
 from pathlib import Path
 
@@ -67,8 +68,7 @@ def _cupy() -> Reading:
 
 def _numba() -> Reading:
     """What is allocated after the solve: a kernel frees nothing on the way."""
-    from numba import cuda
-
+    cuda = sys.modules["numba.cuda"]  # not imported for cubie, which brings a copy and an allocator of its own
     manager = cuda.current_context().memory_manager
     return lambda: sum(getattr(block, "size", 0) for block in list(manager.allocations.values()))
 

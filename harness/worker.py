@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import gc
 import importlib
 import os
@@ -35,7 +36,9 @@ class Session:
         self.contender, self.device = contenders.load(name, modules), device
         if reason := self.contender.why_unavailable(device):
             raise Unsupported(reason)
-        _wake(self.contender.FRAMEWORK, device)
+        for package in dict.fromkeys((self.contender.FRAMEWORK, name)):
+            with contextlib.suppress(ImportError):  # a contender need not be a package
+                _wake(package, device)
         gc.freeze()  # `release` then need not walk the framework's objects
 
     def release(self) -> None:
@@ -115,8 +118,8 @@ def _wake(name: str, device: str) -> None:
         framework.cuda.synchronize()
     elif device == "cuda" and name == "cupy":
         framework.cuda.runtime.deviceSynchronize()
-    elif device == "cuda" and name == "numba":
-        importlib.import_module("numba.cuda").synchronize()
+    elif device == "cuda" and name == "numba" and "numba.cuda" in sys.modules:  # cubie brings a copy of its own
+        framework.cuda.synchronize()
 
 
 def serve(connection: Connection, session: Session) -> None:
