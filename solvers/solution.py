@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import enum
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,6 +13,8 @@ from solvers.validation import Array
 if TYPE_CHECKING:
     import pandas as pd
     import xarray as xr
+
+    from solvers.events import EventLog
 
 
 class Status(enum.IntEnum):
@@ -24,6 +26,8 @@ class Status(enum.IntEnum):
     NOT_FINITE = 3
     BAD_PIVOT = 4
     INCONSISTENT = 5
+    EVENTS_PILE_UP = 6
+    STOPPED = 7
 
     @property
     def message(self) -> str:
@@ -46,6 +50,10 @@ _MESSAGES = {
         "a DAE must have index 1"
     ),
     Status.INCONSISTENT: "started off the algebraic equations: correct u0",
+    Status.EVENTS_PILE_UP: (
+        "met one event again and again with no time between: end the span sooner, or add a terminal event for rest"
+    ),
+    Status.STOPPED: "were ended by a terminal event",
 }
 
 
@@ -55,8 +63,9 @@ class Solution:
 
     `u` is trajectories x saves x states, with NaN in the saves that a failed trajectory did not reach.
     `t` holds the save times, with a leading axis of trajectories where they differ between trajectories.
-    The other arrays have one entry per trajectory. All are NumPy arrays unless the solve had `on_device=True`,
-    which leaves all but `t` as the back end's own arrays.
+    `sensitivities[name]` is ∂u/∂name, shaped as `u`. `summaries[name]` is an array with a leading axis of
+    trajectories, or a statistic of the ensemble. The other arrays have one entry per trajectory. All are NumPy arrays
+    unless the solve had `on_device=True`, which leaves all but `t` and the statistics as the back end's own arrays.
     """
 
     t: Array
@@ -68,17 +77,20 @@ class Solution:
     backend: str
     device: str
     method: str
+    events: dict[str, EventLog] = field(default_factory=dict)
+    summaries: dict[str, Any] = field(default_factory=dict)
+    sensitivities: dict[str, Any] = field(default_factory=dict)
 
     @property
     def ok(self) -> Any:
-        """Which trajectories succeeded."""
-        return self.status == int(Status.SUCCESS)
+        """Which trajectories reached the end of their span or a terminal event."""
+        return succeeded(self.status)
 
     def to_pandas(self) -> pd.DataFrame:
         """One row per trajectory and save: `trajectory`, `t`, a column per state, and `status` by name."""
         import pandas as pd
 
-        u, status = _on_host(self.u), _on_host(self.status)
+        u, status = on_host(self.u), on_host(self.status)
         n, saves, _ = u.shape
         frame = pd.DataFrame(u.reshape(n * saves, -1), columns=list(self.states))
         names = pd.Categorical.from_codes(np.repeat(status, saves), pd.Index([code.name for code in Status]))
@@ -103,8 +115,8 @@ class Solution:
         shared = self.t.ndim == 1
         return xr.Dataset(
             {
-                "u": (("trajectory", "t" if shared else "save", "state"), _on_host(self.u)),
-                **{key: ("trajectory", _on_host(getattr(self, key))) for key in ("status", "n_accepted", "n_rejected")},
+                "u": (("trajectory", "t" if shared else "save", "state"), on_host(self.u)),
+                **{key: ("trajectory", on_host(getattr(self, key))) for key in ("status", "n_accepted", "n_rejected")},
             },
             coords={"t": self.t if shared else (("trajectory", "save"), self.t), "state": list(self.states)},
             attrs={"backend": self.backend, "device": self.device, "method": self.method},
@@ -118,5 +130,13 @@ class Solution:
         )
 
 
-def _on_host(array: Any) -> Array:
-    return array if isinstance(array, np.ndarray) else np.from_dlpack(array, device="cpu")
+def succeeded(status: Any) -> Any:
+    return (status == int(Status.SUCCESS)) | (status == int(Status.STOPPED))
+
+
+def on_host(array: Any) -> Array:
+    """Any back end's array as a NumPy array."""
+    for transfer in ("cpu", "get"):
+        if hasattr(array, transfer):
+            return np.asarray(getattr(array, transfer)())
+    return np.asarray(array)

@@ -1,0 +1,91 @@
+"""Finds the back ends and devices, and chooses among them. A framework is imported only when it is asked for."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import importlib
+import importlib.util
+import re
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+from solvers.engine import Device, Engine
+from solvers.errors import BackendUnavailableError
+from solvers.stepping.program import Program
+from solvers.tracing.graph import ordered
+from solvers.validation import unknown_name
+
+_PACKAGES = {"jax": "jax_vmap", "torch": "torch_batched", "cupy": "cupy_fused", "numba": "numba_kernel"}
+BACKENDS = tuple(_PACKAGES)
+_WIDE_MATRIX = 32 * 32  # elements, from which one matrix product for the ensemble beats one per trajectory
+
+
+def why_unavailable(backend: str, device: str = "auto") -> str | None:
+    """What keeps `backend` from running on `device` here, and what to install; None if it can."""
+    if backend not in BACKENDS:
+        raise ValueError(unknown_name("backend", backend, (*BACKENDS, "auto")))
+    reasons = [_why_not(backend, candidate) for candidate in _devices(device)]
+    return None if None in reasons else "; ".join(dict.fromkeys(map(str, reasons)))
+
+
+@functools.cache
+def _why_not(backend: str, device: Device) -> str | None:
+    if device.kind == "cuda" and device.index >= _cuda_devices():
+        return f"there is no {device}: the NVIDIA driver finds {_cuda_devices()} devices"
+    if backend == "cupy" and device.kind == "cpu":
+        return "cupy needs a CUDA device; use numba on the CPU"
+    extra = backend if device.kind == "cpu" or backend == "torch" else f"{backend}-cuda13 (or {backend}-cuda12)"
+    install = f"install odefleet with the extra {extra}"
+    if importlib.util.find_spec(backend) is None:
+        return f"{backend} is not installed; {install}"
+    try:
+        reason = importlib.import_module(f"solvers.{_PACKAGES[backend]}").why_unavailable(device)
+    except Exception as error:  # a broken installation can raise anything
+        reason = f"{backend} cannot use {device} ({type(error).__name__}: {error})"
+    return reason and f"{reason}; {install}"
+
+
+@functools.cache
+def _cuda_devices() -> int:
+    try:
+        driver = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+    except OSError:
+        return 0
+    count = ctypes.c_int()
+    return 0 if driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count)) else count.value
+
+
+def _devices(name: str) -> list[Device]:
+    if name == "auto":
+        return [Device("cuda"), Device("cpu")]
+    if not isinstance(name, str) or not re.fullmatch(r"cpu|cuda(:\d+)?", name):
+        raise ValueError(f"device must be 'cpu', 'cuda', 'cuda:<number>' or 'auto', not {name!r}")
+    kind, _, index = name.partition(":")
+    return [Device(kind, int(index or 0))]
+
+
+@functools.lru_cache(maxsize=128)
+def _by_expected_speed(program: Program) -> tuple[str, ...]:
+    products = [node.args[0] for node in ordered(program.blocks["advance"].values()) if node.op == "matvec"]
+    dense = [m for m in products if m.shared and (m.op != "const" or (m.values != 0).mean() > 0.5)]
+    wide = any(matrix.size >= _WIDE_MATRIX for matrix in dense)
+    return ("jax", "torch", "cupy", "numba") if wide else ("cupy", "numba", "jax", "torch")
+
+
+def choose(
+    backend: str, device: str, program: Program, options: Mapping[str, Any] | None
+) -> tuple[str, Device, Engine]:
+    if backend == "auto" and options:
+        raise ValueError("backend_options belong to one back end, so name it in backend")
+    if options is not None and not isinstance(options, Mapping):
+        raise TypeError(f"backend_options must be a mapping, not {type(options).__name__}")
+    names = _by_expected_speed(program) if backend == "auto" else (backend,)
+    if backend == "auto" or why_unavailable(backend, device) is None:
+        for candidate in _devices(device):
+            for name in names:
+                if _why_not(name, candidate) is None:
+                    package = importlib.import_module(f"solvers.{_PACKAGES[name]}")
+                    return name, candidate, package.create(program, candidate, options or {})
+    raise BackendUnavailableError("\n".join(f"{name}: {why_unavailable(name, device)}" for name in names))

@@ -1,0 +1,5 @@
+"""CuPy: one generated kernel for the whole solve, with one thread per trajectory. `loop.cu` is the kernel."""
+
+from solvers.cupy_fused.engine import create, why_unavailable
+
+__all__ = ["create", "why_unavailable"]

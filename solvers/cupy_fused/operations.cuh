@@ -1,0 +1,34 @@
+// The graph's operations that C lacks.
+
+#define INLINE __device__ __forceinline__
+
+template <class T> INLINE T maximum(T a, T b) { return a > b || a != a ? a : b; }
+template <class T> INLINE T minimum(T a, T b) { return a < b || a != a ? a : b; }
+
+// `fmax` and `fmin` need drop only their first argument's NaN, and for doubles a comparison is the cheaper way.
+INLINE float larger(float a, float b) { return fmaxf(a, b); }
+INLINE float smaller(float a, float b) { return fminf(a, b); }
+INLINE double larger(double a, double b) { return a > b ? a : b; }
+INLINE double smaller(double a, double b) { return a < b ? a : b; }
+
+INLINE unsigned mulhi(unsigned a, unsigned b) { return (unsigned long long)a * b >> 32; }
+INLINE unsigned mullo(unsigned a, unsigned b) { return (unsigned long long)a * b; }
+
+#ifdef __CUDA_ARCH__
+#define APPROXIMATE(name, type, instruction, constraint, exact) \
+    INLINE type name(type x) { type y; asm(instruction " %0, %1;" : "=" constraint(y) : constraint(x)); return y; }
+#else
+#define APPROXIMATE(name, type, instruction, constraint, exact) INLINE type name(type x) { return exact; }
+#endif
+APPROXIMATE(fast_reciprocal, double, "rcp.approx.ftz.f64", "d", 1 / x)
+APPROXIMATE(fast_reciprocal, float, "rcp.approx.ftz.f32", "f", 1 / x)
+APPROXIMATE(fast_sqrt, float, "sqrt.approx.ftz.f32", "f", sqrtf(x))
+APPROXIMATE(fast_log2, float, "lg2.approx.ftz.f32", "f", log2f(x))
+APPROXIMATE(fast_exp2, float, "ex2.approx.ftz.f32", "f", exp2f(x))
+APPROXIMATE(fast_sin, float, "sin.approx.ftz.f32", "f", sinf(x))
+APPROXIMATE(fast_cos, float, "cos.approx.ftz.f32", "f", cosf(x))
+
+#if __CUDA_ARCH__ >= 800
+INLINE float maximum(float a, float b) { float y; asm("max.NaN.f32 %0, %1, %2;" : "=f"(y) : "f"(a), "f"(b)); return y; }
+INLINE float minimum(float a, float b) { float y; asm("min.NaN.f32 %0, %1, %2;" : "=f"(y) : "f"(a), "f"(b)); return y; }
+#endif

@@ -1,0 +1,134 @@
+"""Writes the CUDA source for a program, and packs the kernel's one argument. Needs no GPU."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from importlib import resources
+from typing import Any
+
+import numpy as np
+
+from solvers.lowering.lower import VALUE_TYPES, Batch, Lowered
+from solvers.lowering.statements import Writer
+from solvers.tracing.graph import Node
+from solvers.tracing.operations import BITS, BOOL, INFIX, INT, REAL, ROUGH
+
+_RENAMED = {"abs": "fabs", "fmax": "larger", "fmin": "smaller"}
+_SIGNATURE = "const Arguments& in, long long row"
+
+
+class CudaSource(Writer):
+    def __init__(self, lowered: Lowered, block_size: int) -> None:
+        super().__init__(lowered)
+        program = lowered.program
+        real = "float" if program.dtype == "float32" else "double"
+        self.types = {REAL: real, ROUGH: "float", INT: "int", BITS: "unsigned", BOOL: "bool"}
+        self.pointers = {
+            "indices": "const int",
+            **{f"table{i}": f"const {self.types[node.dtype]}" for i, node in enumerate(lowered.tables)},
+            **{f"column{i}": f"const {self.types[node.dtype]}" for i, node in enumerate(lowered.columns)},
+            **{name: self.types[parts[0].dtype] for name, parts in program.outputs.items()},
+        }
+        self.layout = np.dtype(
+            [
+                *((name, np.uint64) for name in (*self.pointers, "n", "slots")),
+                *((dtype, lowered.types[dtype], len(lowered.values[dtype]) + 1) for dtype in VALUE_TYPES),
+            ],
+            align=True,
+        )
+        methods = self._methods()
+        settings = {
+            "BLOCK_SIZE": block_size,
+            "CRUISES": int("cruise" in program.blocks),
+            "INTERPOLATES": int("dense" in program.blocks),
+        }
+        unroll = max(1, min(8, 400 // (len(methods.get("cruise", ())) or 1))) if lowered.flat else 1
+        self.text = "\n".join(
+            [
+                *(f"#define {name} {value}" for name, value in settings.items()),
+                f"constexpr int UNROLL = {unroll};",
+                resources.files(__package__).joinpath("operations.cuh").read_text(),
+                *_braced("struct Arguments", self._arguments(), ";"),
+                *_braced("struct Trajectory", self._members(methods), ";"),
+                resources.files(__package__).joinpath("loop.cu").read_text(),
+            ]
+        )
+
+    def pack(self, batch: Batch, addresses: Sequence[int]) -> np.ndarray:
+        """The `Arguments`, given the addresses of the indices, the tables, the columns and the outputs."""
+        return np.array(
+            [(*addresses, batch.n, batch.slots, *(batch.values[dtype] for dtype in VALUE_TYPES))], self.layout
+        )
+
+    def _arguments(self) -> list[str]:
+        return [
+            *(f"{kind}* __restrict__ {name};" for name, kind in self.pointers.items()),
+            "long long n, slots;",
+            *(f"{self.types[dtype]} {dtype}_values[{len(self.lowered.values[dtype]) + 1}];" for dtype in VALUE_TYPES),
+        ]
+
+    def _methods(self) -> dict[str, list[str]]:
+        program = self.lowered.program
+        return {
+            **{name: self.block(block) for name, block in program.blocks.items()},
+            "take_detours": [f"while ({self.variable(flag)}) {name}(in, row);" for flag, name in program.detours],
+            "store_saved": self.store("saved", f"in.saved[(slot * {program.rows('saved')} + {{}}) * in.n + row]"),
+            "store_results": [
+                line for name in program.results for line in self.store(name, f"in.{name}[{{}} * in.n + row]")
+            ],
+        }
+
+    def _members(self, methods: dict[str, list[str]]) -> list[str]:
+        lines = [f"{self.types[v.dtype]} {self.variable(v)};" for v in self.lowered.program.variables if v.size == 1]
+        lines += [f"{self.types[dtype]} {name}[{size}];" for name, (dtype, size) in self.arrays.items()]
+        for name, body in methods.items():
+            lines += _braced(f"INLINE void {name}({_SIGNATURE}{', long long slot' * (name == 'store_saved')})", body)
+        return lines
+
+    def literal(self, value: Any, dtype: str) -> str:
+        if dtype == BOOL:
+            return "true" if value else "false"
+        if dtype in (INT, BITS):
+            return f"({int(value)}{'u' * (dtype == BITS)})"
+        with np.errstate(over="ignore"):
+            number = self.lowered.types[dtype](value)
+        if not math.isfinite(number):
+            return f"({self.types[dtype]})__int_as_float({np.float32(number).view(np.int32)})"
+        return f"({float(number)!r}{'f' * (self.types[dtype] == 'float')})"
+
+    def operation(self, op: str, dtype: str, args: Sequence[str], operand_type: str) -> str:
+        if op in INFIX:
+            return f"({args[0]} {INFIX[op]} {args[1]})"
+        special = {"neg": "(-{})", "not": "(!{})", "where": "({} ? {} : {})", "cast": f"({self.types[dtype]})({{}})"}
+        return special[op].format(*args) if op in special else f"{_RENAMED.get(op, op)}({', '.join(args)})"
+
+    def read(self, leaf: Node, index: str) -> str:
+        if leaf.op == "value":
+            return f"in.{leaf.dtype}_values[{leaf.attr}]"
+        if leaf.op == "row":
+            return "(unsigned)row"
+        place = (
+            f"in.table{leaf.attr}[{index}]" if leaf.op == "table" else f"in.column{leaf.attr}[({index}) * in.n + row]"
+        )
+        return place if leaf.dtype == BOOL else f"__ldg(&{place})"
+
+    def index_table(self, position: str) -> str:
+        return f"__ldg(&in.indices[{position}])"
+
+    def declaration(self, name: str, dtype: str, value: str) -> str:
+        return f"{self.types[dtype]} {name} = {value};"
+
+    def assignment(self, target: str, value: str) -> str:
+        return f"{target} = {value};"
+
+    def loop_lines(self, index: str, start: int | str, stop: int | str) -> tuple[str, str | None]:
+        # Left alone, the compiler unrolls every loop of known length, and takes minutes.
+        return (
+            f'_Pragma("unroll 4") for (int {index} = {start}, {index}_end = {stop}; {index} < {index}_end; ++{index}) {{',
+            "}",
+        )
+
+
+def _braced(header: str, body: Sequence[str], after: str = "") -> list[str]:
+    return [f"{header} {{", *(f"    {line}" for line in body), f"}}{after}"]

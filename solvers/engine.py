@@ -1,0 +1,83 @@
+"""What a back end provides. Its package has `why_unavailable(device)` and `create(program, device, options)`."""
+
+from __future__ import annotations
+
+import abc
+import contextlib
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+import psutil
+
+from solvers.lowering.lower import Batch, Lowered, size_of
+from solvers.solution import on_host
+from solvers.stepping.program import Program
+from solvers.tracing.graph import ordered
+from solvers.validation import Array, unknown_name
+
+Outputs = Mapping[str, Any]  # on the device, shaped as `Lowered.output_shapes` says, or with more trajectories
+Run = Callable[[], Outputs]  # solves, and waits for the device
+
+
+@dataclass(frozen=True)
+class Device:
+    kind: str  # "cpu" or "cuda"
+    index: int = 0
+
+    def __str__(self) -> str:
+        return f"cuda:{self.index}" if self.index else self.kind
+
+
+class Engine(abc.ABC):
+    """One program on one device."""
+
+    lowered: Lowered
+    xp: ModuleType  # the array library of `as_array`'s results
+    working_bytes = 0  # per trajectory, beyond its inputs and outputs
+
+    @abc.abstractmethod
+    def compile(self, batch: Batch) -> None:
+        """Do whatever compiling a batch like this needs, unless it is done."""
+
+    @abc.abstractmethod
+    def upload(self, batch: Batch) -> Run: ...
+
+    def as_array(self, output: Any) -> Any:
+        return output
+
+    def to_host(self, output: Any) -> Array:
+        return on_host(output)
+
+    def free_memory(self) -> int:
+        return int(psutil.virtual_memory().available)
+
+    def context(self) -> contextlib.AbstractContextManager[Any]:
+        """Within it, `xp` works on this device and in float64."""
+        return contextlib.nullcontext()
+
+
+def read_options(given: Mapping[str, Any], **choices: tuple[Any, ...] | range) -> dict[str, Any]:
+    """`given`, once each name and value is found among `choices`."""
+    for name, value in given.items():
+        if name not in choices:
+            raise ValueError(unknown_name("backend_options", name, choices))
+        if not isinstance(value, (int, str)) or value not in choices[name]:
+            raise ValueError(f"backend_options[{name!r}] must be in {choices[name]}, not {value!r}")
+    return dict(given)
+
+
+def uses_components(program: Program, options: Mapping[str, Any], budget: int) -> bool:
+    """Whether an array back end should keep one array per component, which lets a small step fuse into one kernel."""
+    return bool(options["layout"] == "components") if "layout" in options else size_of(program) <= budget
+
+
+def array_working_bytes(lowered: Lowered) -> int:
+    """A generous estimate of what an array back end holds per trajectory: its variables twice, and a step's stages."""
+    program = lowered.program
+    sizes = [node.size for node in ordered(program.blocks["advance"].values()) if node.op not in ("table", "column")]
+    matrices = [len(node.attr.pivots) ** 2 for node in ordered(program.expressions()) if node.op == "lu_factor"]
+    stages = len(sizes) // 4 if lowered.flat else 24 * max(sizes) + 4 * sum(matrices)
+    return int(np.dtype(program.dtype).itemsize) * (3 * sum(variable.size for variable in program.variables) + stages)

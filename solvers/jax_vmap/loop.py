@@ -1,0 +1,70 @@
+"""One trajectory's solve, in `jax.lax` control flow."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import jax.numpy as jnp
+from jax import lax
+
+from solvers.jax_vmap.operations import JaxInterpreter
+from solvers.lowering.lower import Lowered
+from solvers.stepping.program import BEHIND, PLAIN
+from solvers.tracing.graph import Node, fold
+
+State = dict[Node, Any]
+
+
+def solve_one(
+    lowered: Lowered, unroll: int, slots: int, values: Any, tables: Any, columns: Any, row: Any
+) -> dict[str, Any]:
+    program, rule = lowered.program, JaxInterpreter(lowered.types, values, tables, columns, row)
+
+    def run(name: str, state: State) -> State:
+        block = program.blocks.get(name, {})
+        return state | dict(zip(block, fold(list(block.values()), rule, state), strict=True))
+
+    def loop(names: list[str], body: Callable[[State], State], state: State, how: Callable[..., Any]) -> State:
+        # Carry only what changes: under vmap, every carried array is copied through a select.
+        changing = list(dict.fromkeys(target for name in names for target in program.blocks[name]))
+
+        def whole(carry: list[Any]) -> State:
+            return state | dict(zip(changing, carry, strict=True))
+
+        return whole(how(whole, lambda carry: [*map(body(whole(carry)).get, changing)], [*map(state.get, changing)]))
+
+    def while_set(flag: Node, names: list[str], body: Callable[[State], State], state: State) -> State:
+        return loop(names, body, state, lambda whole, step, c: lax.while_loop(lambda c: whole(c)[flag], step, c))
+
+    def cruise(state: State) -> State:
+        for _ in range(unroll):
+            state = run("cruise", state)
+        return state
+
+    def step(state: State) -> State:
+        if "cruise" in program.blocks:
+            rounds = state[PLAIN] // unroll
+            state = loop(["cruise"], cruise, state, lambda _, f, c: lax.fori_loop(0, rounds, lambda _, c: f(c), c))
+        state = run("advance", state)
+        for flag, name in program.detours:
+            state = while_set(flag, [name], lambda state, name=name: run(name, state), state)  # type: ignore[misc]
+        return state
+
+    def output(name: str, state: State) -> Any:
+        return jnp.concatenate([jnp.atleast_1d(state[part]) for part in program.outputs[name]])
+
+    def to_next_save(carry: list[Any], _: None) -> tuple[list[Any], Any]:
+        state = run("aim", dict(zip(program.variables, carry, strict=True)))
+        state = while_set(BEHIND, [name for name in ("cruise", *program.flags) if name in program.blocks], step, state)
+        state = run("sample", run("dense", state))
+        return list(state.values()), output("saved", state)
+
+    carry = list(run("start", {}).values())
+    if slots == 1:  # outside a scan, what is not needed at the end is never stored
+        carry, saved = to_next_save(carry, None)
+        saved = saved[None]
+    else:
+        carry, saved = lax.scan(to_next_save, carry, length=slots)
+    state = run("finish", dict(zip(program.variables, carry, strict=True)))
+    return {"saved": saved} | {name: output(name, state) for name in program.results}

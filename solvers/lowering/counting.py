@@ -1,0 +1,25 @@
+"""Counts the arithmetic in a step, to compare a measured time with the device's ceiling."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+from solvers.lowering.lower import lower, size_of
+from solvers.stepping.program import Program
+from solvers.tracing.graph import ordered
+from solvers.tracing.operations import MEANING, REAL
+
+_MOST_COUNTED = 20_000
+
+
+def operations_per_step(program: Program) -> int | None:
+    """Floating-point instructions in one plain fixed step: a product used once by a sum is fused with it, signs are
+    free, and any function counts as one. None for a program without plain steps, or too large to split up."""
+    if "cruise" not in program.blocks or size_of(program) > _MOST_COUNTED:
+        return None
+    block = lower(program, flat=True).program.blocks["cruise"]
+    nodes = ordered(block.values())
+    uses = Counter([*(arg for node in nodes for arg in node.args), *block.values()])
+    counted = [node for node in nodes if node.op in MEANING and node.dtype == REAL and node.op not in ("neg", "abs")]
+    fused = sum(n.op in ("add", "sub") and any(arg.op == "mul" and uses[arg] == 1 for arg in n.args) for n in counted)
+    return len(counted) - fused

@@ -1,0 +1,110 @@
+"""Reductions, products and LU factors as loops, for programs too large to unroll."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from solvers.tracing.graph import Node
+from solvers.tracing.operations import BOOL, REAL
+
+if TYPE_CHECKING:
+    from solvers.lowering.statements import Writer
+
+Result = Callable[[int | str], str]  # names an element of the result
+_ROWS_AT_ONCE = 8  # they share each load of the vector
+
+
+def _reduce(w: Writer, node: Node, result: Result) -> None:
+    (x,) = node.args
+    width = x.size // node.size
+    with w.loop(0, node.size) as row:
+        total = w.let(node.dtype, w.at(x, f"{row} * {width}"))
+        with w.loop(1, width) as i:
+            w.set(total, w.operation(node.attr, node.dtype, [total, w.at(x, f"{row} * {width} + {i}")], node.dtype))
+        w.set(result(row), total)
+
+
+def _matvec(w: Writer, node: Node, result: Result) -> None:
+    matrix, vector = node.args
+
+    def rows(first: str, count: int) -> None:
+        totals = [w.let(REAL, w.literal(0, REAL)) for _ in range(count)]
+        with w.loop(0, vector.size) as j:
+            x = w.let(REAL, w.at(vector, j))
+            for k, total in enumerate(totals):
+                w.set(total, f"{total} + {w.at(matrix, f'({first} + {k}) * {vector.size} + {j}')} * {x}")
+        for k, total in enumerate(totals):
+            w.set(result(f"{first} + {k}"), total)
+
+    groups, rest = divmod(node.size, _ROWS_AT_ONCE)
+    if groups:
+        with w.loop(0, groups) as group:
+            rows(f"{group} * {_ROWS_AT_ONCE}", _ROWS_AT_ONCE)
+    if rest:
+        rows(str(node.size - rest), rest)
+
+
+def _sparse_matvec(w: Writer, node: Node, result: Result) -> None:
+    (entries, vector), (starts, columns) = node.args, node.attr
+    with w.loop(0, node.size) as row:
+        total = w.let(REAL, w.literal(0, REAL))
+        with w.loop(w.listed(starts, row), w.listed(starts, f"{row} + 1")) as k:
+            w.set(total, f"{total} + {w.at(entries, k)} * {w.at(vector, w.listed(columns, k))}")
+        w.set(result(row), total)
+
+
+def _each(w: Writer, lists: Sequence[Sequence[tuple[int, ...]]], k: str, body: Callable[..., Any]) -> None:
+    """Run `body` on the fields of each tuple in `lists[k]`."""
+    starts = [0, *itertools.accumulate(map(len, lists))]
+    if starts[-1]:
+        with w.loop(w.listed(starts, k), w.listed(starts, f"{k} + 1")) as i:
+            body(*(w.integer(w.listed(field, i)) for field in zip(*itertools.chain(*lists), strict=True)))
+
+
+def _lu_factor(w: Writer, node: Node, lu: Result) -> None:
+    (entries, floor, ceiling), plan = node.args, node.attr
+    with w.loop(0, entries.size) as i:
+        w.set(lu(i), w.at(entries, i))
+    with w.loop(entries.size, plan.slots) as i:
+        w.set(lu(i), w.literal(0, REAL))
+    bad = w.let(BOOL, w.literal(False, BOOL))
+    with w.loop(0, len(plan.pivots)) as k:
+        row = w.integer(w.listed([pivot.row for pivot in plan.pivots], k))
+        size = w.let(REAL, w.operation("abs", REAL, [lu(row)], REAL))
+        w.set(bad, f"{bad} | ({size} <= {w.at(floor, row)}) | ({size} > {w.at(ceiling, row)})")
+        reciprocal = w.let(REAL, f"{w.literal(1, REAL)} / {lu(row)}")
+        w.set(lu(row), reciprocal)
+        _each(w, [p.below for p in plan.pivots], k, lambda slot, _: w.set(lu(slot), f"{lu(slot)} * {reciprocal}"))
+        _each(w, [p.updates for p in plan.pivots], k, lambda a, b, c: w.set(lu(a), f"{lu(a)} - {lu(b)} * {lu(c)}"))
+    w.set(lu(plan.slots), w.operation("where", REAL, [bad, w.literal(0, REAL), w.literal(1, REAL)], REAL))
+
+
+def _lu_solve(w: Writer, node: Node, x: Result) -> None:
+    (lu, right_side), pivots = node.args, node.attr.pivots
+    with w.loop(0, node.size) as i:
+        w.set(x(i), w.at(right_side, i))
+    with w.loop(0, node.size) as k:
+        known = w.let(REAL, x(w.listed([p.row for p in pivots], k)))
+        _each(w, [p.below for p in pivots], k, lambda slot, i: w.set(x(i), f"{x(i)} - {w.at(lu, slot)} * {known}"))
+    with w.loop(0, node.size) as k:
+        row = w.integer(w.listed([p.row for p in pivots[::-1]], k))
+        rest = w.let(REAL, x(row))
+        _each(w, [p.right for p in pivots[::-1]], k, lambda slot, j: w.set(rest, f"{rest} - {w.at(lu, slot)} * {x(j)}"))
+        w.set(x(row), f"{rest} * {w.at(lu, row)}")
+
+
+def _lu_sound(w: Writer, node: Node, result: Result) -> None:
+    (lu,) = node.args
+    w.set(result(0), f"{w.at(lu, lu.size - 1)} > {w.literal(0, REAL)}")
+
+
+WRITERS: dict[str, Callable[[Writer, Node, Result], None]] = {
+    "reduce": _reduce,
+    "matvec": _matvec,
+    "sparse_matvec": _sparse_matvec,
+    "lu_factor": _lu_factor,
+    "lu_solve": _lu_solve,
+    "lu_sound": _lu_sound,
+}

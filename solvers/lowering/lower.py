@@ -1,0 +1,157 @@
+"""Readies a program for a back end: splits it into scalars if it is small, and moves shared work to the host.
+
+What is left reads three kinds of input: `value`s (shared scalars, numbered within their type), `table`s (shared
+vectors) and `column`s (rows x trajectories).
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from solvers.stepping.program import Program
+from solvers.tracing.graph import Node, apply, cast, concat, fold, make, ordered, rebuild, substitute
+from solvers.tracing.interpreter import evaluate
+from solvers.tracing.operations import BITS, BOOL, INT, REAL, ROUGH, numpy_types
+from solvers.tracing.scalarize import components, scalar_cost, scalarize
+from solvers.validation import Array
+
+VALUE_TYPES = (REAL, ROUGH, INT, BITS)
+MOST_REAL_VALUES = 384  # a kernel's arguments may take 4 KiB; further values go into a table
+
+
+@dataclass(frozen=True)
+class Batch:
+    """The inputs of `n` trajectories, as contiguous arrays of their final types."""
+
+    n: int
+    slots: int
+    values: dict[str, Array]
+    tables: list[Array]
+    columns: list[Array]
+
+    def resized(self, n: int) -> Batch:
+        """The first `n` trajectories, with the last repeated if there are fewer."""
+        columns = [np.pad(column[:, :n], ((0, 0), (0, max(n - self.n, 0))), mode="edge") for column in self.columns]
+        return dataclasses.replace(self, n=n, columns=columns)
+
+    def padded(self, n: int) -> Batch:
+        return self if self.n >= n else self.resized(n)
+
+
+@dataclass(frozen=True, eq=False)
+class Lowered:
+    program: Program
+    flat: bool
+    values: Mapping[str, list[Node]]  # these three in terms of the solve's inputs
+    tables: list[Node]
+    columns: list[Node]
+
+    @property
+    def types(self) -> dict[str, Any]:
+        return numpy_types(self.program.dtype)
+
+    @functools.cached_property
+    def _shared(self) -> tuple[list[Node], list[Node]]:
+        outputs = [*(node for dtype in VALUE_TYPES for node in self.values[dtype]), *self.tables]
+        return outputs, [node for node in ordered(outputs) if node.op == "input"]
+
+    def batch(self, inputs: Mapping[str, Array], rows: slice, slots: int) -> Batch:
+        """The trajectories `rows` of `inputs`, whose arrays are elements x (1 or trajectories)."""
+        (outputs, leaves), types, n = self._shared, self.types, rows.stop - rows.start
+        results = iter(evaluate(outputs, {leaf: inputs[leaf.attr[0]][:, 0] for leaf in leaves}))
+        with np.errstate(over="ignore"):
+            # One more than needed, since an array may not be empty in C.
+            values = {d: np.array([*(next(results) for _ in self.values[d]), 0], types[d]) for d in VALUE_TYPES}
+            tables = [np.array(next(results), types[table.dtype]).ravel() for table in self.tables]
+            columns = []
+            for column in self.columns:
+                array = inputs[column.attr[0]]
+                part = array[:, rows] if array.shape[1] > 1 else np.repeat(array, n, axis=1)
+                columns.append(np.require(part, types[column.dtype], ["C", "W"]))
+        return Batch(n, slots, values, tables, columns)
+
+    def output_shapes(self, batch: Batch) -> dict[str, tuple[tuple[int, ...], Any]]:
+        """The shape and type of `saved` (slots x rows x trajectories) and of each result (rows x trajectories)."""
+        program = self.program
+        return {
+            name: ((*[batch.slots][: name == "saved"], program.rows(name), batch.n), self.types[parts[0].dtype])
+            for name, parts in program.outputs.items()
+        }
+
+
+@functools.lru_cache(maxsize=128)
+def size_of(program: Program) -> int:
+    """The scalar operations of the largest block."""
+    return max(scalar_cost(block.values()) + sum(target.size for target in block) for block in program.blocks.values())
+
+
+@functools.lru_cache(maxsize=128)
+def lower(program: Program, flat: bool, sparse: bool = False) -> Lowered:
+    """`sparse` makes products with mostly empty constant matrices skip their zeros, as `flat` always does."""
+    if flat:
+        program = _flattened(program)
+    elif sparse:
+        program = program.rewritten(lambda nodes: fold(nodes, _sparse_product))
+    return _hoisted(program, flat)
+
+
+def _flattened(program: Program) -> Program:
+    values = iter(scalarize(program.expressions(), split_variables=True))
+    blocks = {
+        name: {part: value for target in block for part, value in zip(components(target), next(values), strict=True)}
+        for name, block in program.blocks.items()
+    }
+    outputs = {name: tuple(c for part in parts for c in components(part)) for name, parts in program.outputs.items()}
+    return dataclasses.replace(program, blocks=blocks, outputs=outputs).pruned()
+
+
+def _sparse_product(node: Node, args: list[Node]) -> Node:
+    if node.op != "matvec" or args[0].op != "const" or not 0 < np.count_nonzero(args[0].values) < args[0].size / 2:
+        return rebuild(node, args)
+    matrix = args[0].values.reshape(node.size, -1)
+    rows, columns = np.nonzero(matrix)
+    starts = np.searchsorted(rows, np.arange(node.size + 1))
+    entries = make("const", (), matrix[rows, columns].tobytes(), REAL, rows.size)
+    return make("sparse_matvec", (entries, args[1]), (tuple(starts.tolist()), tuple(columns.tolist())), REAL, node.size)
+
+
+def _on_host(node: Node) -> bool:
+    if node.op == "gather" and node.args[0].size == 1:
+        return False  # a repeated scalar is cheaper as a scalar
+    return node.shared and node.op not in ("sparse_matvec", "lu_factor")
+
+
+def _hoisted(program: Program, flat: bool) -> Lowered:
+    values: dict[str, list[Node]] = {dtype: [] for dtype in VALUE_TYPES}
+    tables: list[Node] = []
+    columns: list[Node] = []
+    spilled: list[Node] = []
+    leaves: dict[Node, Node] = {}
+
+    def numbered(op: str, group: list[Node], node: Node) -> Node:
+        group.append(node)
+        return make(op, (), len(group) - 1, node.dtype, node.size)
+
+    for node in ordered(program.expressions(), _on_host):
+        if node.op == "input" and not node.shared:
+            leaves[node] = numbered("column", columns, node)
+        elif not _on_host(node) or (node.op == "const" and node.size == 1):
+            continue
+        elif node.size != 1:
+            leaves[node] = numbered("table", tables, node)
+        elif node.dtype == BOOL:
+            leaves[node] = apply("ne", numbered("value", values[INT], cast(node, INT)), 0)
+        elif node.dtype == REAL and len(values[REAL]) >= MOST_REAL_VALUES:
+            spilled.append(node)
+        else:
+            leaves[node] = numbered("value", values[node.dtype], node)
+    if spilled:
+        table = numbered("table", tables, concat([*spilled, spilled[0]]))  # a table has at least two elements
+        leaves |= {node: table[i] for i, node in enumerate(spilled)}
+    return Lowered(program.rewritten(lambda nodes: substitute(nodes, leaves)), flat, values, tables, columns)

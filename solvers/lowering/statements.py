@@ -1,0 +1,207 @@
+"""Writes a program's blocks as statements of a kernel: one per scalar operation, and a loop per vector.
+
+Nothing of the user's text reaches the code: names are numbered or ours, and constants are numbers.
+"""
+
+from __future__ import annotations
+
+import abc
+import contextlib
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from solvers.lowering import linear_algebra
+from solvers.lowering.lower import Lowered
+from solvers.stepping.program import Block
+from solvers.tracing.graph import Node, ordered, runs
+from solvers.tracing.operations import INT, MEANING
+from solvers.validation import Array
+
+KERNEL_BUDGET = 6000  # scalar operations in a block, beyond which compiling them one by one stops paying
+_DEEPEST = 12  # nesting of one expression
+
+
+class Writer(abc.ABC):
+    """A subclass supplies the language. `arrays` and `indices` are complete once all blocks are written."""
+
+    def __init__(self, lowered: Lowered) -> None:
+        self.lowered = lowered
+        self.arrays = {self.variable(v): (v.dtype, v.size) for v in lowered.program.variables if v.size > 1}
+        self._indices: list[int] = []
+        self._offsets: dict[tuple[int, ...], int] = {}
+        self._scratch: list[str] = []
+        self._count = 0
+
+    @abc.abstractmethod
+    def literal(self, value: Any, dtype: str) -> str: ...
+
+    @abc.abstractmethod
+    def operation(self, op: str, dtype: str, args: Sequence[str], operand_type: str) -> str: ...
+
+    @abc.abstractmethod
+    def read(self, leaf: Node, index: str) -> str:
+        """An element of a value, a table or a column, or the trajectory's row."""
+
+    @abc.abstractmethod
+    def index_table(self, position: str) -> str: ...
+
+    @abc.abstractmethod
+    def declaration(self, name: str, dtype: str, value: str) -> str: ...
+
+    @abc.abstractmethod
+    def assignment(self, target: str, value: str) -> str: ...
+
+    @abc.abstractmethod
+    def loop_lines(self, index: str, start: int | str, stop: int | str) -> tuple[str, str | None]: ...
+
+    def element(self, array: str, index: int | str) -> str:
+        return f"{array}[{index}]"
+
+    def variable(self, node: Node) -> str:
+        return f"v_{node.attr}"
+
+    @property
+    def indices(self) -> Array:
+        """The constant table that loops read their indices from."""
+        return np.array([*self._indices, 0], np.int32)
+
+    def listed(self, numbers: Sequence[int], position: str) -> str:
+        """`numbers[position]`."""
+        if tuple(numbers) not in self._offsets:
+            self._offsets[tuple(numbers)] = len(self._indices)
+            self._indices += numbers
+        return self.index_table(f"{self._offsets[tuple(numbers)]} + {position}")
+
+    def let(self, dtype: str, value: str) -> str:
+        self._count += 1
+        self._lines.append("    " * self._depth + self.declaration(f"x{self._count}", dtype, value))
+        return f"x{self._count}"
+
+    def set(self, target: str, value: str) -> None:
+        self._lines.append("    " * self._depth + self.assignment(target, value))
+
+    @contextlib.contextmanager
+    def loop(self, start: int | str, stop: int | str) -> Iterator[str]:
+        self._count += 1
+        index = f"i{self._count}"
+        header, footer = self.loop_lines(index, start, stop)
+        self._lines.append("    " * self._depth + header)
+        self._depth += 1
+        yield index
+        self._depth -= 1
+        self._lines += ["    " * self._depth + footer] if footer else []
+
+    def block(self, block: Block) -> list[str]:
+        self._lines: list[str] = []
+        self._depth = 0
+        self._names: dict[Node, str] = {}
+        self._free = list(self._scratch)
+        nodes = ordered(block.values())
+        stored = self._stored(nodes, block)
+        inputs = {node: self._inputs(node, stored) for node in stored}
+        readers = Counter(arg for args in inputs.values() for arg in args)
+        readers.update(arg for value in block.values() for arg in self._inputs(value, stored) | {value})
+        for node in filter(stored.__contains__, nodes):
+            self._compute(node)
+            for arg in sorted(inputs[node], key=self._names.__getitem__):
+                readers[arg] -= 1
+                if not readers[arg] and arg.size > 1:
+                    self._free.append(self._names[arg])
+        self._assign(block)
+        return self._lines
+
+    def _stored(self, nodes: list[Node], block: Block) -> frozenset[Node]:
+        """The nodes that get a name. The others are written out inside their only user."""
+        users: dict[Node, list[Node]] = {node: [] for node in nodes}
+        for node in nodes:
+            for arg in node.args:
+                users[arg].append(node)
+        results = Counter(block.values())
+        stored, depth = set(), dict.fromkeys(nodes, 0)
+        for node in nodes:
+            if not node.args:
+                continue
+            depth[node] = 1 + max(depth[arg] for arg in node.args)
+            # Variables change element by element at the end, so a gather must have read them before.
+            simple = node.op in MEANING or node.op == "take" or (node.op == "gather" and node.args[0].op != "variable")
+            same_loop = all(
+                user.op == "concat" or (user.op in MEANING and user.size == node.size) for user in users[node]
+            )
+            if not (simple and same_loop and len(users[node]) + results[node] == 1 and depth[node] < _DEEPEST):
+                stored.add(node)
+                depth[node] = 0
+        return frozenset(stored)
+
+    def _inputs(self, node: Node, stored: frozenset[Node]) -> frozenset[Node]:
+        return frozenset(stored.intersection(ordered(node.args, stored.__contains__)))
+
+    def at(self, node: Node, index: int | str = 0) -> str:
+        """An expression for one element."""
+        if node in self._names or node.op == "variable":
+            name = self._names.get(node) or self.variable(node)
+            return name if node.size == 1 else self.element(name, index)
+        if node.op == "const":
+            return self.literal(node.values[0], node.dtype)
+        if not node.args:
+            return self.read(node, "0" if node.size == 1 else str(index))
+        return self._expression(node, index)
+
+    def _expression(self, node: Node, index: int | str) -> str:
+        if node.op == "take":
+            return self.at(node.args[0], self.at(node.args[1]))
+        if node.op != "gather":
+            return self.operation(node.op, node.dtype, [self.at(arg, index) for arg in node.args], node.args[-1].dtype)
+        source, picks = node.args[0], node.attr
+        if len(set(picks)) == 1:
+            return self.at(source, picks[0])
+        return self.at(source, f"{picks[0]} + {index}" if len(runs(picks)) == 1 else self.listed(picks, str(index)))
+
+    def _compute(self, node: Node) -> None:
+        if node.op in linear_algebra.WRITERS:
+            name = self._array(node) if node.size > 1 else self.let(node.dtype, self.literal(0, node.dtype))
+            linear_algebra.WRITERS[node.op](self, node, lambda i: name if node.size == 1 else self.element(name, i))
+        elif node.size == 1:
+            name = self.let(node.dtype, self._expression(node, 0))
+        else:
+            name, offset = self._array(node), 0
+            for part in node.args if node.op == "concat" else [node]:
+                with self.loop(0, part.size) if part.size > 1 else contextlib.nullcontext("0") as i:
+                    self.set(self.element(name, f"{offset} + {i}" if offset else i), self.at(part, i))
+                offset += part.size
+        self._names[node] = name
+
+    def _array(self, node: Node) -> str:
+        name = next((name for name in self._free if self.arrays[name] == (node.dtype, node.size)), None)
+        if name:
+            self._free.remove(name)
+            return name
+        self._scratch.append(f"scratch{len(self._scratch)}")
+        self.arrays[self._scratch[-1]] = (node.dtype, node.size)
+        return self._scratch[-1]
+
+    def _assign(self, block: Block) -> None:
+        scalars = {
+            target: self.let(target.dtype, self.at(value)) for target, value in block.items() if target.size == 1
+        }
+        for size in dict.fromkeys(target.size for target in block if target.size > 1):
+            with self.loop(0, size) as i:
+                new = {t: self.let(t.dtype, self.at(value, i)) for t, value in block.items() if t.size == size}
+                for target, name in new.items():
+                    self.set(self.at(target, i), name)
+        for target, name in scalars.items():
+            self.set(self.variable(target), name)
+
+    def store(self, output: str, place: str) -> list[str]:
+        """Statements that copy an output to `place`, in which `{}` stands for the row."""
+        self._lines, self._depth, self._names, row = [], 0, {}, 0
+        for part in self.lowered.program.outputs[output]:
+            with self.loop(0, part.size) if part.size > 1 else contextlib.nullcontext("0") as i:
+                self.set(place.format(row if part.size == 1 else f"({row} + {i})"), self.at(part, i))
+            row += part.size
+        return self._lines
+
+    def integer(self, value: str) -> str:
+        return self.let(INT, value)

@@ -1,0 +1,43 @@
+"""Counter-based noise: Philox4x32-10 of Salmon, Moraes, Dror and Shaw (SC11, 2011), then Box and Muller's transform."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from solvers.tracing.graph import ROW, Node, apply, cast, concat, const, gather, given, spread
+from solvers.tracing.operations import BITS, REAL
+
+_MULTIPLIERS = (0xD2511F53, 0xCD9E8D57)
+_KEY_INCREMENTS = (0x9E3779B9, 0xBB67AE85)
+STEPS, SAVES = 0, 1  # separate streams, so that saving never changes a path
+
+
+def philox(counter: Sequence[Node], key: Sequence[Node]) -> list[Node]:
+    a, b, c, d = counter
+    for _ in range(10):
+        (high_a, low_a), (high_c, low_c) = (
+            (apply("mulhi", word, m), apply("mullo", word, m)) for word, m in zip((a, c), _MULTIPLIERS, strict=True)
+        )
+        a, b, c, d = high_c ^ b ^ key[0], low_c, high_a ^ d ^ key[1], low_a
+        key = [word + increment for word, increment in zip(key, _KEY_INCREMENTS, strict=True)]
+    return [a, b, c, d]
+
+
+def box_muller(first: Node, second: Node, single_precision: bool) -> list[Node]:
+    """Two standard normals from two random words; the half keeps the logarithm finite."""
+    fast = "fast_" if single_precision else ""
+    uniform = cast(first, REAL) * 2.0**-32 + 2.0**-33
+    radius = apply(f"{fast}sqrt", abs(apply(f"{fast}log2", uniform)) * (2 * math.log(2)))
+    angle = cast(second, REAL) * (2 * math.pi * 2.0**-32) - math.pi
+    return [radius * apply(f"{fast}cos", angle), radius * apply(f"{fast}sin", angle)]
+
+
+def normals(count: int, stream: int, position: Node, single_precision: bool) -> Node:
+    """Normals that depend only on the seed, the trajectory's number, `stream` and `position`."""
+    blocks = -(-count // 4)
+    trajectory = ROW + given("first_trajectory", BITS)
+    counter = [trajectory, cast(position, BITS), const(range(blocks), BITS), const(stream, BITS)]
+    words = philox(counter, [given("seed_low", BITS), given("seed_high", BITS)])
+    lanes = [*box_muller(words[0], words[1], single_precision), *box_muller(words[2], words[3], single_precision)]
+    return gather(concat([spread(lane, blocks) for lane in lanes]), (i % 4 * blocks + i // 4 for i in range(count)))

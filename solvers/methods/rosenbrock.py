@@ -1,0 +1,57 @@
+"""Rosenbrock methods, in the transformed variables of Hairer and Wanner (Solving ODEs II, section IV.7)."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from solvers.methods.coefficients import Numbers, Rows
+from solvers.methods.method import Method, Step, centred, combine
+from solvers.methods.system import System
+from solvers.tracing.graph import Node
+from solvers.tracing.sparse_lu import lu_solve, lu_sound
+
+MOST_STATES = 128
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rosenbrock(Method):
+    """`(M / (h γ) - J) U[i] = f(t + c[i] h, u + Σ a[i-1][j] U[j]) + M Σ coupling[i-1][j] U[j] / h + h d[i] ∂f/∂t`.
+
+    The step is `Σ b U` and its error `Σ e U`. The interpolant is the chord plus `θ (1 - θ) Σ θ^m dense[m][i] U[i]`.
+    """
+
+    family = "stiff"
+    gamma: float
+    c: Numbers
+    d: Numbers
+    a: Rows
+    coupling: Rows
+    b: Numbers
+    e: Numbers
+    dense: Rows
+
+    def check(self, system: System) -> None:
+        if system.size > MOST_STATES:
+            raise ValueError(
+                f"method {self.name!r} is limited to {MOST_STATES} states, since each trajectory factors a matrix of "
+                f"its own, and this model has {system.size}; reduce the model, or use an explicit method if it is not stiff"
+            )
+
+    def step(self, system: System, t: Node, u: Node, h: Node, slope: Node) -> Step:
+        rate = 1 / h
+        factors, time_derivative = system.factor(t, u, rate * (1 / self.gamma))
+        stages: list[Node] = []
+        for i, (c, d) in enumerate(zip(self.c, self.d, strict=True)):
+            right_side = slope
+            if i:
+                right_side = system.f(t + float(c) * h, combine(self.a[i - 1], stages, onto=u))
+                right_side = right_side + rate * system.times_mass(combine(self.coupling[i - 1], stages))
+            if time_derivative is not None:
+                right_side = combine([d], [time_derivative], onto=right_side, scale=h)
+            stages.append(lu_solve(factors, right_side))
+        return Step(combine(self.b, stages, onto=u), combine(self.e, stages), stages, sound=lu_sound(factors))
+
+    def interpolant(self, system: System, t: Node, u: Node, h: Node, stages: Sequence[Node]) -> list[Node]:
+        bends = [centred(powers) for powers in zip(*self.dense, strict=True)]
+        return [combine(weights, stages) for weights in zip(*bends, strict=True)]

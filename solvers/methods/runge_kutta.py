@@ -1,0 +1,49 @@
+"""Explicit Runge-Kutta methods."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+
+from solvers.methods.coefficients import Numbers, Rows
+from solvers.methods.method import Method, Step, centred, combine
+from solvers.methods.system import System
+from solvers.tracing.graph import Node, spread
+
+
+@dataclass(frozen=True, kw_only=True)
+class RungeKutta(Method):
+    """`k[i] = f(t + c[i] h, u + h Σ a[i-1][j] k[j])`; the step is `h Σ b k` and its error `h Σ e k`.
+
+    The interpolant is `u + h Σ k[i] p[i][m] θ^(m+1)`. Stages beyond those of `b` serve it alone.
+    """
+
+    family = "explicit"
+    c: Numbers
+    a: Rows
+    b: Numbers
+    e: Numbers = ()
+    p: Rows
+
+    def step(self, system: System, t: Node, u: Node, h: Node, slope: Node) -> Step:
+        k = self._stages(system, t, u, h, [slope], len(self.b))
+        first_same_as_last = len(k) > 1 and (*self.a[len(k) - 2], 0) == self.b
+        error = h * combine(self.e, k) if self.e else None
+        return Step(_advance(u, h, self.b, k), error, k, k[-1] if first_same_as_last else None)
+
+    def interpolant(self, system: System, t: Node, u: Node, h: Node, stages: Sequence[Node]) -> list[Node]:
+        k = self._stages(system, t, u, h, list(stages), len(self.p))
+        # Taking away the chord and dividing by θ (1 - θ) leaves these tail sums.
+        bends = [centred([-sum(row[m:], Fraction()) for m in range(1, len(row))]) for row in self.p]
+        return [spread(h * combine(weights, k), u.size) for weights in zip(*bends, strict=True)]
+
+    def _stages(self, system: System, t: Node, u: Node, h: Node, k: list[Node], count: int) -> list[Node]:
+        for i in range(len(k), count):
+            k.append(system.f(t + float(self.c[i]) * h, _advance(u, h, self.a[i - 1], k)))
+        return k
+
+
+def _advance(u: Node, h: Node, weights: Numbers, k: Sequence[Node]) -> Node:
+    # A shared step is multiplied into the weights on the host, which saves an operation per state and stage.
+    return combine(weights, k, onto=u, scale=h) if h.shared else u + h * combine(weights, k)

@@ -1,0 +1,105 @@
+"""The operations that a method may ask of a model: right-hand side, noise, mass matrix and linear algebra."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from dataclasses import dataclass
+
+import numpy as np
+
+from solvers.methods import philox
+from solvers.tracing import sparse_lu
+from solvers.tracing.derivatives import Tangent, differentiate
+from solvers.tracing.graph import Node, apply, const, gather, matvec, stack, substitute, where
+from solvers.tracing.scalarize import scalarize
+from solvers.tracing.trace import TIME, state
+from solvers.tracing.vectorize import vectorize
+
+
+@dataclass(frozen=True)
+class System:
+    """`mass @ u' = rhs`, or `du = rhs dt + noise dW`, in terms of `TIME` and `state`."""
+
+    rhs: Node
+    dtype: str
+    noise: Node | None = None
+    noises: int | None = None  # the columns of `noise`; None if it is a diagonal
+    mass: Node | None = None  # singular and in the form that `mass.reduced` gives; None is the identity
+    times: tuple[Node, Node] | None = None  # the model sees no time outside these
+    step_number: Node | None = None
+
+    @property
+    def size(self) -> int:
+        return self.rhs.size
+
+    @property
+    def eps(self) -> float:
+        return float(np.finfo(self.dtype).eps)
+
+    @property
+    def algebraic(self) -> frozenset[int]:
+        return frozenset() if self.mass is None else frozenset(np.flatnonzero(self._mass().diagonal() == 0).tolist())
+
+    def during(self, times: tuple[Node, Node] | None, step_number: Node | None = None) -> System:
+        return dataclasses.replace(self, times=times, step_number=step_number)
+
+    def at(self, t: Node, u: Node, *expressions: Node) -> list[Node]:
+        if self.times:
+            t = apply("fmin", apply("fmax", t, self.times[0]), self.times[1])
+        return substitute(expressions, {TIME: t, state(self.size): u})
+
+    def f(self, t: Node, u: Node) -> Node:
+        return self.at(t, u, self.rhs)[0]
+
+    def g(self, t: Node, u: Node) -> Node:
+        assert self.noise is not None
+        return self.at(t, u, self.noise)[0]
+
+    def normals(self, stream: int = philox.STEPS) -> Node:
+        assert self.step_number is not None
+        return philox.normals(self.noises or self.size, stream, self.step_number, self.dtype == "float32")
+
+    def times_noise(self, g: Node, increments: Node) -> Node:
+        return g * increments if self.noises is None else matvec(g, increments)
+
+    def has_separate_noise(self) -> bool:
+        assert self.noise is not None
+        return self.noises is None and all(
+            set(row) <= {i, self.size} for i, row in enumerate(jacobian(self.noise, self.size))
+        )
+
+    def times_mass(self, x: Node) -> Node:
+        return x if self.mass is None else matvec(self.mass, x)
+
+    def factor(self, t: Node, u: Node, shift: Node) -> tuple[Node, Node | None]:
+        """The factors of `shift * mass - ∂f/∂u`, and ∂f/∂t unless it is zero."""
+        rows, mass, size = jacobian(self.rhs, self.size), self._mass(), self.size
+        pattern = {(i, j) for i, row in enumerate(rows) for j in row if j < size}
+        order = sparse_lu.plan(size, frozenset(pattern.union(map(tuple, np.argwhere(mass).tolist()))), self.algebraic)
+        zero = const(0)
+        slopes, by_time = self.at(
+            t,
+            u,
+            *vectorize(
+                [stack([rows[i].get(j, zero) for i, j in order.entries]), stack([row.get(size, zero) for row in rows])]
+            ),
+        )
+        weights = const([mass[entry] for entry in order.entries])
+        entries = where(apply("eq", weights, 0), -slopes, shift * weights - slopes)
+        # A pivot that has cancelled, or one that has grown far past its entry, has lost the digits that a step needs.
+        scale = where(apply("eq", const(mass.diagonal()), 0), 0, abs(shift))
+        floor, ceiling = self.eps ** (1 / 3) * scale, self.eps**-0.75 * (abs(gather(entries, range(size))) + abs(shift))
+        return sparse_lu.lu_factor(order, entries, floor, ceiling), by_time if any(
+            size in row for row in rows
+        ) else None
+
+    def _mass(self) -> np.ndarray:
+        return np.eye(self.size) if self.mass is None else self.mass.values.reshape(self.size, self.size)
+
+
+@functools.lru_cache(maxsize=16)
+def jacobian(vector: Node, size: int) -> list[Tangent]:
+    """Each element's derivatives by the states, and under the key `size` by time."""
+    arguments = [*scalarize([state(size)])[0], TIME]
+    return differentiate(scalarize([vector])[0], {argument: {i: const(1)} for i, argument in enumerate(arguments)})

@@ -1,0 +1,1 @@
+"""One module per tableau, each defining `METHOD`. A new module here is a new method."""

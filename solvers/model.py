@@ -1,0 +1,180 @@
+"""A problem with its events and summaries, traced: everything about it that decides the compiled code.
+
+The model's state is the user's, then one copy per sensitivity, then the running integrals.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import itertools
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from solvers.errors import SolverWarning
+from solvers.methods import mass
+from solvers.methods.system import System
+from solvers.problem import ODE, SDE, ModelFunction, parameter_defaults
+from solvers.request import Request
+from solvers.sensitivities import has_jump, with_tangents
+from solvers.summaries import Summary
+from solvers.tracing.graph import Node, concat, const, gather, given, stack, substitute, where
+from solvers.tracing.scalarize import scalarize
+from solvers.tracing.trace import TIME, Tracer, state
+from solvers.tracing.vectorize import vectorize
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class TracedEvent:
+    condition: Node | None  # None for a timed event
+    action: Node | None
+    direction: int
+    terminal: bool
+    record: int
+
+
+@dataclass(frozen=True)
+class TracedSummary:
+    kind: str
+    expression: Node  # for a mean or an integral, the states that accumulate it
+    shape: tuple[int, ...]
+    windowed: bool
+
+
+@dataclass(frozen=True)
+class Model:
+    system: System
+    kept: int  # how many leading states are results
+    events: tuple[TracedEvent, ...]
+    summaries: tuple[TracedSummary, ...]
+
+
+def in_window(index: int, t: Node) -> Node:
+    return (t >= given(f"window{index}_start")) & (t <= given(f"window{index}_end"))
+
+
+def trace_model(request: Request) -> Model:
+    problem, size = request.problem, request.problem.u0.size
+    tracer = Tracer(request.u0[:, 0].astype(float), (float(request.t0[0]), float(request.t1[0])), request.parameters)
+
+    def trace(role: str, function: ModelFunction, *sizes: int) -> tuple[Node, tuple[int, ...]]:
+        node, shape = tracer(role, function, tuple(parameter_defaults(function, role)))
+        if sizes and node.size not in sizes:
+            raise ValueError(f"{role} returned {node.size} values, but must return {sizes[0]}")
+        return node, shape
+
+    matrix, noise, noises = None, None, None
+    if isinstance(problem, SDE):
+        rhs = trace("drift", problem.drift, size)[0]
+        noise, noises = _noise(*trace("diffusion", problem.diffusion), size)
+    else:
+        assert isinstance(problem, ODE)
+        rhs = trace("rhs", problem.rhs, size)[0]
+        if problem.mass is not None:
+            matrix, rhs = mass.reduced(problem.mass, rhs)
+    events = [
+        TracedEvent(
+            trace(f"the condition of {name!r}", event.condition, 1)[0] if event.times is None else None,
+            None if event.action is None else trace(f"the action of {name!r}", event.action, size)[0],
+            event.direction,
+            event.terminal,
+            event.record,
+        )
+        for name, event in request.events.items()
+    ]
+    expressions = [
+        (state(size), (size,)) if summary.of is None else trace(f"the summary {name!r}", summary.of)
+        for name, summary in request.summaries.items()
+    ]
+    if matrix is not None and any(event.action is not None for event in events):
+        raise ValueError("events: an action could break a DAE's algebraic equations, so it needs a regular mass matrix")
+    directions = _directions(request, rhs, matrix, events)
+    summaries = tuple(
+        TracedSummary(summary.kind, node, shape, summary.window is not None)
+        for summary, (node, shape) in zip(request.summaries.values(), expressions, strict=True)
+    )
+    return _assemble(System(rhs, request.dtype, noise, noises, matrix), directions, tuple(events), summaries)
+
+
+def _noise(node: Node, shape: tuple[int, ...], size: int) -> tuple[Node, int | None]:
+    if shape == (size,) or (size == 1 and node.size == 1):
+        return node, None
+    if len(shape) != 2 or shape[0] != size:
+        raise ValueError(f"diffusion must return {size} values or a matrix of {size} rows, not shape {shape}")
+    if shape[1] == size and all(x.equals(0) for i, x in enumerate(scalarize([node])[0]) if i % (size + 1)):
+        return gather(node, range(0, node.size, size + 1)), None
+    return node, shape[1]
+
+
+def _directions(request: Request, rhs: Node, matrix: Node | None, events: Sequence[TracedEvent]) -> tuple[Node, ...]:
+    """The parameters to differentiate by, once it is clear that the forward equations hold."""
+    if not request.sensitivities:
+        return ()
+    moves_with_state = any(e.condition is not None and (e.action is not None or e.terminal) for e in events)
+    if isinstance(request.problem, SDE) or matrix is not None or moves_with_state:
+        raise ValueError(
+            "sensitivities are not supported for an SDE, a DAE, or an event with a condition that acts or stops"
+        )
+    nodes = tuple(given(f"param:{name}", shared=request.is_shared(name)) for name in request.sensitivities)
+    if has_jump(rhs, nodes):
+        warnings.warn(
+            "the model switches on a state or on a parameter in `sensitivities`; they are right only if the "
+            "right-hand side is continuous at the switch",
+            SolverWarning,
+            stacklevel=4,
+        )
+    return nodes
+
+
+@functools.lru_cache(maxsize=64)
+def _assemble(
+    system: System, directions: tuple[Node, ...], events: tuple[TracedEvent, ...], summaries: tuple[TracedSummary, ...]
+) -> Model:
+    size = system.size
+    kept = size * (1 + len(directions))
+    integrands = {
+        i: where(in_window(i, TIME), summary.expression, 0) if summary.windowed else summary.expression
+        for i, summary in enumerate(summaries)
+        if summary.kind in ("mean", "integral")
+    }
+    whole = state(kept + sum(integrand.size for integrand in integrands.values()))
+    extra = whole.size - kept
+
+    def widened(expression: Node) -> Node:
+        return vectorize(substitute([expression], {state(size): gather(whole, range(size))}))[0]
+
+    def differentiated(expression: Node) -> Node:
+        return widened(with_tangents(expression, directions, whole) if directions else expression)
+
+    noise, matrix = system.noise, system.mass
+    if noise is not None:
+        noise = concat([widened(noise), *[const(np.zeros(extra * (system.noises or 1)))][:extra]])
+    if matrix is not None:
+        square = np.eye(whole.size)
+        square[:size, :size] = matrix.values.reshape(size, size)
+        matrix = const(square)
+    rhs = concat([differentiated(system.rhs), *map(widened, integrands.values())])
+
+    unchanged = [gather(whole, range(kept, whole.size))] if extra else []
+    events = tuple(
+        dataclasses.replace(
+            event,
+            condition=None if event.condition is None else widened(event.condition),
+            action=None if event.action is None else concat([differentiated(event.action), *unchanged]),
+        )
+        for event in events
+    )
+    slots = iter(range(kept, whole.size))
+    summaries = tuple(
+        dataclasses.replace(
+            summary,
+            expression=gather(whole, itertools.islice(slots, summary.expression.size))
+            if i in integrands
+            else widened(summary.expression),
+        )
+        for i, summary in enumerate(summaries)
+    )
+    return Model(System(rhs, system.dtype, noise, system.noises, matrix), kept, events, summaries)

@@ -1,0 +1,141 @@
+"""A compiled solve, with its upload, run and download as separate steps."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import psutil
+
+from solvers import backends, ensemble
+from solvers.engine import Outputs, Run
+from solvers.lowering.counting import operations_per_step
+from solvers.lowering.lower import Batch
+from solvers.model import trace_model
+from solvers.reporting import Report, Results
+from solvers.request import Request
+from solvers.solution import Solution
+from solvers.stepping.build import build_program
+from solvers.stepping.timetable import Timetable
+from solvers.validation import Array, whole_number
+
+_SURELY_FITS = 2**26  # bytes
+_MOST_TRANSIENT = 2**30  # bytes of saves that are only summarised
+_MOST_AT_ONCE = 2**30  # trajectories
+
+
+class Prepared:
+    """What `prepare` returns. Call `upload`, `run` and `download`, in that order; each waits for the device.
+
+    An ensemble larger than `chunk_size` passes through the device piece by piece, all within `run`.
+    """
+
+    def __init__(
+        self, request: Request, backend: str, device: str, chunk_size: int | None, options: Mapping[str, Any] | None
+    ) -> None:
+        timetable = Timetable(request)
+        model = trace_model(request)
+        self._program = build_program(
+            model, request.method, timetable.timing, request.u0.shape[1] > 1, request.keep_paths
+        )
+        self.backend, chosen, self._engine = backends.choose(backend, device, self._program, options)
+        self.device, self.method, self.n = str(chosen), request.method.name, request.n
+        self._request, self._slots = request, timetable.slots
+        self._inputs = {**timetable.inputs, **_inputs(request, model.system.size)}
+        self._report = Report(request, model, timetable.saves, self._engine, self.backend, self.device)
+        self.chunk_size = self._choose_chunk_size(chunk_size)
+        self._first = self._batch(0)
+        self._engine.compile(self._first)
+        self._uploaded: Run | None = None
+        self._outputs: Outputs | None = None
+        self._gathered: Results | None = None
+
+    @property
+    def operations_per_step(self) -> int | None:
+        """Floating-point instructions in one fixed step, a multiply-add being one; None for other kinds of step."""
+        return operations_per_step(self._program)
+
+    def upload(self) -> None:
+        self._uploaded = self._outputs = None  # free the old buffers first
+        if self.chunk_size == self.n:
+            self._uploaded = self._engine.upload(self._first)
+        else:
+            self._uploaded = self._run_in_chunks
+
+    def run(self) -> None:
+        if self._uploaded is None:
+            raise RuntimeError("call upload() before run()")
+        self._outputs = None
+        self._outputs = self._uploaded()
+
+    def download(self, on_device: bool = False) -> Solution:
+        """The last run's solution, with a warning if trajectories failed. `on_device` leaves the arrays where they are."""
+        if self._outputs is None:
+            raise RuntimeError("call run() before download()")
+        if self._gathered is None:
+            return self._report.solution(self._report.results(self._outputs, self.n, on_device), on_device)
+        if on_device:
+            raise ValueError(
+                f"on_device needs the whole ensemble on the device, but it ran in chunks of {self.chunk_size}"
+            )
+        return self._report.solution(self._gathered, on_device)
+
+    def _run_in_chunks(self) -> Outputs:
+        self._gathered = whole = Results({}, {})
+        for start in range(0, self.n, self.chunk_size):
+            batch = self._batch(start)
+            # Padding the last chunk spares a back end that compiles for one size.
+            part = self._report.results(self._engine.upload(batch.padded(self.chunk_size))(), batch.n, on_device=False)
+            whole.insert(part, start, self.n)
+        return {}
+
+    def _batch(self, start: int) -> Batch:
+        first = {"first_trajectory": np.array([[self._request.first_trajectory + start]])}
+        rows = slice(start, min(start + self.chunk_size, self.n))
+        return self._engine.lowered.batch(self._inputs | first, rows, self._slots)
+
+    def _choose_chunk_size(self, wanted: int | None) -> int:
+        lowered, request = self._engine.lowered, self._request
+        itemsize = np.dtype(request.dtype).itemsize
+        saved = self._slots * self._program.rows("saved") * itemsize
+        results = sum(map(self._program.rows, self._program.results)) * itemsize
+        inputs = sum(len(self._inputs[column.attr[0]]) for column in lowered.columns) * itemsize
+        each, kept = saved + results + inputs + self._engine.working_bytes, results + saved * request.keep_paths
+        size = min(self.n, _MOST_AT_ONCE, self.n if wanted is None else whole_number(wanted, "chunk_size", 1, 2**32))
+        if self.n * each <= _SURELY_FITS:
+            return size
+        host = psutil.virtual_memory().available
+        if self.n * kept > host:
+            raise MemoryError(
+                f"the solution of {self.n:,} trajectories needs {self.n * kept / 1e9:,.1f} GB, and {host / 1e9:,.1f} GB "
+                "are free; save fewer times, use summaries with keep_paths=False, or stream to a file with `odefleet solve -o`"
+            )
+        free = self._engine.free_memory()
+        if wanted is not None:
+            if size * each > free:
+                raise MemoryError(
+                    f"chunk_size={size:,} needs {size * each / 1e9:,.1f} GB, and {self.device} has {free / 1e9:,.1f} GB free; lower it or leave it out"
+                )
+            return size
+        room = 0.8 * free if self.device != "cpu" or self.n * each < 0.8 * free else (free - self.n * kept) / 4
+        most = min(size, room // each, size if request.keep_paths else _MOST_TRANSIENT // saved)
+        return math.ceil(self.n / math.ceil(self.n / max(most, 1)))
+
+
+def _inputs(request: Request, size: int) -> dict[str, Array]:
+    """All inputs but the times. States added to the user's start at zero, and take on their tolerances."""
+    states, copies = len(request.u0), 1 + len(request.sensitivities)
+    inputs = {f"param:{name}": values for name, values in request.values.items()}
+    inputs["u0"] = request.u0 if size == states else np.pad(request.u0, ((0, size - states), (0, 0)))
+    # Above zero, so that a state at zero has a tolerance to divide by.
+    atol = np.maximum(request.atol, 4 * np.finfo(request.dtype).tiny)
+    for name, tolerance in (("rtol", request.rtol), ("atol", atol)):
+        inputs[name] = np.concatenate([*[tolerance] * copies, np.full(size - states * copies, tolerance.max())])[
+            :, None
+        ]
+    numbers: dict[str, float] = {"seed_low": request.seed % 2**32, "seed_high": request.seed >> 32}
+    for index, summary in enumerate(request.summaries.values()):
+        numbers |= ensemble.inputs_of(index, summary)
+    return inputs | {name: np.array([[number]]) for name, number in numbers.items()}

@@ -1,0 +1,104 @@
+"""Turns a back end's outputs into a `Solution`."""
+
+from __future__ import annotations
+
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from solvers import ensemble
+from solvers.engine import Engine, Outputs
+from solvers.errors import SolverWarning
+from solvers.events import EventLog
+from solvers.model import Model
+from solvers.request import Request
+from solvers.solution import Solution, Status, on_host, succeeded
+from solvers.summaries import ALONG_PATH
+from solvers.validation import Array
+
+
+@dataclass
+class Results:
+    arrays: dict[str, Any]  # with the trajectories on the last axis
+    statistics: dict[str, Any]
+
+    def insert(self, part: Results, start: int, n: int) -> None:
+        for name, array in part.arrays.items():
+            if name not in self.arrays:
+                self.arrays[name] = np.empty((*array.shape[:-1], n), array.dtype)
+            self.arrays[name][..., start : start + array.shape[-1]] = array
+        for name, statistic in part.statistics.items():
+            self.statistics[name] = self.statistics[name].merge(statistic) if name in self.statistics else statistic
+
+
+@dataclass(frozen=True)
+class Report:
+    request: Request
+    model: Model
+    saves: Array  # saves x (1 or trajectories)
+    engine: Engine
+    backend: str
+    device: str
+
+    def results(self, outputs: Outputs, n: int, on_device: bool) -> Results:
+        engine, keep_paths = self.engine, self.request.keep_paths
+        fetch = engine.as_array if on_device else engine.to_host
+        statistics, row = {}, self.model.kept * keep_paths
+        with engine.context():
+            arrays = {name: fetch(x)[..., :n] for name, x in outputs.items() if keep_paths or name != "saved"}
+            for (name, summary), traced in zip(self.request.summaries.items(), self.model.summaries, strict=True):
+                if summary.kind not in ALONG_PATH:
+                    rows = engine.as_array(outputs["saved"])[: len(self.saves), row : row + traced.expression.size, :n]
+                    ok = succeeded(engine.as_array(outputs["status"])[0, :n])
+                    statistics[name] = ensemble.describe(engine.xp, summary, self.saves[:, 0], traced.shape, rows, ok)
+                    row += traced.expression.size
+        return Results(arrays, statistics)
+
+    def solution(self, results: Results, on_device: bool) -> Solution:
+        request, arrays, xp = self.request, results.arrays, self.engine.xp if on_device else np
+        size, n = len(request.u0), request.n
+        with self.engine.context():
+            if request.keep_paths:
+                times, paths = self.saves, xp.moveaxis(arrays["saved"][: len(self.saves)], -1, 0)
+            else:
+                times, paths = request.t1[None], arrays["last_save"].T[:, None]
+            summaries = {
+                name: arrays[f"summary{i}"].T.reshape(n, *traced.shape)
+                if traced.kind in ALONG_PATH
+                else results.statistics[name]
+                for i, (name, traced) in enumerate(zip(request.summaries, self.model.summaries, strict=True))
+            }
+            events = {
+                name: EventLog(arrays[f"count{i}"][0], arrays[f"times{i}"].T if event.record else paths[:, 0, :0])
+                for i, (name, event) in enumerate(request.events.items())
+            }
+            solution = Solution(
+                t=times[:, 0].copy() if times.shape[1] == 1 else times.T.copy(),
+                u=paths[..., :size],
+                status=arrays["status"][0],
+                n_accepted=arrays["n_accepted"][0],
+                n_rejected=arrays["n_rejected"][0],
+                states=request.problem.states,
+                backend=self.backend,
+                device=self.device,
+                method=request.method.name,
+                events=events,
+                summaries=summaries,
+                sensitivities={
+                    name: paths[..., size * k : size * (k + 1)] for k, name in enumerate(request.sensitivities, 1)
+                },
+            )
+            if solution.status.any():
+                self._warn(np.bincount(on_host(solution.status)))
+        return solution
+
+    def _warn(self, counts: Array) -> None:
+        failures = {Status(code): int(count) for code, count in enumerate(counts) if count and not succeeded(code)}
+        lines = [f"{count:,} {status.message}" for status, count in failures.items()]
+        if Status.MAX_STEPS in failures and self.request.method.family == "explicit" and self.request.dt is None:
+            lines.append("if the model is stiff, use method='rodas5p'")
+        if failures:
+            message = f"{sum(failures.values()):,} of {self.request.n:,} trajectories failed: {'; '.join(lines)}"
+            warnings.warn(message, SolverWarning, stacklevel=5)

@@ -1,0 +1,36 @@
+"""The forward equations for the derivatives of a solution by its parameters."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from solvers.tracing.derivatives import differentiate
+from solvers.tracing.graph import Node, const, fold, stack
+from solvers.tracing.operations import COMPARISONS
+from solvers.tracing.scalarize import scalarize
+from solvers.tracing.trace import state
+
+
+def with_tangents(function: Node, parameters: Sequence[Node], whole: Node) -> Node:
+    """`function`, then `∂function/∂u · s + ∂function/∂p` for each parameter, whose `s` follow the state in `whole`."""
+    size, directions = function.size, range(len(parameters))
+    seeds = {state(size)[i]: {k: whole[size * (k + 1) + i] for k in directions} for i in range(size)}
+    seeds |= {parameter: {k: const(1)} for k, parameter in enumerate(parameters)}
+    tangents = differentiate(scalarize([function])[0], seeds)
+    return stack([*(function[i] for i in range(size)), *(row.get(k, const(0)) for k in directions for row in tangents)])
+
+
+def has_jump(rhs: Node, parameters: Sequence[Node]) -> bool:
+    """Whether `rhs` may jump at a time that moves with the parameters, which the forward equations would miss."""
+    found = False
+
+    def moves(node: Node, args: list[bool]) -> bool:
+        nonlocal found
+        if node.op in ("where", "cast") and args[0]:
+            test = node.args[0]
+            found |= not (test.op in COMPARISONS and set(test.args) == set(node.args[1:]))  # min and max are continuous
+        found |= node.op in ("floor", "fmod") and any(args)
+        return any(args) or node in parameters or node is state(rhs.size)
+
+    fold([rhs], moves)
+    return found

@@ -1,0 +1,84 @@
+"""Adaptive steps. Time is counted from the start of the span, forwards, which keeps its digits where they matter."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from solvers.methods import control
+from solvers.solution import Status
+from solvers.stepping.clock import TRUE, ZERO, Clock
+from solvers.stepping.program import Frame
+from solvers.tracing.graph import Node, apply, cast, const, given, is_finite, reduce, where
+from solvers.tracing.operations import INT, ROUGH
+
+
+class AdaptiveClock(Clock):
+    def start(self, v: Frame) -> None:
+        system, t0 = self.this_leg(v), self.of_span("t0")
+        v.elapsed, v.attempts, v.accepted, v.sound = const(0), ZERO, ZERO, TRUE
+        v.last_log_error = const(control.LOG_ERROR_FLOOR, ROUGH)
+        v.slope = system.f(t0, v.u)
+        if self.timing.chooses_first_step:
+            h = control.first_step(system, self.method, t0, v.u, self.of_span("direction"), self.of_leg(v, "leg_end"))
+        else:
+            h = given("first_step")
+        usable = reduce("and", is_finite(v.u) & is_finite(v.slope))
+        v.h = where(usable, apply("fmin", h, given("max_step")), 0)
+        v.error = where(usable, 0, np.nan, ROUGH)
+
+    def aim(self, v: Frame) -> None:
+        v.target = self.of_save(v, "target")
+
+    def step(self, v: Frame) -> None:
+        system, direction, leg_end = self.this_leg(v), self.of_span("direction"), self.of_leg(v, "leg_end")
+        reached = apply("fmin", v.elapsed + v.h, leg_end)
+        h = reached - v.elapsed  # the step that time really takes, after rounding
+        t = self.of_span("t0") + direction * v.elapsed
+        step = self.method.step(system, t, v.u, direction * h, v.slope)
+        if step.slope is None or self.timing.has_stops or self.interrupted:
+            step = self.method.step(system, t, v.u, direction * h, system.f(t, v.u))
+        assert step.error is not None
+
+        v.error = where(step.sound, control.squared_norm(step.error, _larger(abs(step.u), abs(v.u))), np.inf)
+        v.sound, v.moved = step.sound, v.error <= system.size
+        log_error = control.log_norm(v.error, system.size)
+        proposed = h * control.step_factor(self.method, log_error, v.last_log_error, v.moved)
+        if self.timing.has_stops:  # a step cut short by a stop says little about the next
+            proposed = where(v.moved & (reached >= leg_end), apply("fmax", proposed, v.h), proposed)
+        v.h = apply("fmin", proposed, given("max_step"))
+        v.last_log_error = where(v.moved, apply("fmax", log_error, control.LOG_ERROR_FLOOR), v.last_log_error)
+
+        self.remember(v, t, direction * h, step)
+        v.elapsed_from = v.elapsed
+        v.elapsed, v.u = where(v.moved, reached, v.elapsed), where(v.moved, step.u, v.u)
+        if step.slope is not None:
+            v.slope = where(v.moved, step.slope, v.slope)
+        v.attempts, v.accepted = v.attempts + 1, v.accepted + cast(v.moved, INT)
+
+    def rewind(self, v: Frame, theta: Node) -> None:
+        v.elapsed = where(theta < 1, apply("fmin", v.elapsed_from + theta * abs(v.length), v.elapsed), v.elapsed)
+
+    def at_leg_end(self, v: Frame) -> Node:
+        return v.elapsed >= self.of_leg(v, "leg_end")
+
+    def short_of_target(self, v: Frame) -> Node:
+        return v.elapsed < v.target
+
+    def can_go_on(self, v: Frame) -> Node:
+        shortest = 2 * self.system.eps * v.elapsed + float(np.finfo(self.system.dtype).tiny)
+        return (v.h > shortest) & (v.attempts < given("max_steps", INT))
+
+    def target_in_step(self, v: Frame) -> tuple[Node, Node]:
+        return (v.target - v.elapsed_from) / abs(v.length), apply("eq", v.elapsed, v.target)
+
+    def why_short(self, v: Frame) -> Node:
+        cause = where(apply("eq", v.error, v.error), Status.STEP_TOO_SMALL, Status.NOT_FINITE, INT)
+        return where(v.attempts < given("max_steps", INT), where(v.sound, cause, Status.BAD_PIVOT), Status.MAX_STEPS)
+
+    def step_counts(self, v: Frame) -> tuple[Node, Node]:
+        return v.accepted, v.attempts - v.accepted
+
+
+def _larger(new: Node, old: Node) -> Node:
+    # NaN in the new state must reach the norm, even where the error estimate does not involve it.
+    return apply("maximum", new, old)

@@ -1,0 +1,134 @@
+"""The contract between the methods and the back ends.
+
+A block gives new values to variables, all at once. Every back end runs this loop for each trajectory, and knows
+nothing of the method, the model or the kind of steps:
+
+    start
+    for each slot:
+        aim
+        while behind:
+            up to `plain` times: cruise
+            advance
+            for each (flag, block) of detours:
+                while flag: block
+        if stale: dense
+        sample
+        store `saved` in the slot
+    finish
+    store the results
+
+`cruise` is a cheaper `advance` for fixed steps; where it exists, all trajectories keep in step. `dense` may also run
+when it is not needed.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+
+from solvers.tracing.graph import Node, const, ordered, spread, substitute, variable, where
+from solvers.tracing.operations import BOOL, INT
+
+Block = dict[Node, Node]
+BEHIND, STALE, PLAIN = variable("behind", BOOL), variable("stale", BOOL), variable("plain", INT)
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    dtype: str
+    blocks: Mapping[str, Block]  # `cruise` and `dense` are absent where there is no use for them
+    detours: tuple[tuple[Node, str], ...]
+    outputs: Mapping[str, tuple[Node, ...]]  # `saved` and the results, each as variables laid end to end
+
+    @property
+    def variables(self) -> list[Node]:
+        return list(self.blocks["start"])
+
+    @property
+    def results(self) -> list[str]:
+        return [name for name in self.outputs if name != "saved"]
+
+    @property
+    def flags(self) -> dict[str, Node]:
+        """The blocks that run only where a flag is set."""
+        return {"advance": BEHIND, **{name: flag for flag, name in self.detours}}
+
+    def rows(self, output: str) -> int:
+        return sum(part.size for part in self.outputs[output])
+
+    def expressions(self) -> list[Node]:
+        return [value for block in self.blocks.values() for value in block.values()]
+
+    def rewritten(self, rewrite: Callable[[list[Node]], Iterable[Node]]) -> Program:
+        values = iter(rewrite(self.expressions()))
+        blocks = {name: {target: next(values) for target in block} for name, block in self.blocks.items()}
+        return dataclasses.replace(self, blocks=blocks)
+
+    def masked(self, name: str) -> Block:
+        """The block as it must run on a batch: leaving alone the trajectories whose flag is not set."""
+        block, flag = self.blocks[name], self.flags.get(name)
+        if flag is None or "cruise" in self.blocks:
+            return block
+        return {target: where(flag, value, target) for target, value in block.items()}
+
+    def pruned(self) -> Program:
+        """Without the variables that no output depends on, and with a first value for all others."""
+        live = [*self.flags.values(), *(part for parts in self.outputs.values() for part in parts)]
+        live += [flag for name, flag in (("cruise", PLAIN), ("dense", STALE)) if name in self.blocks]
+        kept, seen = dict.fromkeys(live), set[Node]()
+        while live:
+            target = live.pop()
+            nodes = ordered([block[target] for block in self.blocks.values() if target in block], seen.__contains__)
+            seen.update(nodes)
+            live += [node for node in nodes if node.op == "variable" and node not in kept]
+            kept.update(dict.fromkeys(live))
+        blocks = {
+            name: {target: value for target, value in block.items() if target in kept and value is not target}
+            for name, block in self.blocks.items()
+        }
+        zeros = {target: spread(const(0, target.dtype), target.size) for target in kept}
+        return dataclasses.replace(self, blocks={**blocks, "start": zeros | blocks["start"]})
+
+
+def then(*blocks: Block) -> Block:
+    """The blocks, one after another, as one."""
+    merged: Block = {}
+    for block in blocks:
+        merged |= zip(block, substitute(list(block.values()), merged), strict=True)
+    return merged
+
+
+def reads(block: Block) -> list[Node]:
+    return [node for node in ordered(block.values()) if node.op == "variable"]
+
+
+class Frame:
+    """Builds a block by assignment: `v.u = v.u + 1`. A variable takes its type and size from its first value."""
+
+    def __init__(self, declared: dict[str, Node]) -> None:
+        vars(self).update(_declared=declared, _block={})
+
+    def __getitem__(self, name: str) -> Node:
+        target = self._known()[name]
+        return block_of(self).get(target, target)
+
+    def __setitem__(self, name: str, value: Node) -> None:
+        target = self._known().setdefault(name, variable(name, value.dtype, value.size))
+        assert target.dtype == value.dtype, name
+        block_of(self)[target] = spread(value, target.size)
+
+    def __getattr__(self, name: str) -> Node:
+        return self[name]
+
+    def __setattr__(self, name: str, value: Node) -> None:
+        self[name] = value
+
+    def _known(self) -> dict[str, Node]:
+        known: dict[str, Node] = vars(self)["_declared"]
+        return known
+
+
+def block_of(frame: Frame) -> Block:
+    block: Block = vars(frame)["_block"]
+    return block

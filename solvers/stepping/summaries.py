@@ -1,0 +1,100 @@
+"""The part of a summary that one trajectory computes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from solvers.model import TracedSummary, in_window
+from solvers.statistics import LARGEST, SMALLEST
+from solvers.stepping.dense import DenseOutput
+from solvers.stepping.program import Frame
+from solvers.summaries import ALONG_PATH
+from solvers.tracing.graph import Node, apply, const, given, is_finite, spread, stack, where
+
+_SAMPLES = 4  # intervals of a step in which an extreme is looked for
+_REFINEMENTS = (1 / 8, 1 / 64)
+
+
+class Summaries:
+    def __init__(self, summaries: Sequence[TracedSummary], dense: DenseOutput) -> None:
+        self.summaries, self.dense, self.clock = summaries, dense, dense.clock
+        self.signs = {i: 1 if s.kind == "maximum" else -1 for i, s in enumerate(summaries) if s.kind in ALONG_PATH[:2]}
+
+    def start(self, v: Frame) -> None:
+        for i in self.signs:
+            v[f"extreme{i}"] = spread(const(-np.inf), self.summaries[i].expression.size)
+
+    def after_step(self, v: Frame, reach: Node) -> None:
+        """Update the extremes with the last step, up to its share `reach`."""
+        for i, sign in self.signs.items():
+            summary = self.summaries[i]
+            best = stack(
+                [self._highest(v, sign * summary.expression[k], reach) for k in range(summary.expression.size)]
+            )
+            counts = v.moved & in_window(i, v.t_from + 0.5 * v.length) if summary.windowed else v.moved
+            v[f"extreme{i}"] = where(counts, apply("maximum", best, v[f"extreme{i}"]), v[f"extreme{i}"])
+
+    def _highest(self, v: Frame, expression: Node, reach: Node) -> Node:
+        def value(share: Node) -> Node:
+            return self.dense.observe(v, share * reach, expression)[0]
+
+        where_best, best = const(0), value(const(0))
+        if not self.dense.terms:  # a chord
+            return apply("maximum", best, value(const(1)))
+        for share in (const(k / _SAMPLES) for k in range(1, _SAMPLES + 1)):
+            where_best, best = where(value(share) > best, share, where_best), apply("maximum", value(share), best)
+        for gap in _REFINEMENTS:  # move to the top of the parabola through three points
+            centre = apply("fmin", apply("fmax", where_best, gap), 1 - gap)
+            left, middle, right = value(centre - gap), value(centre), value(centre + gap)
+            top = apply("fmin", apply("fmax", centre + 0.5 * gap * (right - left) / (2 * middle - left - right), 0), 1)
+            where_best, best = where(value(top) > best, top, where_best), apply("maximum", value(top), best)
+        return best
+
+    def of_path(self, v: Frame) -> dict[int, Node]:
+        """The finished summaries of this trajectory. An event that stops it also ends its windows."""
+        t0, end, results = self.clock.of_span("t0"), v.halt_time, {}
+        for i, summary in enumerate(self.summaries):
+            if summary.kind not in ALONG_PATH:
+                continue
+            (last,) = self.clock.system.at(end, v.u, summary.expression)
+            if i in self.signs:
+                best = (
+                    v[f"extreme{i}"] if summary.windowed else apply("maximum", v[f"extreme{i}"], self.signs[i] * last)
+                )
+                results[i] = where(best > -np.inf, self.signs[i] * best, np.nan)
+            elif summary.kind == "integral":
+                results[i] = last
+            elif summary.windowed:
+                low, high = given(f"window{i}_start"), given(f"window{i}_end")
+                start, stop = (apply("fmin", apply("fmax", t, low), high) for t in (t0, end))
+                results[i] = last / (stop - start)
+            else:
+                results[i] = last / (end - t0)
+        return results
+
+    def of_save(self, t: Node, u: Node) -> list[Node]:
+        """What each summary of the ensemble needs from this save: the values, or the numbers of their bins."""
+        rows = []
+        for i, summary in enumerate(self.summaries):
+            if summary.kind not in ALONG_PATH:
+                (x,) = self.clock.system.at(t, u, summary.expression)
+                binned = {"moments": lambda i, x: x, "histogram": _even_bin, "quantiles": _logarithmic_bin}
+                rows.append(where(is_finite(x), binned[summary.kind](i, x), np.nan))
+        return rows
+
+
+def _even_bin(i: int, x: Node) -> Node:
+    """0 below the range, and `bins + 1` above."""
+    low, high, bins = given(f"low{i}"), given(f"high{i}"), given(f"bins{i}")
+    inside = apply("fmin", apply("floor", (x - low) * bins / (high - low)) + 1, bins)
+    return where(x < low, 0, where(x < high, inside, bins + 1))
+
+
+def _logarithmic_bin(i: int, x: Node) -> Node:
+    width, half = given(f"width{i}"), given(f"half{i}")
+    outwards = apply("floor", (apply("log", abs(x)) - math.log(SMALLEST)) / width) + 1
+    outwards = where(abs(x) > LARGEST, half, apply("fmax", outwards, 0))
+    return half + where(x < 0, -outwards, outwards)

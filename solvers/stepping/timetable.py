@@ -1,0 +1,169 @@
+"""The times of a solve, worked out on the host in float64, as the inputs that the clocks read.
+
+Every array is rows x (1 or trajectories).
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from solvers.request import DEFAULT_MAX_STEPS, MOST_STEPS, Request
+from solvers.stepping.clock import Timing
+from solvers.validation import Array
+
+_EPS = float(np.finfo(float).eps)
+
+
+class Timetable:
+    def __init__(self, request: Request) -> None:
+        self.request = request
+        t0, t1 = request.t0[None], request.t1[None]
+        self.direction = np.where(t1 < t0, -1.0, 1.0)
+        self.duration = abs(t1 - t0)
+        # Times closer than this are one time: the host's rounding, or what the clock cannot tell apart.
+        self.rounding = 4 * _EPS * (abs(t0) + abs(t1))
+        self.clock_eps = 4 * float(np.finfo(request.dtype).eps)
+        if request.dt is None and (self.duration > np.finfo(request.dtype).max).any():
+            raise ValueError(f"tspan is too long for {request.dtype}")
+        self.inputs: dict[str, Array] = {"t0": t0, "t1": t1, "direction": self.direction}
+
+        self.saves: Array = t1 if request.saveat is None else request.saveat
+        has_stops = self._plan_legs()
+        targets = self._targets()
+        self.slots = len(targets)
+        if request.dt is None:
+            self.inputs |= {"target": targets, "max_steps": np.array([[request.max_steps or DEFAULT_MAX_STEPS]])}
+            self.inputs["max_step"] = np.array([[request.max_step or np.inf]])
+            self.inputs["first_step"] = np.array([[request.first_step or 0.0]])
+        else:
+            self._count_steps(request.dt, targets)
+        self.timing = Timing(
+            adaptive=request.dt is None,
+            chooses_first_step=request.first_step is None,
+            has_stops=has_stops,
+            has_saves=request.saveat is not None,
+            spans_vary=t0.size > 1,
+            saves_vary=targets.shape[1] > 1,
+        )
+
+    def _elapsed(self, times: Array) -> Array:
+        elapsed: Array = self.direction * (times - self.inputs["t0"])
+        return elapsed
+
+    def _plan_legs(self) -> bool:
+        """Cut the span at the stops. Trajectories with fewer stops get empty legs at the end."""
+        request, t0, t1 = self.request, self.inputs["t0"], self.inputs["t1"]
+        timed = {i: event.times for i, event in enumerate(request.events.values()) if event.times is not None}
+        windows = [summary.window for summary in request.summaries.values() if summary.window]
+        stops = np.concatenate([request.tstops.ravel(), *timed.values(), *windows])
+        if not (stops.size or timed):
+            self.inputs |= {"leg_start": t0, "leg_end": self.duration}
+            self.inputs |= {"earliest": np.minimum(t0, t1), "latest": np.maximum(t0, t1)}
+            return False
+
+        first, last = self._merged(stops)
+        elapsed = self._elapsed(first[:, None])
+        margin = self.rounding + self.clock_eps * self.duration
+        at_start = abs(elapsed) <= self.rounding
+        at_end = ~at_start & (abs(elapsed - self.duration) <= margin)
+        inside = (elapsed > 0) & (elapsed < self.duration) & ~at_start & ~at_end
+        order = np.argsort(np.where(inside, elapsed, np.inf), axis=0)
+
+        def per_leg(values: Array, at_the_end: Array) -> Array:
+            rows = np.take_along_axis(np.where(inside, values, at_the_end), order, axis=0)
+            return np.concatenate([rows, at_the_end, at_the_end])  # one more, read after the last arrival
+
+        def beside(times: Array, towards: Array, nudged: Array | bool = True) -> Array:
+            rounded = times.astype(request.dtype)
+            return np.where(nudged, np.nextafter(rounded, (towards * np.inf).astype(request.dtype)), rounded)
+
+        forwards = self.direction > 0
+        near, far = (np.where(forwards, a[:, None], b[:, None]) for a, b in ((first, last), (last, first)))
+        ends = per_leg(beside(near, -self.direction), beside(t1, -self.direction, at_end.any(axis=0)))
+        starts = np.concatenate(
+            [beside(t0, self.direction, at_start.any(axis=0)), per_leg(beside(far, self.direction), t1)[:-1]]
+        )
+        stop = per_leg(first[:, None], t1)
+        self.inputs |= {
+            "stop": stop,
+            "leg_start": np.concatenate([t0, stop[:-1]]),
+            "leg_end": per_leg(elapsed, self.duration),
+        }
+        self.inputs |= {"earliest": np.minimum(starts, ends), "latest": np.maximum(starts, ends)}
+        for i, times in timed.items():
+            due = np.bincount(np.searchsorted(last, times), minlength=last.size)[:, None]
+            if (due > 1).any():
+                name = list(request.events)[i]
+                raise ValueError(
+                    f"events[{name!r}] has the time {first[due.argmax()]:g} twice, as far as {request.dtype} can tell"
+                )
+            self.inputs[f"due_at_start{i}"] = (due * at_start).sum(axis=0, keepdims=True)
+            self.inputs[f"due{i}"] = per_leg(due, (due * at_end).sum(axis=0, keepdims=True))
+        return True
+
+    def _merged(self, stops: Array) -> tuple[Array, Array]:
+        """The first and last time of each group of stops that differ only by rounding."""
+        stops = np.unique(stops)
+        t0 = self.request.t0
+        distance = np.maximum(abs(stops - t0.min()), abs(stops - t0.max()))
+        apart = np.diff(stops) > self.rounding.max() + self.clock_eps * distance[1:]
+        return stops[np.r_[True, apart][: stops.size]], stops[np.r_[apart, True][: stops.size]]
+
+    def _leg_of(self, elapsed: Array) -> Array:
+        """The first leg that ends at or after each time."""
+        ends = self.inputs["leg_end"]
+        if ends.shape[1] == 1:
+            return np.searchsorted(ends[:, 0], elapsed)
+        return sum((end < elapsed for end in ends), np.zeros(elapsed.shape, int))
+
+    def _at_leg(self, values: Array, legs: Array) -> Array:
+        return np.take_along_axis(values, legs, axis=0)
+
+    def _targets(self) -> Array:
+        """The saves as elapsed times, then the end of the span if it is not the last of them."""
+        self.inputs["save_time"] = self.saves
+        if self.request.saveat is None:
+            return self.duration
+        elapsed = self._elapsed(self.saves)
+        if (elapsed < -self.rounding).any() or (elapsed > self.duration + self.rounding).any():
+            raise ValueError("saveat must lie within tspan")
+        if (np.diff(elapsed, axis=0) < 0).any():
+            raise ValueError("saveat must be in order, from the start of tspan towards its end")
+        elapsed = np.where(elapsed <= self.rounding, 0, elapsed)
+        # A save meant for a stop must land on it, to see what happens there.
+        end = self._at_leg(self.inputs["leg_end"], self._leg_of(np.minimum(elapsed - self.rounding, self.duration)))
+        elapsed = np.where((elapsed > 0) & (end - elapsed <= self.rounding), end, elapsed)
+        if (elapsed[-1] < self.duration).any():
+            elapsed = np.concatenate([elapsed, np.broadcast_to(self.duration, elapsed[:1].shape)])
+            self.inputs["save_time"] = np.concatenate([self.saves, self.saves[-1:]])
+        return elapsed
+
+    def _count_steps(self, dt: float, targets: Array) -> None:
+        slack = 1e-9 + self.rounding / dt
+
+        def steps_to_cover(length: Array) -> Array:
+            return np.where(length > 0, np.maximum(np.ceil(length / dt - slack), 1), 0)
+
+        ends = self.inputs["leg_end"]
+        lengths = np.diff(ends, axis=0, prepend=0)
+        counts = steps_to_cover(lengths)
+        last = np.cumsum(counts, axis=0)
+        if last.max() > MOST_STEPS - DEFAULT_MAX_STEPS:
+            raise ValueError(f"dt={dt:g} needs {last.max():.3g} steps, more than the limit of about 2 billion")
+        last_dt = lengths - (counts - 1) * dt
+
+        leg = self._leg_of(targets)
+        into = targets - self._at_leg(ends - lengths, leg)
+        step = np.minimum(steps_to_cover(into), self._at_leg(counts, leg))
+        length = np.where(step == self._at_leg(counts, leg), self._at_leg(last_dt, leg), dt)
+        share = (into - (step - 1) * dt) / length
+        on_a_step = (step == 0) | (share >= 1 - slack) | (targets == self._at_leg(ends, leg))
+        self.inputs |= {
+            "dt": self.direction * dt,
+            "last_dt": self.direction * last_dt,
+            "first_step_number": last - counts,
+            "last_step": last,
+            "target_step": self._at_leg(last - counts, leg) + step,
+            "target_share": np.where(on_a_step, 1, share),
+            "max_steps": np.array([[self.request.max_steps or last.max() + DEFAULT_MAX_STEPS]]),
+        }

@@ -1,0 +1,71 @@
+"""Evaluates a graph for one trajectory with NumPy, or with a library that mirrors it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from solvers.tracing.graph import Node, fold, runs
+from solvers.tracing.operations import HOST_TYPES, MEANING
+
+REDUCTIONS = {"add": "sum", "mul": "prod", "maximum": "amax", "minimum": "amin", "and": "all", "or": "any"}
+MOST_SLICES = 4  # a gather of up to this many runs is done with slices, which compilers fuse better
+
+
+class Interpreter:
+    """A rule for `fold`. Scalars are 0-d arrays and vectors 1-d."""
+
+    def __init__(
+        self,
+        xp: ModuleType = np,
+        types: Mapping[str, Any] = HOST_TYPES,
+        elementwise: Mapping[str, Callable[..., Any]] = MEANING,
+    ) -> None:
+        self.xp, self.types, self.elementwise = xp, types, elementwise
+
+    def __call__(self, node: Node, args: list[Any]) -> Any:
+        function = self.elementwise.get(node.op)
+        result = function(*args) if function else getattr(self, node.op)(node, *args)
+        if node.op == "lu_factor":
+            return result
+        result = self.xp.asarray(result).astype(self.types[node.dtype])
+        return result.reshape(()) if node.size == 1 else result
+
+    def const(self, node: Node) -> Any:
+        with np.errstate(over="ignore"):
+            return node.values.astype(self.types[node.dtype])
+
+    def gather(self, node: Node, source: Any) -> Any:
+        if node.args[0].size == 1:
+            return self.xp.broadcast_to(source, (node.size,))
+        if node.size == 1:
+            return source[node.attr[0]]
+        slices = runs(node.attr)
+        if len(slices) > MOST_SLICES:
+            return source[np.array(node.attr, np.int32)]
+        return self.xp.concatenate([source[part] for part in slices])
+
+    def concat(self, _: Node, *parts: Any) -> Any:
+        return self.xp.concatenate([self.xp.atleast_1d(part) for part in parts])
+
+    def take(self, _: Node, source: Any, index: Any) -> Any:
+        return source[index]
+
+    def reduce(self, node: Node, x: Any) -> Any:
+        return getattr(self.xp, REDUCTIONS[node.attr])(x.reshape(node.size, -1), axis=1)
+
+    def matvec(self, node: Node, matrix: Any, vector: Any) -> Any:
+        return matrix.reshape(node.size, -1) @ vector
+
+
+def evaluate(outputs: Sequence[Node], leaves: Mapping[Node, Any]) -> list[Any]:
+    """The outputs in float64, given the values of the inputs and variables."""
+    known = {
+        leaf: np.asarray(value, HOST_TYPES[leaf.dtype]).reshape(() if leaf.size == 1 else -1)
+        for leaf, value in leaves.items()
+    }
+    with np.errstate(all="ignore"):
+        return fold(outputs, Interpreter(), known)

@@ -1,0 +1,92 @@
+"""Rewrites vector operations as one scalar operation per element."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from solvers.tracing import sparse_lu
+from solvers.tracing.graph import OPEN, Node, apply, const, fold, ordered, take, variable, where
+from solvers.tracing.operations import MEANING
+
+
+def components(vector: Node) -> list[Node]:
+    """The scalar variables that stand for a variable."""
+    return [vector] if vector.size == 1 else [variable(f"{vector.attr}_{i}", vector.dtype) for i in range(vector.size)]
+
+
+def scalarize(outputs: Sequence[Node], split_variables: bool = False) -> list[list[Node]]:
+    """Each output's elements. Vectors remain only as leaves and as the tables that `take` reads."""
+
+    def rule(node: Node, args: list[list[Node]]) -> list[Node]:
+        if node.op == "variable" and split_variables:
+            return components(node)
+        if not node.args:
+            return [] if node.size == OPEN else [node[i] for i in range(node.size)]
+        if node.op in MEANING:
+            rows = zip(*(arg * node.size if len(arg) == 1 else arg for arg in args), strict=True)
+            return [apply(node.op, *row, dtype=node.dtype) for row in rows]
+        return _structural(node, args)
+
+    tables = [node.args[0] for node in ordered(outputs) if node.op == "take" and _in_memory(node.args[0])]
+    # A table may be huge: split it only if something else reads it element by element.
+    read = {arg for node in ordered(outputs) for arg in node.args[node.op == "take" :]}.union(outputs)
+    return fold(outputs, rule, {table: [] for table in tables if table not in read})
+
+
+def _in_memory(node: Node) -> bool:
+    return node.shared or node.op == "input"
+
+
+def _structural(node: Node, args: list[list[Node]]) -> list[Node]:
+    match node.op:
+        case "gather":
+            return [args[0][i] for i in node.attr]
+        case "concat":
+            return [element for part in args for element in part]
+        case "take":
+            source, (index,) = args
+            if _in_memory(node.args[0]):
+                return [take(node.args[0], index)]
+            chosen = source[0]
+            for i, element in enumerate(source[1:], 1):
+                chosen = where(apply("eq", index, i), element, chosen)
+            return [chosen]
+        case "reduce":
+            return [functools.reduce(functools.partial(apply, node.attr), row) for row in _rows(args[0], node.size)]
+        case "matvec":
+            rows = _rows(args[0], node.size)
+            return [
+                sum((a * x for a, x in zip(row, args[1], strict=True) if not a.equals(0)), const(0)) for row in rows
+            ]
+        case "lu_factor":
+            return sparse_lu.unrolled_factor(node.attr, *args)
+        case "lu_solve":
+            return sparse_lu.unrolled_solve(node.attr, *args)
+        case "lu_sound":
+            return args[0][-1:]
+    raise NotImplementedError(node.op)
+
+
+def _rows(elements: list[Node], count: int) -> list[list[Node]]:
+    width = len(elements) // count
+    return [elements[start : start + width] for start in range(0, len(elements), width)]
+
+
+def scalar_cost(outputs: Iterable[Node]) -> int:
+    """About how many operations `scalarize` would give, found without running it."""
+    total = 0
+    for node in ordered(outputs, lambda node: node.shared):
+        if node.shared:
+            continue
+        if node.op in MEANING:
+            total += node.size
+        elif node.op == "matvec" and node.args[0].op == "const":
+            total += 2 * int(np.count_nonzero(node.args[0].values))
+        elif node.op in ("reduce", "matvec", "lu_solve"):
+            total += node.args[0].size * (1 if node.op == "reduce" else 2)
+        elif node.op == "lu_factor":
+            total += 2 * node.attr.operations
+    return total

@@ -1,0 +1,162 @@
+"""Traces a user's function into a graph, and checks the graph against the function."""
+
+from __future__ import annotations
+
+import dis
+import numbers
+import traceback
+import warnings
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from solvers.errors import TraceError
+from solvers.tracing import branches
+from solvers.tracing.graph import Node, cast, given, ordered, variable
+from solvers.tracing.interpreter import evaluate
+from solvers.tracing.operations import REAL
+from solvers.tracing.rebinding import rebind
+from solvers.tracing.values import from_node, shape_of, to_node
+from solvers.validation import Array
+
+TIME = variable("model_time")
+_OURS_OR_NUMPYS = (str(Path(__file__).parents[1]), str(Path(np.__file__).parent))
+_VERIFIED: weakref.WeakSet[Node] = weakref.WeakSet()
+
+
+def state(size: int) -> Node:
+    return variable("model_state", REAL, size)
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """A parameter as a model sees it. Anything but numbers has no node and is passed as it is."""
+
+    example: Any  # the first trajectory's value
+    node: Node | None = None
+
+    @classmethod
+    def numeric(cls, name: str, example: Any, shared: bool) -> Parameter:
+        return cls(example, given(f"param:{name}", REAL, int(np.size(example)), shared))
+
+    @property
+    def may_be_structural(self) -> bool:
+        """Whether it could be a count or an index, which must be known while tracing."""
+        return self.node is not None and self.node.shared and np.asarray(self.example).dtype.kind in "biu"
+
+
+@dataclass(frozen=True)
+class Tracer:
+    """Traces functions of `(t, u, **parameters)` for one problem."""
+
+    u0: Array
+    tspan: tuple[float, float]
+    parameters: Mapping[str, Parameter]
+
+    def __call__(self, role: str, function: Callable[..., Any], takes: Sequence[str]) -> tuple[Node, tuple[int, ...]]:
+        """The function's result in terms of `TIME`, `state` and the parameters' nodes, and its shape."""
+        parameters = {name: self.parameters[name] for name in takes}
+        try:
+            node, shape = self._trace_with_fewest_constants(function, parameters)
+        except Exception as error:
+            raise TraceError(f"cannot translate {role}{_users_line(error)}: {error}") from error
+        if node not in _VERIFIED:
+            self._verify(role, function, parameters, node)
+            _VERIFIED.add(node)
+        return node, shape
+
+    def _trace_with_fewest_constants(
+        self, function: Callable[..., Any], parameters: Mapping[str, Parameter]
+    ) -> tuple[Node, tuple[int, ...]]:
+        try:
+            return self._trace(function, parameters)
+        except (TypeError, IndexError, ValueError):
+            fixed = {name: Parameter(p.example) for name, p in parameters.items() if p.may_be_structural}
+            if not fixed:
+                raise
+        return self._trace(function, {**parameters, **fixed})
+
+    def _trace(self, function: Callable[..., Any], parameters: Mapping[str, Parameter]) -> tuple[Node, tuple[int, ...]]:
+        copy = rebind(function)
+        shapes: set[tuple[int, ...]] = set()
+        raised: list[Exception] = []
+
+        def run() -> Node | None:
+            arguments = {
+                name: rebind(p.example) if p.node is None else from_node(p.node, np.shape(p.example))
+                for name, p in parameters.items()
+            }
+            try:
+                result = copy(from_node(TIME, ()), from_node(state(self.u0.size), self.u0.shape), **arguments)
+            except Exception as error:
+                if not (branches.in_branch() and _raised_by_user(error)):
+                    raise
+                raised.append(error)
+                return None  # a guard such as `if x < 0: raise` fails only the trajectories that meet it
+            if result is None:
+                raise TypeError("it returned None; return the values instead of storing them")
+            shapes.add(shape_of(result))
+            if len(shapes) > 1:
+                raise ValueError(f"its branches return different shapes: {sorted(shapes)}")
+            if 0 in shape_of(result):
+                raise ValueError("it returned no values")
+            return cast(to_node(result), REAL)
+
+        node = branches.explore(run)
+        if node is None:
+            raise raised[0]
+        return node, shapes.pop()
+
+    def _verify(self, role: str, function: Callable[..., Any], parameters: Mapping[str, Parameter], node: Node) -> None:
+        random = np.random.default_rng(0)
+        start, end = self.tspan
+        known = {p.node: p.example for p in parameters.values() if p.node is not None}
+        for spread in (0.0, 0.1, 0.9):
+            t = np.float64(start + (end - start) * spread * random.random())
+            u = self.u0 + spread * (np.abs(self.u0) + 0.1) * random.uniform(-0.5, 1, self.u0.size)
+            try:
+                with warnings.catch_warnings(action="ignore"):
+                    arguments = {name: _as_called(p) for name, p in parameters.items()}
+                    expected = np.asarray(function(t, u.copy(), **arguments), float).ravel()
+            except (ArithmeticError, ValueError, AssertionError, RuntimeError, TypeError, IndexError):
+                continue  # the point is outside the model's domain
+            found, *parts = evaluate([node, *ordered([node])], {**known, TIME: t, state(u.size): u})
+            # Sums may be taken in another order, so allow for rounding in the largest term.
+            largest = max(np.max(np.abs(part), where=np.isfinite(part), initial=0.0) for part in map(np.float64, parts))
+            agree = np.isclose(found, expected, rtol=1e-6, atol=1e-13 * largest) | ~np.isfinite(expected)
+            if not agree.all():
+                i = int(np.argmin(agree))
+                raise TraceError(
+                    f"the translation of {role} gives {np.ravel(found)[i]:.9g} for value {i} at t = {t:.6g}, but the "
+                    f"function gives {expected[i]:.9g}. It must depend on its arguments alone (no random numbers, no "
+                    "state kept between calls) and not test their types"
+                )
+
+
+def _as_called(parameter: Parameter) -> Any:
+    example = parameter.example
+    if parameter.node is None or isinstance(example, numbers.Integral):
+        return example
+    return np.array(example) if np.ndim(example) else np.float64(example)
+
+
+def _raised_by_user(error: Exception) -> bool:
+    last = error.__traceback__
+    while last and last.tb_next:
+        last = last.tb_next
+    if last is None or last.tb_frame.f_code.co_filename.startswith(_OURS_OR_NUMPYS):
+        return False
+    return dis.opname[last.tb_frame.f_code.co_code[last.tb_lasti]] == "RAISE_VARARGS"
+
+
+def _users_line(error: BaseException) -> str:
+    frames = [f for f in traceback.extract_tb(error.__traceback__) if not f.filename.startswith(_OURS_OR_NUMPYS)]
+    own = [frame for frame in frames if "-packages" not in frame.filename] or frames
+    if not own:
+        return ""
+    cause = f" ({error.__cause__})" if isinstance(error.__cause__, TypeError) else ""
+    return f" at {Path(own[-1].filename).name}, line {own[-1].lineno}, `{own[-1].line}`{cause}"
