@@ -43,10 +43,14 @@ def _resident() -> Reading:
 
 
 def _jax() -> Reading:
-    """XLA's peak cannot be reset, so it is the cell's own only because a worker takes its sizes in rising order."""
+    """XLA's peak cannot be reset, so it is known only if it rises, as it does from one size to the next."""
     import jax
 
-    return lambda: jax.devices("cuda")[0].memory_stats()["peak_bytes_in_use"]
+    def peak() -> int:
+        return int(jax.devices("cuda")[0].memory_stats()["peak_bytes_in_use"])
+
+    before = peak()
+    return lambda: peak() if peak() > before else 0
 
 
 def _torch() -> Reading:
