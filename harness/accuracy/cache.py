@@ -17,6 +17,7 @@ import scipy
 
 from harness.accuracy.sample import Trajectory
 from solvers import ODE, SDE
+from solvers.cache import cache_folder
 from solvers.validation import Array
 
 _memory: dict[str, Array] = {}
@@ -32,7 +33,7 @@ def remembered(
             digest.update(f"{name}{np.shape(value)}".encode() + np.asarray(value, float).tobytes())
     key = digest.hexdigest()
     if key not in _memory:
-        path = _folder() / f"{key}.npy"
+        path = cache_folder("references") / f"{key}.npy"
         try:
             _memory[key] = np.load(path)
         except (OSError, ValueError, EOFError):
@@ -63,14 +64,6 @@ def _source(function: Callable[..., Any]) -> str:
         return hashlib.sha256(Path(inspect.getfile(function)).read_bytes()).hexdigest()
     except (TypeError, OSError):
         return os.urandom(16).hex()
-
-
-def _folder() -> Path:
-    if folder := os.environ.get("ODEFLEET_CACHE"):
-        return Path(folder) / "references"
-    import platformdirs
-
-    return platformdirs.user_cache_path("odefleet") / "references"
 
 
 def _store(path: Path, value: Array) -> None:

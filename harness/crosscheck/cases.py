@@ -1,0 +1,106 @@
+"""What is checked. Every method appears, and every family with fixed steps, adaptive steps and dense output."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+import problems
+import solvers
+from harness.accuracy import Standard, standard_for
+
+TRAJECTORIES = 263  # ends partway through a second CUDA block and a fifth group of SIMD lanes
+SAVES = (0.0, 0.013, 0.2718, 0.5772, 0.9, 1.0)  # shares of the span; most fall inside a step
+HIGH_ORDER = ("vern7", "vern9")
+
+
+@dataclass(frozen=True)
+class Case:
+    """`step` is `dt` for a fixed-step case and `rtol` otherwise. `end` shortens the problem's span."""
+
+    problem: str
+    method: str
+    step: float
+    fixed: bool = False
+    dtype: str = "float64"
+    dense: bool = False
+    end: float | None = None
+    n: int = TRAJECTORIES
+    quick: bool = False
+    compiled: bool = False  # worth a run of torch.compile
+
+    @property
+    def label(self) -> str:
+        step = f"dt={self.step:g}" if self.fixed else f"rtol={self.step:g}"
+        return f"{self.problem} {self.method} {self.dtype} {step}{' dense' if self.dense else ''}"
+
+    @property
+    def family(self) -> str:
+        if getattr(problems.get(self.problem).problem, "mass", None) is not None:
+            return "DAE"
+        return "high-order" if self.method in HIGH_ORDER else str(solvers.METHODS[self.method].family)
+
+    def inputs(self) -> dict[str, Any]:
+        benchmark = problems.get(self.problem)
+        return benchmark.sweep(self.n) | ({} if self.end is None else {"tspan": self._span()})
+
+    def settings(self) -> dict[str, Any]:
+        step = {"dt": self.step} if self.fixed else problems.get(self.problem).tolerance(self.step)
+        saves = {"saveat": np.interp(SAVES, (0, 1), self._span())} if self.dense else {}
+        return {"method": self.method, "dtype": self.dtype, **step, **saves}
+
+    def standard(self) -> Standard:
+        return standard_for(problems.get(self.problem), self.inputs(), self.settings())
+
+    def _span(self) -> tuple[float, float]:
+        start, end = problems.get(self.problem).problem.tspan
+        return start, end if self.end is None else self.end
+
+
+# Duffing's forcing makes the answer depend on every coefficient; tight settings leave a wrong one nowhere to hide.
+CASES = (
+    Case("lorenz", "tsit5", 1e-2, fixed=True, dtype="float32", compiled=True),
+    Case("lorenz", "tsit5", 1e-5, dtype="float32", compiled=True),
+    Case("duffing", "tsit5", 1e-10, dense=True, quick=True),
+    Case("duffing", "euler", 5e-3, fixed=True, end=0.5),
+    Case("duffing", "rk4", 1e-2, fixed=True, dense=True),
+    Case("duffing", "bs3", 1e-7, dense=True),
+    Case("duffing", "dp5", 1e-10, dense=True),
+    Case("neural:8", "rk4", 5e-2, fixed=True),
+    Case("duffing", "vern7", 1e-11, dense=True),
+    Case("duffing", "vern9", 1e-11, dense=True),
+    Case("lorenz96:5", "vern7", 1e-2, fixed=True),
+    Case("duffing", "rosenbrock23", 1e-2, fixed=True, dense=True),
+    Case("duffing", "rodas4", 1e-9, dense=True),
+    Case("duffing", "rodas5p", 1e-10, dense=True),
+    Case("robertson", "rodas5p", 1e-6, compiled=True),
+    Case("robertson_dae", "rodas4", 1e-6, dense=True, quick=True),
+    Case("linear_sde", "em", 2**-8, fixed=True, dtype="float32", n=4099, quick=True, compiled=True),
+    Case("linear_sde", "siea", 2**-7, fixed=True, dense=True, n=4099),
+    Case("reaction_sde", "em", 0.1, fixed=True, end=20),
+)
+
+
+def select_cases(names: Sequence[str] | None, quick: bool) -> list[Case]:
+    if not names:
+        return [case for case in CASES if case.quick or not quick]
+    selected = []
+    for name in [names] if isinstance(names, str) else names:
+        benchmark = problems.get(name)
+        cases = [case for case in CASES if case.problem == name] or _cases_for(name, benchmark.settings, benchmark.dt)
+        selected += cases[:1] if quick else cases
+    return list(dict.fromkeys(selected))
+
+
+def _cases_for(name: str, settings: Mapping[str, Any], dt: float | None) -> list[Case]:
+    """For a problem without cases of its own: its default settings, dense output, and fixed steps if they suit it."""
+    method, fixed = settings["method"], "dt" in settings
+    step = settings["dt" if fixed else "rtol"]
+    cases = [
+        Case(name, method, step, fixed, settings["dtype"], compiled=True),
+        Case(name, method, step, fixed, dense=True),
+    ]
+    return cases if fixed or dt is None else [*cases, Case(name, method, dt, fixed=True)]

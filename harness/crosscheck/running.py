@@ -1,0 +1,116 @@
+"""Spreads the solves over worker processes, so that a crash or a hang costs only that back end's rows."""
+
+from __future__ import annotations
+
+import contextlib
+import tempfile
+import threading
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from harness.crosscheck.cases import Case
+from harness.crosscheck.entrants import Entrant
+from harness.crosscheck.solving import Answer
+from harness.pool import Pool, Worker, WorkerError, WorkerLost
+
+WORKERS_PER_ENTRANT = 4
+CASES_WORTH_A_WORKER = 4  # fewer are done before a new process has imported its framework
+LOSSES_BEFORE_GIVING_UP = 2
+
+
+@dataclass(frozen=True)
+class NoAnswer:
+    status: Literal["failed", "skipped"]
+    reason: str
+
+
+Results = dict[Case, dict[Entrant, Answer | NoAnswer]]
+
+
+@contextlib.contextmanager
+def run_all(
+    assigned: Mapping[Entrant, list[Case]], jobs: int, timeout: float, on_progress: Callable[[int, int], None] | None
+) -> Iterator[Callable[[], Results]]:
+    """Starts the solves and gives a function that waits for them. Leaving the block ends every worker."""
+    with tempfile.TemporaryDirectory(prefix="odefleet-check-") as folder, ThreadPoolExecutor(jobs) as threads:
+        pool = Pool(Path(folder), parallel=jobs > 1, keep_caches=True)
+        queues = _Queues(assigned, pool, timeout, on_progress)
+        # The slowest start first. Later turns join whichever queues are still long when a thread comes free.
+        turns = [(turn, entrant) for turn in range(WORKERS_PER_ENTRANT) for entrant in assigned]
+        turns.sort(key=lambda pair: 0 if pair[1].compiles_slowly and pair[0] <= jobs // 4 else 1 + pair[0])
+        futures = [threads.submit(queues.drain, entrant, helping=turn > 0) for turn, entrant in turns]
+
+        def wait() -> Results:
+            for future in futures:
+                future.result()
+            return {case: {e: found[e] for e in assigned if e in found} for case, found in queues.results.items()}
+
+        try:
+            yield wait
+        finally:
+            pool.stop.set()
+
+
+class _Queues:
+    """A queue of cases for each entrant, from which any number of workers take."""
+
+    def __init__(
+        self,
+        assigned: Mapping[Entrant, list[Case]],
+        pool: Pool,
+        timeout: float,
+        on_progress: Callable[[int, int], None] | None,
+    ) -> None:
+        self.results: Results = defaultdict(dict)
+        self._pending = {entrant: deque(cases) for entrant, cases in assigned.items()}
+        self._pool, self._timeout, self._on_progress = pool, timeout, on_progress
+        self._losses = dict.fromkeys(assigned, 0)
+        self._total = sum(map(len, assigned.values()))
+        self._lock = threading.Lock()
+
+    def drain(self, entrant: Entrant, helping: bool) -> None:
+        if helping and not entrant.compiles_slowly and len(self._pending[entrant]) < CASES_WORTH_A_WORKER:
+            return
+        while self._pending[entrant]:
+            with self._pool.worker(entrant.device) as worker:
+                try:
+                    self._serve(entrant, worker)
+                except (WorkerError, WorkerLost) as error:
+                    self._losses[entrant] += 1
+                    if self._losses[entrant] >= LOSSES_BEFORE_GIVING_UP:
+                        self._abandon(entrant, NoAnswer("failed", f"not run, as the worker keeps failing: {error}"))
+
+    def _serve(self, entrant: Entrant, worker: Worker) -> None:
+        asked = ("solvers:why_unavailable", entrant.backend, entrant.device)
+        if reason := worker.call("invoke", *asked, timeout=self._timeout):
+            self._abandon(entrant, NoAnswer("skipped", reason))
+        for case in self._take(entrant):
+            try:
+                result = worker.call(
+                    "invoke", "harness.crosscheck.solving:solve_case", entrant, case, timeout=self._timeout
+                )
+            except WorkerError as error:
+                result = NoAnswer("failed", str(error))
+            except WorkerLost as error:
+                self._record(entrant, case, NoAnswer("failed", str(error)))
+                raise
+            self._record(entrant, case, result)
+
+    def _take(self, entrant: Entrant) -> Iterator[Case]:
+        with contextlib.suppress(IndexError):
+            while True:
+                yield self._pending[entrant].popleft()
+
+    def _abandon(self, entrant: Entrant, result: NoAnswer) -> None:
+        for case in self._take(entrant):
+            self._record(entrant, case, result)
+
+    def _record(self, entrant: Entrant, case: Case, result: Answer | NoAnswer) -> None:
+        with self._lock:
+            self.results[case][entrant] = result
+            if self._on_progress:
+                self._on_progress(sum(map(len, self.results.values())), self._total)

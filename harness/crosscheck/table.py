@@ -1,0 +1,58 @@
+"""Prints the cross-check's rows."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from harness.crosscheck.verdicts import Row
+
+
+def report(rows: Sequence[Row]) -> int:
+    """Print the table of errors and every skip and failure. Returns the exit status: 0 only if all that ran passed."""
+    ran = [row for row in rows if row.status != "skipped"]
+    if ran:
+        print("Worst error against the outside answer, and the largest gap between a back end and their median")
+        Console(width=1000, markup=False, emoji=False, highlight=False).print(_table(ran))  # never cut a number short
+    for status in ("skipped", "failed"):
+        cases = defaultdict(list)
+        for row in rows:
+            if row.status == status:
+                cases[row.entrant, row.reason].append(row.case)
+        for (entrant, reason), names in cases.items():
+            where = "" if status == "skipped" else f" on {names[0] if len(names) == 1 else f'{len(names)} cases'}"
+            print(f"{entrant} {status}{where}: {reason}")
+    counts = Counter(row.status for row in rows)
+    print(f"{counts['ok']} passed, {counts['failed']} failed, {counts['skipped']} skipped")
+    if not ran:
+        print("Nothing could be checked.")
+    return 1 if counts["failed"] or not ran else 0
+
+
+def _table(rows: Sequence[Row]) -> Table:
+    entrants = list(dict.fromkeys(row.entrant for row in rows))
+    headers = [entrant.replace("[", "\n").replace("]", "").replace("/", "\n") for entrant in entrants]
+    table = Table("case", *headers, "error\nlimit", "gap", "gap\nlimit", box=box.SIMPLE_HEAD, padding=(0, 1, 0, 0))
+    for case in dict.fromkeys(row.case for row in rows):
+        found = {row.entrant: row for row in rows if row.case == case}
+        table.add_row(
+            case,
+            *(_cell(found[entrant]) if entrant in found else "" for entrant in entrants),
+            _largest(row.limit for row in found.values()),
+            _largest(row.disagreement for row in found.values()),
+            _largest(row.disagreement_limit for row in found.values()),
+        )
+    return table
+
+
+def _cell(row: Row) -> str:
+    return _largest([row.error]) if row.status == "ok" else "FAILED"
+
+
+def _largest(values: Iterable[float | None]) -> str:
+    known = [value for value in values if value is not None]
+    return f"{max(known):.1e}" if known else "-"
