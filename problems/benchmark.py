@@ -58,6 +58,7 @@ class Benchmark:
     - `tolerances` are the values of `rtol` for work-precision runs; `tolerance(rtol)` adds the matching `atol`.
     - `equivalent` is an ODE with the same solution and parameters, for a DAE, which SciPy cannot solve.
     - `moments(dt)` is an SDE's end mean and variance: exact at `dt = 0`, otherwise those of Euler-Maruyama.
+    - `extras` are further arguments of `solve` that belong to a user's model, such as its events.
     """
 
     name: str
@@ -74,6 +75,7 @@ class Benchmark:
     published: Published | None = None
     equivalent: ODE | None = None
     moments: Callable[[float], tuple[Array, Array]] | None = field(default=None, repr=False)
+    extras: Mapping[str, Any] = field(default_factory=dict)
 
     def sweep(self, n: int) -> dict[str, Any]:
         """The arguments of `solve` for `n` trajectories: `params` and/or `u0` with one row each, or `n`."""

@@ -7,6 +7,7 @@ import importlib
 import pkgutil
 from pathlib import Path
 
+from problems import own
 from problems.benchmark import Benchmark
 from solvers.validation import unknown_name
 
@@ -16,11 +17,18 @@ _MODULES = {module.BENCHMARK.name.partition(":")[0]: module for module in _found
 NAMES: tuple[str, ...] = tuple(module.BENCHMARK.name for module in _MODULES.values())
 
 
-@functools.cache
 def get(name: str) -> Benchmark:
-    """The benchmark called `name`. One that comes in any size takes it after a colon, as in `"lorenz96:256"`."""
+    """The benchmark called `name`. One that comes in any size takes it after a colon, as in `"lorenz96:256"`.
+
+    `"model.py:name"` and `"network.net:END"` load a model of your own.
+    """
     if not isinstance(name, str):
         raise TypeError(f"problem must be a name, not {type(name).__name__}")
+    return own.load(name) if own.is_file(name) else _built_in(name)
+
+
+@functools.cache
+def _built_in(name: str) -> Benchmark:
     stem, colon, size = name.partition(":")
     if stem not in _MODULES:
         raise ValueError(unknown_name("problem", stem, _MODULES))
