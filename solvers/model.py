@@ -85,6 +85,9 @@ def trace_model(request: Request) -> Model:
         )
         for name, event in request.events.items()
     ]
+    for name, traced in zip(request.events, events, strict=True):
+        if traced.condition is not None and traced.condition.op == "cast":
+            raise ValueError(f"the condition of {name!r} must return a number that crosses zero: x - 1, not x > 1")
     expressions = [
         (state(size), (size,)) if summary.of is None else trace(f"the summary {name!r}", summary.of)
         for name, summary in request.summaries.items()

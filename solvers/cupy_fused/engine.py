@@ -8,8 +8,8 @@ from typing import Any
 
 from solvers.cupy_fused.source import CudaSource
 from solvers.engine import Device, Engine, Outputs, Run, read_options
-from solvers.lowering.lower import Batch, lower, size_of
-from solvers.lowering.statements import KERNEL_BUDGET
+from solvers.lowering.lower import Batch, Lowered
+from solvers.lowering.statements import lower_for_kernel
 from solvers.stepping.program import Program
 from solvers.validation import Array
 
@@ -24,16 +24,18 @@ def why_unavailable(device: Device) -> str | None:
 
 
 def create(program: Program, device: Device, options: Mapping[str, Any]) -> Engine:
-    return CupyEngine(program, device, read_options(options, block_size=range(32, 1025, 32)).get("block_size", 128))
+    return CupyEngine(
+        lower_for_kernel(program), device, read_options(options, block_size=range(32, 1025, 32)).get("block_size", 128)
+    )
 
 
 @functools.lru_cache(maxsize=64)
 class CupyEngine(Engine):
-    def __init__(self, program: Program, device: Device, block_size: int) -> None:
+    def __init__(self, lowered: Lowered, device: Device, block_size: int) -> None:
         import cupy
 
         self.xp, self.index, self.block_size = cupy, device.index, block_size
-        self.lowered = lower(program, flat=size_of(program) <= KERNEL_BUDGET, sparse=True)
+        self.lowered = lowered
         self.source = CudaSource(self.lowered, block_size)
         self.kernel = cupy.RawKernel(self.source.text, "solve")
         with self.context():

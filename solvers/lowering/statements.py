@@ -14,14 +14,18 @@ from typing import Any
 import numpy as np
 
 from solvers.lowering import linear_algebra
-from solvers.lowering.lower import Lowered
-from solvers.stepping.program import Block
+from solvers.lowering.lower import Lowered, lower, size_of
+from solvers.stepping.program import Block, Program
 from solvers.tracing.graph import Node, ordered, runs
 from solvers.tracing.operations import INT, MEANING
 from solvers.validation import Array
 
 KERNEL_BUDGET = 6000  # scalar operations in a block, beyond which compiling them one by one stops paying
 _DEEPEST = 12  # nesting of one expression
+
+
+def lower_for_kernel(program: Program) -> Lowered:
+    return lower(program, flat=size_of(program) <= KERNEL_BUDGET, sparse=True)
 
 
 class Writer(abc.ABC):

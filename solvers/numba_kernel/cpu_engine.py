@@ -11,10 +11,8 @@ import numba
 import numpy as np
 
 from solvers.engine import Engine, Outputs, Run
-from solvers.lowering.lower import Batch, lower, size_of
-from solvers.lowering.statements import KERNEL_BUDGET
+from solvers.lowering.lower import Batch, Lowered
 from solvers.numba_kernel.source import LANES, PythonSource, load
-from solvers.stepping.program import Program
 
 _TASKS_PER_THREAD = 4  # enough to even out step counts, and few enough to cost nothing
 
@@ -28,8 +26,8 @@ def _pool(threads: int, process: int) -> ThreadPoolExecutor:  # threads do not s
 class CpuEngine(Engine):
     xp = np
 
-    def __init__(self, program: Program, lanes: bool) -> None:
-        self.lowered = lower(program, flat=size_of(program) <= KERNEL_BUDGET, sparse=True)
+    def __init__(self, lowered: Lowered, lanes: bool) -> None:
+        self.lowered = lowered
         self.group = LANES if lanes and self.lowered.flat else 1
         self.source = PythonSource(self.lowered, "lanes" if self.group > 1 else "cpu")
         # Fusing a product into a sum is the only liberty taken with the arithmetic.

@@ -11,10 +11,8 @@ import numpy as np
 
 from solvers.engine import Device, Engine, Outputs, Run
 from solvers.errors import BackendUnavailableError
-from solvers.lowering.lower import Batch, lower, size_of
-from solvers.lowering.statements import KERNEL_BUDGET
+from solvers.lowering.lower import Batch, Lowered
 from solvers.numba_kernel.source import PythonSource, load
-from solvers.stepping.program import Program
 from solvers.validation import Array
 
 BLOCK_SIZE = 128
@@ -32,11 +30,11 @@ def why_no_cuda() -> str | None:
 
 @functools.lru_cache(maxsize=64)
 class CudaEngine(Engine):
-    def __init__(self, program: Program, device: Device) -> None:
+    def __init__(self, lowered: Lowered, device: Device) -> None:
         from solvers.numba_kernel.cuda_operations import cuda
 
         self.cuda, self.index = cuda, device.index
-        self.lowered = lower(program, flat=size_of(program) <= KERNEL_BUDGET, sparse=True)
+        self.lowered = lowered
         self.source = PythonSource(self.lowered, "cuda")
         self.kernel = cuda.jit(load(self.source.text).solve, cache=True)
         self.compiled = False

@@ -95,6 +95,10 @@ def _array(value: Any, *_: Any, ndmin: int = 0, **__: Any) -> Any:
     return adopt(np.array(np.asarray(as_traced(value)), ndmin=ndmin))
 
 
+def _concatenate(arrays: Any, axis: int | None = 0, **_: Any) -> Any:
+    return adopt(np.concatenate([np.asarray(as_traced(x)) for x in arrays], axis))
+
+
 def _bincount(x: Any, weights: Any, minlength: int = 0) -> Any:
     return _matmul(np.arange(max(np.max(x) + 1, minlength))[:, None] == x, weights)
 
@@ -125,7 +129,7 @@ OVERRIDES.update(
         np.full: full,
         np.array: _array,
         np.fromiter: _array,
-        np.concatenate: lambda arrays, axis=0: adopt(np.concatenate([np.asarray(as_traced(x)) for x in arrays], axis)),
+        np.concatenate: _concatenate,
         **dict.fromkeys((np.asarray, np.asanyarray, np.ascontiguousarray), lambda a, *_, **__: adopt(as_traced(a))),
         **dict.fromkeys((np.float64, np.float32), lambda x: elementwise("positive", x)),
     }

@@ -10,7 +10,7 @@ import builtins
 import contextlib
 import functools
 import math
-import sys
+import sysconfig
 import types
 from collections.abc import Callable
 from typing import Any
@@ -21,7 +21,7 @@ from solvers.tracing import array_functions  # noqa: F401  (it fills in the over
 from solvers.tracing.elementwise import RULES
 from solvers.tracing.values import Scalar, adopt, as_traced, call_numpy, elementwise, is_traced
 
-_LIBRARIES = {*sys.stdlib_module_names, "numpy", "scipy", "pandas"} - {"__main__"}
+_STANDARD_LIBRARY = (sysconfig.get_path("stdlib"), "<frozen")
 
 
 def _when_traced(original: Callable[..., Any], traced: Callable[..., Any]) -> Callable[..., Any]:
@@ -115,6 +115,14 @@ def _package(value: Any) -> str:
     return str(getattr(value, "__module__", "")).partition(".")[0]
 
 
+def _is_library(value: Any) -> bool:
+    # By file, since a user's module may be named like a standard one.
+    file = getattr(getattr(value, "__code__", None), "co_filename", "")
+    standard = file.startswith(_STANDARD_LIBRARY) and "-packages" not in file
+    ours = str(getattr(value, "__module__", "")).startswith("solvers.tracing.")
+    return standard or ours or _package(value) in ("scipy", "pandas")
+
+
 def rebind(value: Any, copies: dict[int, Any] | None = None) -> Any:
     """`value` as a traced function should see it."""
     copies = {} if copies is None else copies
@@ -132,7 +140,7 @@ def rebind(value: Any, copies: dict[int, Any] | None = None) -> Any:
         return lambda *args, **options: call_numpy(value, args, options)
     if hasattr(value, "py_func"):  # compiled by Numba
         return rebind(value.py_func, copies)
-    if _package(value) in _LIBRARIES or str(getattr(value, "__module__", "")).startswith("solvers.tracing"):
+    if _is_library(value):
         return value
     if isinstance(value, types.FunctionType):
         return copies.get(id(value)) or _copy(value, copies)

@@ -1,0 +1,203 @@
+"""The ways in which a back end can lay a program out, and the CUDA code where there is no GPU."""
+
+import ast
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy.integrate import solve_ivp
+from scipy.linalg import expm
+
+import solvers
+from solvers import ODE, SDE, Event, Summary, prepare, solve, why_unavailable
+from solvers.lowering.lower import lower
+from solvers.tracing import sparse_lu
+from tests.solvers.stand_ins import HostEngine
+
+DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
+
+
+def lorenz(t, u, rho=28.0):
+    x, y, z = u
+    return [10 * (y - x), x * (rho - z) - y, x * y - 8 / 3 * z]
+
+
+LORENZ, RHO = ODE(lorenz, [1, 0, 0], (0, 1)), np.linspace(0, 21, 5)
+SWEEP = {"params": {"rho": RHO}}
+FEATURES = {
+    "fixed": (LORENZ, {**SWEEP, "dt": 0.01, "dtype": "float32"}),
+    "stiff": (LORENZ, {**SWEEP, "method": "rodas4", "saveat": [0.3, 1], "rtol": 1e-4}),
+    "noise": (
+        SDE(lorenz, lambda t, u: np.outer(u, [0.1, 0.2]), [1, 0, 0], (0, 1)),
+        {**SWEEP, "dt": 0.01, "saveat": [0.015]},
+    ),
+    "events": (
+        ODE(lambda t, u, rho=1.0: [u[1], -np.interp(t, [0, 1, 2], [1, 3, 2]) - rho], [1, 0], (0, 1)),
+        {
+            **SWEEP,
+            "method": "bs3",
+            "dt": 0.1,
+            "events": {"e": Event(lambda t, u: u[0], action=lambda t, u: u * [1, -1], record=2)},
+            "summaries": {"low": Summary.minimum(lambda t, u: u[1])},
+        },
+    ),
+}
+
+
+def lorenz_ends():
+    return [solve_ivp(lorenz, (0, 1), [1, 0, 0], "DOP853", args=(rho,), rtol=1e-12, atol=1e-12).y[:, -1] for rho in RHO]
+
+
+def available(backend, device, **options):
+    if reason := why_unavailable(backend, device):
+        pytest.skip(reason)
+    return {"backend": backend, "device": device, "backend_options": options}
+
+
+def assert_same(found, expected):
+    assert_allclose(found.u, expected.u, atol=1e-4 if found.u.dtype == np.float32 else 1e-6)
+    for name in expected.events:
+        assert_allclose(found.events[name].t, expected.events[name].t)
+    for name in expected.summaries:
+        assert_allclose(found.summaries[name], expected.summaries[name])
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize(
+    ("backend", "options"),
+    [
+        ("jax", {"order": "vmap(jit)"}),
+        ("jax", {"order": "jit(vmap(jit))", "unroll": 3}),
+        ("torch", {"compile": False, "unroll": 3, "layout": "components"}),
+        ("numba", {"lanes": False}),
+    ],
+)
+def test_options_change_no_answer(backend, options, device):
+    assert_allclose(
+        solve(LORENZ, **SWEEP, dt=0.002, **available(backend, device, **options)).u[:, 0], lorenz_ends(), atol=1e-8
+    )
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("steps", [{"dt": 0.002}, {"rtol": 1e-5, "atol": 1e-5}], ids=["fixed", "adaptive"])
+def test_compiled_torch_compiles_once(device, steps):
+    arguments = {"method": "bs3", "dtype": "float32", **steps, **available("torch", device)}
+    prepare(LORENZ, **SWEEP, **arguments)
+    with sys.modules["torch"].compiler.set_stance("fail_on_recompile"):
+        assert_allclose(solve(LORENZ, **SWEEP, **arguments).u[:, 0], lorenz_ends(), atol=2e-3)
+        for n in (3, 2**19 + 1 if device == "cuda" else 5000):
+            assert_allclose(
+                solve(LORENZ, params={"rho": np.full(n, 21.0)}, **arguments).u[-1, 0], lorenz_ends()[-1], atol=2e-3
+            )
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("feature", ["noise", "events"])
+def test_compiled_torch_on_every_feature(feature):
+    problem, arguments = FEATURES[feature]
+    assert_same(
+        solve(problem, **arguments, **available("torch", "cuda")),
+        solve(problem, **arguments, **available("cupy", "cuda")),
+    )
+
+
+@pytest.mark.parametrize("feature", FEATURES)
+def test_vectors_give_what_scalars_give(target, stand_in, monkeypatch, feature):
+    problem, arguments = FEATURES[feature]
+    expected = solve(problem, **arguments, **stand_in(HostEngine.create))
+    if target["backend"] in ("jax", "torch"):
+        target["backend_options"] = {**(target["backend_options"] or {}), "layout": "array"}
+    elif target["backend"] == "stand-in":
+        target = stand_in(lambda program: HostEngine(lower(program, flat=False, sparse=True)))
+    else:
+        monkeypatch.setattr("solvers.lowering.statements.KERNEL_BUDGET", 0)
+    prepared = prepare(problem, **arguments, **target)
+    assert not prepared._engine.lowered.flat
+    prepared.upload()
+    prepared.run()
+    assert_same(prepared.download(), expected)
+
+
+@pytest.mark.parametrize("method", ["tsit5", "rodas5p"])
+def test_a_large_sparse_system_written_element_by_element(target, method):
+    size, random = 120, np.random.default_rng(0)
+    matrix = -np.diag(random.uniform(1, 5, size)) + random.normal(size=(size, size)) * (
+        random.random((size, size)) < 0.015
+    )
+
+    def rhs(t, u, k=1.0):
+        return [k * sum(matrix[i, j] * u[j] for j in np.flatnonzero(matrix[i])) for i in range(size)]
+
+    sol = solve(ODE(rhs, np.ones(size), (0, 1)), params={"k": [0.5, 1]}, method=method, **target)
+    assert_allclose(sol.u[:, 0], [expm(k * matrix).sum(axis=1) for k in (0.5, 1)], atol=1e-5)
+
+
+def test_more_shared_numbers_than_fit_in_a_kernels_arguments(kernel_on_host):
+    weights = np.random.default_rng(0).normal(size=(24, 24)) / 5
+    sol = solve(ODE(lambda t, u, W=weights: W @ u, np.ones(24), (0, 1)), method="bs3", **kernel_on_host)
+    assert_allclose(sol.u[0, 0], expm(weights).sum(axis=1), atol=1e-4)
+
+
+def test_the_pivot_order_avoids_fill():
+    arrow = frozenset(entry for i in range(20) for entry in ((0, i), (i, 0)))
+    plan = sparse_lu.plan(20, arrow)
+    assert plan.slots == len(plan.entries) == 58
+
+
+def test_a_tsit5_step_of_lorenz_is_99_instructions(kernel_on_host):
+    # Six right-hand sides of 6, and 21 multiply-adds for each of 3 states.
+    assert prepare(LORENZ, **SWEEP, dt=0.1, **kernel_on_host).operations_per_step == 99
+    assert prepare(LORENZ, **SWEEP, **kernel_on_host).operations_per_step is None
+
+
+@pytest.mark.parametrize("flat", [True, False])
+@pytest.mark.parametrize("feature", FEATURES)
+def test_the_cuda_source_compiles_for_sm_90(stand_in, feature, flat):
+    nvrtc = pytest.importorskip("cuda.bindings.nvrtc")
+    problem, arguments = FEATURES[feature]
+    engine = prepare(
+        problem, **arguments, **stand_in(lambda program: HostEngine(lower(program, flat, sparse=True)))
+    )._engine
+    _, program = nvrtc.nvrtcCreateProgram(engine.source.text.encode(), b"solve.cu", 0, [], [])
+    (status,) = nvrtc.nvrtcCompileProgram(program, 1, [b"-arch=sm_90"])
+    log = b" " * nvrtc.nvrtcGetProgramLogSize(program)[1]
+    nvrtc.nvrtcGetProgramLog(program, log)
+    assert status == nvrtc.nvrtcResult.NVRTC_SUCCESS, log.decode()
+
+
+SIMULATION = """
+from solvers import backends, solve
+from solvers.lowering.statements import lower_for_kernel
+from solvers.numba_kernel.cuda_engine import CudaEngine
+from tests.solvers.test_back_ends import FEATURES, HostEngine, assert_same
+
+def run(create, problem, arguments):
+    backends.choose = lambda backend, device, program, options: ("stand-in", "cpu", create(program))
+    return solve(problem, **arguments)
+
+for case in FEATURES.values():
+    assert_same(run(lambda program: CudaEngine(lower_for_kernel(program), backends.Device("cuda")), *case), run(HostEngine.create, *case))
+    print("same")
+"""
+
+
+def test_numbas_cuda_kernel_in_its_simulator():
+    pytest.importorskip("numba_cuda")
+    environment = {**os.environ, "NUMBA_ENABLE_CUDASIM": "1"}
+    output = subprocess.check_output([sys.executable, "-c", SIMULATION], env=environment, cwd=Path(__file__).parents[2])
+    assert output.split() == [b"same"] * len(FEATURES)
+
+
+def test_back_ends_import_neither_each_other_nor_a_method():
+    root, packages = Path(solvers.__file__).parent, {"jax_vmap", "torch_batched", "cupy_fused", "numba_kernel"}
+    for package in packages:
+        trees = [ast.parse(path.read_text()) for path in (root / package).glob("*.py")]
+        modules = {node.module for tree in trees for node in ast.walk(tree) if isinstance(node, ast.ImportFrom)}
+        ours = {module.split(".")[1] for module in modules if module.startswith("solvers.")}
+        assert package in ours
+        assert not ours & (packages - {package} | {"methods", "model"})
+        assert not {module.split(".")[0] for module in modules} & {"problems", "harness"}
