@@ -110,6 +110,7 @@ _ALL = (
         "Lorenz, Tsit5, tolerance 1e-5, float32",
         LORENZ_ADAPTIVE,
         *(*OURS_AND_CPU, SCALAR, *LORENZ_PEERS),
+        patient=("diffrax", "torchdiffeq"),
     ),
     _sweep(
         "robertson_rodas5p",
@@ -136,7 +137,7 @@ _ALL = (
         "Lorenz, Tsit5, tolerance 1e-8, float64",
         LORENZ_TIGHT,
         *(*OURS_AND_CPU, *LORENZ_PEERS, SCIPY),
-        patient=("diffrax",),
+        patient=("diffrax", "torchdiffeq"),
     ),
     Experiment(
         "ladder",

@@ -12,7 +12,7 @@ from harness.workload import Workload
 
 __all__ = ["SUITES", "Selection", "Suite", "Task", "plan"]
 
-PATIENCE = 8  # times the budget
+PATIENCE = 12  # times the budget
 
 
 @dataclass(frozen=True)
