@@ -30,9 +30,13 @@ class Sample:
 
 def draw_sample(benchmark: Benchmark, inputs: Mapping[str, Any]) -> Sample:
     problem = benchmark.problem
-    params = {**problem.params, **inputs.get("params", {})}
+    inputs = {name: value for name, value in inputs.items() if value is not None}
+    params, u0 = {**problem.params, **inputs.get("params", {})}, inputs.get("u0", problem.u0)
+    if hasattr(u0, "keys"):  # columns by state name
+        columns = (u0.get(name, value) for name, value in zip(problem.states, problem.u0, strict=True))
+        u0 = np.stack(np.broadcast_arrays(*columns), axis=-1)
     # A value is swept when it has one more axis than a single trajectory's.
-    values = [(np.asarray(inputs.get("u0", problem.u0)), 1), (np.asarray(inputs.get("tspan", problem.tspan)), 1)]
+    values = [(np.asarray(u0), 1), (np.asarray(inputs.get("tspan", problem.tspan)), 1)]
     values += [(np.asarray(value), np.ndim(problem.params.get(name, 0))) for name, value in params.items()]
     sizes = {len(value) for value, axes in values if value.ndim > axes} | ({inputs["n"]} if "n" in inputs else set())
     if len(sizes) > 1:

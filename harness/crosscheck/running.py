@@ -17,7 +17,7 @@ from harness.crosscheck.entrants import Entrant
 from harness.crosscheck.solving import Answer
 from harness.pool import Pool, Worker, WorkerError, WorkerLost
 
-WORKERS_PER_ENTRANT = 4
+MOST_WORKERS = 4  # for one entrant
 CASES_WORTH_A_WORKER = 4  # fewer are done before a new process has imported its framework
 LOSSES_BEFORE_GIVING_UP = 2
 
@@ -40,7 +40,9 @@ def run_all(
         pool = Pool(Path(folder), parallel=jobs > 1, keep_caches=True)
         queues = _Queues(assigned, pool, timeout, on_progress)
         # The slowest start first. Later turns join whichever queues are still long when a thread comes free.
-        turns = [(turn, entrant) for turn in range(WORKERS_PER_ENTRANT) for entrant in assigned]
+        turns = [
+            (turn, entrant) for entrant, cases in assigned.items() for turn in range(min(MOST_WORKERS, len(cases)))
+        ]
         turns.sort(key=lambda pair: 0 if pair[1].compiles_slowly and pair[0] <= jobs // 4 else 1 + pair[0])
         futures = [threads.submit(queues.drain, entrant, helping=turn > 0) for turn, entrant in turns]
 
