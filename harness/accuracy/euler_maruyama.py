@@ -19,7 +19,7 @@ def replicas(problem: SDE, trajectories: Sequence[Trajectory], count: int, dt: f
     paths = [trajectory for trajectory in trajectories for _ in range(count)]
     start, end = paths[0].tspan
     u = np.array([path.u0 for path in paths]).T
-    drift, diffusion = (_over_paths(problem, role, paths, u) for role in ("drift", "diffusion"))
+    drift, diffusion = (over_paths(problem, role, paths, u) for role in ("drift", "diffusion"))
     random = np.random.default_rng(0)
     for step in range(math.ceil((end - start) / dt * (1 - 1e-12))):
         t = start + step * dt
@@ -29,7 +29,7 @@ def replicas(problem: SDE, trajectories: Sequence[Trajectory], count: int, dt: f
     return u.T.reshape(len(trajectories), count, -1)
 
 
-def _over_paths(problem: SDE, role: str, paths: list[Trajectory], u0: Array) -> Callable[[float, Array], Array]:
+def over_paths(problem: SDE, role: str, paths: list[Trajectory], u0: Array) -> Callable[[float, Array], Array]:
     """The function over all paths, on the last axis: in one call if the model gives the same that way."""
     params = {
         name: value if np.ndim(value) else np.array([path.params[name] for path in paths])
@@ -37,7 +37,7 @@ def _over_paths(problem: SDE, role: str, paths: list[Trajectory], u0: Array) -> 
     }
 
     def one_by_one(t: float, u: Array) -> Array:
-        values = [problem.call(role, t, state, path.params) for state, path in zip(u.T, paths, strict=True)]
+        values = [problem.call(role, t, state.copy(), path.params) for state, path in zip(u.T, paths, strict=True)]
         return np.stack([np.atleast_1d(value) for value in values], axis=-1).astype(float)
 
     t, probe = paths[0].tspan[0], u0 + np.random.default_rng(0).random(u0.shape) / 100
@@ -47,7 +47,7 @@ def _over_paths(problem: SDE, role: str, paths: list[Trajectory], u0: Array) -> 
         return _fill(np.empty_like(expected), problem.call(role, t, u, params))
 
     with contextlib.suppress(TypeError, ValueError, IndexError):  # `if`, `math` and the like need single numbers
-        if np.allclose(at_once(t, probe), expected, rtol=1e-12, atol=0):
+        if np.allclose(at_once(t, probe.copy()), expected, rtol=1e-12, atol=0):
             return at_once
     return one_by_one
 

@@ -15,7 +15,7 @@ from solvers.validation import Array
 MARGIN = 10.0
 
 
-def scaled_error(values: ArrayLike, reference: ArrayLike, floor: float) -> Array:
+def scaled_error(values: ArrayLike, reference: ArrayLike, floor: float | Array) -> Array:
     """`|values - reference| / (floor + |reference|)`, elementwise and in float64."""
     reference = np.asarray(reference, float)
     error: Array = np.abs(np.asarray(values, float) - reference) / (floor + np.abs(reference))
@@ -46,7 +46,7 @@ class Standard(abc.ABC):
     """An outside answer for one ensemble, with the distance from it that is allowed."""
 
     shape: tuple[int, int, int]  # trajectories, saves, states
-    floor: float
+    floor: float | Array
     source: str  # where the answer comes from, in a few words
     agreement: float  # how far apart two correct runs of the same method, with the same noise, may be
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from harness import provenance
-from harness.crosscheck.cases import select_cases
+from harness.crosscheck.cases import Case, select_cases
 from harness.crosscheck.entrants import assign_cases
 from harness.crosscheck.running import run_all
 from harness.crosscheck.table import report
@@ -20,6 +20,7 @@ def check(
     backends: Sequence[str] | None = None,
     devices: Sequence[str] | None = None,
     problems: Sequence[str] | None = None,
+    cases: Sequence[Case] | None = None,
     quick: bool = False,
     full: bool = False,
     jobs: int | None = None,
@@ -28,6 +29,7 @@ def check(
 ) -> list[Row]:
     """One row per case, back end and device. The solves run in `jobs` worker processes, by default one per core.
 
+    `cases` replace those that `problems` and `quick` would select.
     `quick` keeps one case per family and leaves out compiled torch; `full` gives compiled torch every case.
     A solve that takes over `timeout` seconds, compilation included, counts as hung.
     `on_progress(done, total)` is called from other threads.
@@ -35,7 +37,7 @@ def check(
     if quick and full:
         raise ValueError("choose quick or full, not both")
     jobs = provenance.cores() if jobs is None else whole_number(jobs, "jobs", 1, 1024)
-    cases = select_cases(problems, quick)
+    cases = select_cases(problems, quick) if cases is None else list(cases)
     with run_all(assign_cases(cases, backends, devices, quick, full), jobs, timeout, on_progress) as wait:
         standards = {case: case.standard() for case in cases}  # SciPy works while the workers compile
         results = wait()

@@ -11,6 +11,7 @@ import numpy as np
 import problems
 import solvers
 from harness.accuracy import Standard, standard_for
+from solvers.validation import Array
 
 TRAJECTORIES = 263  # ends partway through a second CUDA block and a fifth group of SIMD lanes
 SAVES = (0.0, 0.013, 0.2718, 0.5772, 0.9, 1.0)  # shares of the span; most fall inside a step
@@ -38,8 +39,12 @@ class Case:
         return f"{self.problem} {self.method} {self.dtype} {step}{' dense' if self.dense else ''}"
 
     @property
+    def benchmark(self) -> problems.Benchmark:
+        return problems.get(self.problem)
+
+    @property
     def family(self) -> str:
-        if getattr(problems.get(self.problem).problem, "mass", None) is not None:
+        if getattr(self.benchmark.problem, "mass", None) is not None:
             return "DAE"
         return "high-order" if self.method in HIGH_ORDER else str(solvers.METHODS[self.method].family)
 
@@ -54,6 +59,10 @@ class Case:
 
     def standard(self) -> Standard:
         return standard_for(problems.get(self.problem), self.inputs(), self.settings())
+
+    def observe(self, solution: solvers.Solution) -> Array:
+        """What the standard judges."""
+        return np.asarray(solution.u)
 
     def _span(self) -> tuple[float, float]:
         start, end = problems.get(self.problem).problem.tspan

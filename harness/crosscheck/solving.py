@@ -5,7 +5,6 @@ from __future__ import annotations
 import warnings
 from dataclasses import dataclass
 
-import problems
 import solvers
 from harness.crosscheck.cases import Case
 from harness.crosscheck.entrants import Entrant
@@ -21,11 +20,11 @@ class Answer:
 def solve_case(entrant: Entrant, case: Case) -> Answer:
     with warnings.catch_warnings(action="ignore", category=solvers.SolverWarning):  # `ok` carries the failures
         solution = solvers.solve(
-            problems.get(case.problem).problem,
+            case.benchmark.problem,
             **case.inputs(),
             **case.settings(),
             backend=entrant.backend,
             device=entrant.device,
             backend_options=entrant.options,
         )
-    return Answer(solution.u, solution.ok)
+    return Answer(case.observe(solution), solution.ok)

@@ -109,6 +109,8 @@ def _benchmark(name: str, arguments: Mapping[str, Any], stiff: bool) -> Benchmar
         items = given.get(key, {})
         if not isinstance(items, Mapping) or not all(isinstance(item, kind) for item in items.values()):
             raise ValueError(f"{key} must map names to {kind.__name__} objects")
+    if np.ndim(given.get("saveat")) > 1:
+        raise ValueError("saveat must be one list of times, shared by all trajectories")
     extras = {key: given[key] for key in EXTRAS if key in given}
     rows = Rows(problem, given, extras)
     settings: dict[str, Any] = {"method": "rodas5p" if stiff else "tsit5", "rtol": 1e-6, "atol": 1e-9}

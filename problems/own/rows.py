@@ -65,11 +65,26 @@ class Rows:
 
     def resized(self, n: int) -> dict[str, Any]:
         """The arguments of `solve` for `n` rows, evenly spread over the ensemble."""
-        rows = slice(None) if n == self.n or not self._swept else np.linspace(0, (self.n or 1) - 1, n).round()
-        return self._inputs(rows if isinstance(rows, slice) else rows.astype(np.int64), n)
+        if n == self.n or not self._swept:
+            return self._inputs(slice(None), n)
+        return self.take(np.linspace(0, (self.n or 1) - 1, n).round().astype(np.int64))
 
     def take(self, rows: Array) -> dict[str, Any]:
         return self._inputs(rows, len(rows))
+
+    @property
+    def columns(self) -> list[Array]:
+        """The inputs that vary."""
+        return list(self._swept.values())
+
+    def one(self, row: int) -> tuple[dict[str, Any], Array, tuple[float, float]]:
+        """A single trajectory's parameters, with the defaults, its initial state and its span."""
+        swept = {key: column[row].astype(float) for key, column in self._swept.items()}
+        values = self._shared | swept
+        params = self.defaults | {name: value for (argument, name), value in values.items() if argument == "params"}
+        u0 = [values.get(("u0", s), x) for s, x in zip(self._problem.states, self._problem.u0, strict=True)]
+        start, end = values.get(("tspan", ""), self._problem.tspan)
+        return params, np.array(u0, float), (float(start), float(end))
 
     def _inputs(self, rows: Array | slice, n: int) -> dict[str, Any]:
         values = {**self._shared, **{key: column[rows] for key, column in self._swept.items()}}

@@ -29,7 +29,7 @@ def _run(path: Path, source: bytes) -> types.ModuleType:
         with _as_a_script(path):
             exec(compile(source, path, "exec", dont_inherit=True), vars(module))
     except (Exception, SystemExit) as error:
-        raise ValueError(_explain(error, path)) from error
+        raise ValueError(explain(error, path)) from error
     return module
 
 
@@ -54,7 +54,8 @@ def _as_a_script(path: Path) -> Iterator[None]:
             sys.path.append(folder)  # last: late imports still work, and shadow nothing
 
 
-def _explain(error: BaseException, path: Path) -> str:
+def explain(error: BaseException, path: Path) -> str:
+    """The error, at the last line that ran in `path` or a neighbour."""
     what = f"{type(error).__name__}: {error}"
     if isinstance(error, SyntaxError):
         return f"{Path(error.filename or path).name}, line {error.lineno}: {type(error).__name__}: {error.msg}"
