@@ -14,6 +14,7 @@ __all__ = ["main"]
 COMMANDS = {
     "check": "compare every back end with the others and with outside answers",
     "bench": "check, measure and record",
+    "solve": "solve an ensemble, and write or draw the results",
     "record": "store the checkpoint of a run made elsewhere",
     "compare": "fail if one commit is slower or less accurate than another",
     "reproduce": "rerun a stored result and report what differs",

@@ -1,0 +1,121 @@
+"""The options that say how to solve a model, and what to compute from it."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from harness.cli.sweeps import argument_type, count, grid, number, numbers
+from harness.jobs.capacity import free_memory
+from harness.jobs.inputs import unique
+from problems import Benchmark
+from solvers import BACKENDS, METHODS, Summary
+from solvers.summaries import ALONG_PATH
+from solvers.validation import Array, unknown_name
+
+__all__ = ["add_settings", "add_summaries", "settings_of", "summaries_of"]
+
+_ADAPTIVE = ("rtol", "atol", "first_step", "max_step")
+_PLAIN = ("backend", "device", "method", "dtype", "dt", *_ADAPTIVE, "max_steps", "tspan", "saveat", "tstops")
+_BYTES_A_TIME = 256  # in the solver's timetable
+
+
+def add_settings(parser: argparse.ArgumentParser) -> None:
+    flag = parser.add_argument_group(
+        "solver", "The defaults are the model's, and are printed with the result."
+    ).add_argument
+    flag("--backend", choices=("auto", *BACKENDS), default="auto")
+    flag("--device", default="auto", help="auto, cpu, cuda or cuda:1")
+    flag("--method", metavar="NAME", help=", ".join(METHODS))
+    flag("--dtype", choices=("float32", "float64"))
+    for option, purpose in (
+        ("dt", "take fixed steps"),
+        ("rtol", "relative tolerance"),
+        ("atol", "absolute tolerance (default: follows --rtol)"),
+        ("first-step", "default: estimated"),
+        ("max-step", "default: no limit"),
+    ):
+        flag(f"--{option}", type=argument_type(number), metavar="X", help=purpose)
+    flag("--max-steps", type=argument_type(count), metavar="N", help="flag a trajectory that needs more")
+    flag("--tspan", type=argument_type(_interval), metavar="START:END")
+    flag(
+        "--saveat",
+        type=argument_type(_times),
+        metavar="GRID",
+        help="times to save, such as 0:10:101 (default: the end)",
+    )
+    flag("--tstops", type=argument_type(_times), metavar="GRID", help="times at which the model jumps")
+    flag("--sensitivities", nargs="+", action="extend", metavar="NAME", help="derivatives by these parameters")
+
+
+def add_summaries(parser: argparse.ArgumentParser) -> None:
+    flag = parser.add_argument_group(
+        "summaries", "Added to the model's own. With no STATE, of all states."
+    ).add_argument
+    for kind in ALONG_PATH:
+        flag(f"--{kind}", nargs="*", action="extend", metavar="STATE", help="over time, for each trajectory")
+    flag("--window", type=argument_type(_interval), metavar="START:END", help="for those four (default: the span)")
+    flag("--moments", nargs="*", action="extend", metavar="STATE", help="the ensemble's mean and variance at each save")
+    flag("--quantiles", nargs="*", action="extend", metavar="STATE", help="the ensemble's, at each save, to 0.1%%")
+    flag("--levels", type=argument_type(_times), metavar="GRID", help="of the quantiles (default: 0.05,0.5,0.95)")
+    flag("--histogram", action="append", default=[], metavar="STATE=LOW:HIGH:BINS", help="the ensemble's, at each save")
+
+
+def settings_of(arguments: argparse.Namespace, benchmark: Benchmark) -> dict[str, Any]:
+    """Arguments of `solve`: the model's, as the options change them."""
+    given = {name: value for name in (*_PLAIN, "sensitivities") if (value := getattr(arguments, name)) is not None}
+    defaults = {**benchmark.settings, **benchmark.extras}
+    if "dt" in given:
+        defaults = {name: value for name, value in defaults.items() if name not in _ADAPTIVE}
+    elif "rtol" in given:
+        defaults |= benchmark.tolerance(given["rtol"]) if given["rtol"] else {}
+    return defaults | given
+
+
+def summaries_of(
+    arguments: argparse.Namespace, benchmark: Benchmark
+) -> tuple[dict[str, Summary], dict[str, Sequence[str]]]:
+    """The model's summaries and those of the options, with the states that each of the latter is of."""
+    summaries, states = dict(benchmark.extras.get("summaries", {})), benchmark.problem.states
+    elements: dict[str, Sequence[str]] = {}
+
+    def add(kind: str, names: Sequence[str], **options: Any) -> None:
+        for name in names:
+            if name not in states:
+                raise ValueError(unknown_name(f"--{kind}", name, states))
+        chosen, key = [states.index(name) for name in dict.fromkeys(names)], unique(kind, summaries)
+        summaries[key] = getattr(Summary, kind)((lambda t, u: [u[i] for i in chosen]) if chosen else None, **options)
+        elements[key] = [states[i] for i in chosen]
+
+    along = [kind for kind in ALONG_PATH if getattr(arguments, kind) is not None]
+    if arguments.window and not along:
+        raise ValueError("--window needs --minimum, --maximum, --mean or --integral")
+    if arguments.levels is not None and arguments.quantiles is None:
+        raise ValueError("--levels needs --quantiles")
+    for kind in along:
+        add(kind, getattr(arguments, kind), window=arguments.window)
+    if arguments.moments is not None:
+        add("moments", arguments.moments)
+    if arguments.quantiles is not None:
+        add("quantiles", arguments.quantiles, **({} if arguments.levels is None else {"levels": arguments.levels}))
+    for text in arguments.histogram:
+        name, equals, rest = text.rpartition("=")
+        if not equals or rest.count(":") != 2:
+            raise ValueError(f"--histogram {text}: write STATE=LOW:HIGH:BINS")
+        ends, _, bins = rest.rpartition(":")
+        add("histogram", [name], range=_interval(ends), bins=count(bins))
+    return summaries, elements
+
+
+def _interval(text: str) -> list[float]:
+    return numbers(text, "START:END")
+
+
+def _times(text: str) -> Array:
+    times = grid(text)
+    if (needed := times.size * _BYTES_A_TIME) > free_memory():
+        raise ValueError(f"{times.size:,} times need {needed / 1e9:,.0f} GB, more memory than is free; use fewer")
+    return times.at(np.arange(times.size))
