@@ -10,6 +10,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from problems.benchmark import Benchmark
 from problems.network import load_network
 from problems.own.rows import ENSEMBLE, Rows
@@ -17,7 +19,7 @@ from problems.own.source import run_file
 from solvers import ODE, SDE, Event, Summary
 from solvers.validation import unknown_name
 
-__all__ = ["is_file", "load", "split"]
+__all__ = ["is_file", "load", "split", "variable"]
 
 EXTRAS = ("events", "summaries", "tstops", "saveat", "keep_paths", "sensitivities")
 SDE_STEPS = 1000
@@ -52,6 +54,16 @@ def load(name: str) -> Benchmark:
         raise ValueError(f"{name}: {error}") from error
 
 
+def variable(name: str) -> tuple[str, bool]:
+    """What Python calls a model that loads, and whether it is a dictionary of arguments."""
+    path, rest = split(name) or (Path(), "")
+    if path.suffix.lower() == ".net":
+        return f"problems.load_network({str(path)!r}, {_span(path, rest)})", False
+    namespace = vars(run_file(path))
+    found = rest or _models(namespace)[0]
+    return found, isinstance(namespace[found], dict)
+
+
 @functools.cache
 def _network(path: Path, span: tuple[float, float], _modified: int) -> ODE:
     return load_network(path, span)
@@ -59,7 +71,7 @@ def _network(path: Path, span: tuple[float, float], _modified: int) -> ODE:
 
 def _span(path: Path, text: str) -> tuple[float, float]:
     try:
-        start, end = map(float, text.split(":") if ":" in text else (0, text))
+        start, end = map(float, text.split(":") if ":" in text else ["0", text])
     except ValueError:
         start = end = math.nan
     if not math.isfinite(end - start):
@@ -71,8 +83,12 @@ def _is_model(value: Any) -> bool:
     return isinstance(value.get("problem") if isinstance(value, dict) else value, ODE | SDE)
 
 
+def _models(namespace: Mapping[str, Any]) -> list[str]:
+    return [key for key, value in namespace.items() if _is_model(value) and not key.startswith("_")]
+
+
 def _arguments(namespace: Mapping[str, Any], path: Path, name: str) -> Mapping[str, Any]:
-    models = [key for key, value in namespace.items() if _is_model(value) and not key.startswith("_")]
+    models = _models(namespace)
     if not name and len(models) == 1:
         name = models[0]
     if not name and models:
