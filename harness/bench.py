@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 
+import psutil
+
 from harness import report
 from harness.measure import Options, fma_rate, measure
 from harness.plan import Task
@@ -38,6 +40,8 @@ def cross_check(run: Run, tasks: Sequence[Task], jobs: int) -> None:
 def fill(run: Run, tasks: Sequence[Task], options: Options, checkpoint: Path) -> None:
     """Measure `tasks` into `run`. Each record is in the file `checkpoint` from the moment that it is known."""
     start = time.monotonic()
+    if tasks and (busy := psutil.cpu_percent(interval=0.2) * psutil.cpu_count() / 100) > 0.5:
+        report.say(f"Warning: other programs keep {busy:.1f} cores busy, which will disturb the timings.")
     _measure_ceilings(run, tasks, options)
     if options.time_limit is not None:
         options = replace(options, time_limit=max(options.time_limit - (time.monotonic() - start), 0))
