@@ -60,6 +60,11 @@ def install(session: nox.Session, *extras: str) -> None:
     stamp.write_text(digest)
 
 
+def run_module(session: nox.Session, *words: str) -> None:
+    """With `--no-venv`, the interpreter is the one that runs nox, not the first on PATH."""
+    session.run(sys.executable if session.venv_backend == "none" else "python", "-m", *words)
+
+
 def back_ends(with_peers: bool = False) -> list[str]:
     cuda = cuda_version()
     extras = [f"cuda{cuda}" if cuda else "cpu"]
@@ -70,23 +75,23 @@ def odefleet(session: nox.Session, command: str) -> None:
     """Run `odefleet COMMAND`, installing the peers only if the arguments may call for them."""
     words = " ".join(session.posargs)
     install(session, *back_ends(any(word in words for word in PEER_WORDS)))
-    session.run("python", "-m", "harness", command, *session.posargs)
+    run_module(session, "harness", command, *session.posargs)
 
 
 @nox.session
 def tests(session: nox.Session) -> None:
     """The test suite. CUDA code runs on the GPU if there is one, and is compiled and simulated otherwise."""
     install(session, *back_ends(with_peers=True), "test", *([] if cuda_version() else ["test-without-gpu"]))
-    session.run("python", "-m", "pytest", "-n", "auto", "--maxprocesses=8", *session.posargs)
+    run_module(session, "pytest", "-n", "auto", "--maxprocesses=8", *session.posargs)
 
 
 @nox.session
 def lint(session: nox.Session) -> None:
     """ruff and mypy."""
     install(session, "lint", "figures")
-    session.run("python", "-m", "ruff", "check", ".")
-    session.run("python", "-m", "ruff", "format", "--check", ".")
-    session.run("python", "-m", "mypy")
+    run_module(session, "ruff", "check", ".")
+    run_module(session, "ruff", "format", "--check", ".")
+    run_module(session, "mypy")
 
 
 @nox.session
@@ -105,14 +110,14 @@ def compare(session: nox.Session) -> None:
 def figures(session: nox.Session) -> None:
     """Draw every figure from results/, with no array framework."""
     install(session, "figures")
-    session.run("python", "-m", "harness.figures", *session.posargs)
+    run_module(session, "harness.figures", *session.posargs)
 
 
 @nox.session
 def dashboard(session: nox.Session) -> None:
     """Build asv's site and the report page from results/."""
     install(session, "figures")
-    session.run("python", "-m", "harness.dashboard", *session.posargs)
+    run_module(session, "harness.dashboard", *session.posargs)
 
 
 @nox.session
@@ -121,7 +126,7 @@ def browser(session: nox.Session) -> None:
     if not any(map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))):
         session.error("no Chromium on PATH; on Debian: apt-get install chromium")
     install(session, "browser")
-    session.run("python", "-m", "pytest", "tests/browser", *session.posargs)
+    run_module(session, "pytest", "tests/browser", *session.posargs)
 
 
 if __name__ == "__main__":
