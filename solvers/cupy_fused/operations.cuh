@@ -11,8 +11,17 @@ INLINE float smaller(float a, float b) { return fminf(a, b); }
 INLINE double larger(double a, double b) { return a > b ? a : b; }
 INLINE double smaller(double a, double b) { return a < b ? a : b; }
 
-INLINE unsigned mulhi(unsigned a, unsigned b) { return (unsigned long long)a * b >> 32; }
-INLINE unsigned mullo(unsigned a, unsigned b) { return (unsigned long long)a * b; }
+INLINE unsigned long long wide_product(unsigned a, unsigned b) {
+#ifdef __CUDA_ARCH__
+    unsigned long long y;  // spelt out, or the compiler multiplies once for each half
+    asm("mul.wide.u32 %0, %1, %2;" : "=l"(y) : "r"(a), "r"(b));
+    return y;
+#else
+    return (unsigned long long)a * b;
+#endif
+}
+INLINE unsigned mulhi(unsigned a, unsigned b) { return wide_product(a, b) >> 32; }
+INLINE unsigned mullo(unsigned a, unsigned b) { return wide_product(a, b); }
 
 #ifdef __CUDA_ARCH__
 #define APPROXIMATE(name, type, instruction, constraint, exact) \

@@ -14,10 +14,10 @@ if not hasattr(np, "row_stack"):
 
 from numba import cuda
 
-from solvers.numba_kernel.intrinsics import COMMON, Emit, define
+from solvers.numba_kernel.intrinsics import COMMON, Emit, define, halves
 from solvers.tracing.operations import FUNCTIONS, MEANING, SPECIAL_FUNCTIONS
 
-SIMULATED = hasattr(cuda, "simulator_init") and cuda.jit.__module__.startswith("numba.cuda.simulator")
+SIMULATED = cuda.jit.__module__.startswith("numba.cuda.simulator")
 _APPROXIMATE = {"reciprocal": "rcp", "sqrt": "sqrt", "log2": "lg2", "exp2": "ex2", "sin": "sin", "cos": "cos"}
 
 
@@ -27,6 +27,12 @@ def _ptx(builder: Any, instruction: str, *args: Any) -> Any:
     text = f"{instruction}.{suffix} {', '.join(f'${i}' for i in range(len(args) + 1))};"
     constraints = ",".join([f"={register}", *[register] * len(args)])
     return builder.asm(ir.FunctionType(kind, [kind] * len(args)), text, constraints, args, side_effect=False)
+
+
+def _wide_product(builder: Any, a: Any, b: Any) -> Any:
+    # Spelt out, or the compiler multiplies once for each half.
+    signature = ir.FunctionType(ir.IntType(64), [a.type, b.type])
+    return builder.asm(signature, "mul.wide.u32 $0, $1, $2;", "=l,r,r", [a, b], side_effect=False)
 
 
 def _approximation(instruction: str) -> tuple[Emit, int]:
@@ -47,6 +53,7 @@ else:
 
     _INTRINSICS = {
         **COMMON,
+        **halves(_wide_product),
         **{f"fast_{name}": _approximation(instruction) for name, instruction in _APPROXIMATE.items()},
         **{name: _native_for_float32(name, name[1:]) for name in ("fmax", "fmin")},
     }

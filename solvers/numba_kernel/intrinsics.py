@@ -24,6 +24,13 @@ def _wide_product(builder: Any, a: Any, b: Any) -> Any:
     return builder.mul(builder.zext(a, ir.IntType(64)), builder.zext(b, ir.IntType(64)))
 
 
+def halves(product: Emit) -> dict[str, tuple[Emit, int]]:
+    def high(builder: Any, a: Any, b: Any) -> Any:
+        return builder.trunc(builder.lshr(product(builder, a, b), ir.IntType(64)(32)), a.type)
+
+    return {"mulhi": (high, 2), "mullo": (lambda builder, a, b: builder.trunc(product(builder, a, b), a.type), 2)}
+
+
 def _passing_nan(comparison: str) -> Emit:
     def emit(builder: Any, a: Any, b: Any) -> Any:
         first = builder.or_(builder.fcmp_ordered(comparison, a, b), builder.fcmp_unordered("!=", a, a))
@@ -38,9 +45,5 @@ COMMON: dict[str, tuple[Emit, int]] = {
     "fmin": (lambda builder, a, b: builder.select(builder.fcmp_ordered("<", a, b), a, b), 2),
     "maximum": (_passing_nan(">"), 2),
     "minimum": (_passing_nan("<"), 2),
-    "mulhi": (
-        lambda builder, a, b: builder.trunc(builder.lshr(_wide_product(builder, a, b), ir.IntType(64)(32)), a.type),
-        2,
-    ),
-    "mullo": (lambda builder, a, b: builder.trunc(_wide_product(builder, a, b), a.type), 2),
+    **halves(_wide_product),
 }

@@ -31,9 +31,9 @@ def slope(steps, errors):
 
 @pytest.mark.parametrize("name", DETERMINISTIC)
 def test_order_of_convergence(kernel_on_host, name):
-    order, saves = METHODS[name].order, np.linspace(0.5, 2.5, 5)
-    steps = {9: 1 / 10, 7: 1 / 16, 5: 1 / 128}.get(order, 1 / 256) / np.array([1, 1.5, 2])
-    problem = ODE(fehlberg, exact(0.0), (0, 2.5))
+    order, saves = METHODS[name].order, np.linspace(1, 4, 4)
+    steps = {9: 1 / 16, 7: 1 / 48, 5: 1 / 256, 1: 2**-14}.get(order, 1 / 1024) / np.array([1, 1.5, 2])
+    problem = ODE(fehlberg, exact(0.0), (0, 4))
     errors = [
         abs(solve(problem, method=name, dt=h, saveat=saves, **kernel_on_host).u[0] - exact(saves)).max() for h in steps
     ]
