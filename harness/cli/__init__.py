@@ -13,8 +13,9 @@ __all__ = ["main"]
 
 COMMANDS = {
     "check": "compare every back end with the others and with outside answers",
-    "bench": "check, measure and record",
+    "bench": "check, measure and record; or recommend how to solve a model",
     "solve": "solve an ensemble, and write or draw the results",
+    "doctor": "say what is available here, and how to get the rest",
     "record": "store the checkpoint of a run made elsewhere",
     "compare": "fail if one commit is slower or less accurate than another",
     "reproduce": "rerun a stored result and report what differs",

@@ -8,9 +8,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-import problems
 from harness import bench, provenance, report
-from harness.cli import INTERRUPTED, options
+from harness.cli import INTERRUPTED, advise, options
 from harness.cli.record import destination, record
 from harness.measure import Options
 from harness.plan import SUITES, Task, plan
@@ -40,9 +39,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     flag("--no-check", action="store_true", help="leave out the cross-check; each cell's error is still checked")
     flag("--no-record", action="store_true", help="stop at the checkpoint, for `odefleet record` to store later")
     flag("--list", action="store_true", help="print the cells and measure nothing")
+    advise.add_arguments(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
+    if advise.is_asked_for(arguments):
+        return advise.run(arguments)
     start = time.monotonic()
     measured, tasks, checkpoint = _prepare(arguments)
     if arguments.list:
@@ -60,8 +62,7 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.no_record:
         report.say(f"The measurements are in {checkpoint}.")
     elif measured.records:
-        own_model = any(cell.workload.problem.partition(":")[0] not in _STEMS for cell in cells)
-        aside = "a quick run" if arguments.suite == "quick" else "a model of your own" if own_model else None
+        aside = "a quick run" if arguments.suite == "quick" else None
         if not record(measured, arguments.results or destination(measured, aside)):
             return 1
     return INTERRUPTED if interrupted else _status(measured, tasks)
@@ -77,9 +78,6 @@ def measure_for_asv(words: Sequence[str]) -> Run:
     measured, tasks, checkpoint = _prepare(arguments)
     _measure(arguments, measured, tasks, checkpoint, time.monotonic())
     return measured
-
-
-_STEMS = {name.partition(":")[0] for name in problems.NAMES}
 
 
 def _prepare(arguments: argparse.Namespace) -> tuple[Run, list[Task], Path]:

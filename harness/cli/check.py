@@ -5,12 +5,17 @@ from __future__ import annotations
 import argparse
 
 from harness import crosscheck, report
-from harness.cli import options
+from harness.advice import checks
+from harness.cli import advise, options, sweeps
+from harness.crosscheck.cases import Case, select_cases
 from harness.results import OUR_BACKENDS
+from problems import own
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("problems", nargs="*", metavar="PROBLEM", help="only these problems")
+    parser.add_argument(
+        "problems", nargs="*", metavar="PROBLEM", help="only these: names, model.py:name or network.net:END"
+    )
     for option, known in (("backend", OUR_BACKENDS), ("device", ("cpu", "cuda"))):
         parse, listed = options.names(option, known), ", ".join(known)
         parser.add_argument(f"--{option}", type=parse, action="extend", metavar="NAMES", help=f"only these of {listed}")
@@ -19,16 +24,36 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     extent.add_argument("--quick", action="store_true", help="one case of each kind")
     extent.add_argument("--full", action="store_true", help="every case with compiled torch too; slow")
     parser.add_argument("--jobs", type=options.whole, help="processes at once")
+    group = parser.add_argument_group("a model of your own, or a sweep")
+    group.add_argument("--dtype", type=options.names("dtype", ("float32", "float64")), help="default: float64")
+    group.add_argument("--dt", type=options.positive, help="an SDE's step (default: a thousandth of the span)")
+    sweeps.add_sweep(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
     rows = crosscheck.check(
         backends=arguments.backend,
         devices=arguments.device,
-        problems=[options.resolved(name) for name in (*arguments.problems, *arguments.problem)] or None,
+        cases=_cases(arguments),
         quick=arguments.quick,
         full=arguments.full,
         jobs=arguments.jobs,
         on_progress=report.count_on_terminal,
     )
     return crosscheck.report(rows)
+
+
+def _cases(arguments: argparse.Namespace) -> list[Case]:
+    names = [options.resolved(name) for name in (*arguments.problems, *arguments.problem)]
+    tailored = sweeps.has_sweep(arguments) or arguments.dtype or arguments.dt
+    if tailored and len(names) != 1:
+        raise ValueError("a sweep, --dtype and --dt are for one model, as in `odefleet check model.py:name`")
+    if not names:
+        return select_cases(None, arguments.quick) + ([] if arguments.quick else checks.feature_cases())
+    cases = []
+    for name in dict.fromkeys(names):
+        if tailored or own.is_file(name):
+            cases += checks.model_cases(advise.study_of(arguments, name), arguments.dtype or ["float64"], arguments.dt)
+        else:
+            cases += select_cases([name], arguments.quick)
+    return list(dict.fromkeys(cases))

@@ -13,6 +13,7 @@ from harness.experiments import EXPERIMENTS
 from harness.peers import PEERS
 from harness.plan import Selection
 from harness.results import OUR_BACKENDS
+from problems import own
 from solvers.validation import unknown_name
 
 __all__ = ["add_selection", "add_workers", "device_of", "names", "positive", "selection_of", "whole"]
@@ -89,6 +90,8 @@ def add_workers(parser: argparse.ArgumentParser) -> None:
 
 def selection_of(arguments: argparse.Namespace) -> Selection:
     """Resolves each problem's name at once, so that a wrong one stops the command before any work."""
+    for name in filter(own.is_file, (*arguments.problems, *arguments.problem)):
+        raise ValueError(f"{name}: a model of your own stays out of the suites; use `odefleet bench {name}`")
     return Selection(
         experiments=arguments.experiment,
         problems=[resolved(name) for name in (*arguments.problems, *arguments.problem)],

@@ -125,7 +125,7 @@ def _benchmark(name: str, arguments: Mapping[str, Any], stiff: bool) -> Benchmar
         items = given.get(key, {})
         if not isinstance(items, Mapping) or not all(isinstance(item, kind) for item in items.values()):
             raise ValueError(f"{key} must map names to {kind.__name__} objects")
-    if np.ndim(given.get("saveat")) > 1:
+    if np.ndim(given.get("saveat", ())) > 1:
         raise ValueError("saveat must be one list of times, shared by all trajectories")
     extras = {key: given[key] for key in EXTRAS if key in given}
     rows = Rows(problem, given, extras)

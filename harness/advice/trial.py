@@ -1,0 +1,100 @@
+"""The part of a trial that runs in a worker. Every solve goes through the public `prepare`."""
+
+from __future__ import annotations
+
+import functools
+import math
+import statistics
+import time
+import warnings
+from typing import Any
+
+import numpy as np
+
+import solvers
+from harness import timing
+from harness.accuracy.sample import Trajectory
+from harness.advice.candidates import AnyReference, Recipe, Timing, settings
+from harness.crosscheck.entrants import Entrant
+from solvers.validation import Array
+
+SAMPLING = 0.05  # seconds
+SAFETY = 2.0  # an ODE's sample aims this far below the wanted error, for the trajectories outside it
+STALLED = 4  # tighter steps without a smaller error, after which rounding has taken over
+WITNESSES = 64
+FAILURES_RETRIED = 4
+
+
+class Trial:
+    """Each method is one step that the parent asks for, in this order."""
+
+    def begin(self, reference: AnyReference, entrant: Entrant, recipe: Recipe, size: int) -> None:
+        warnings.simplefilter("ignore", solvers.SolverWarning)  # `ok` carries the failures
+        self._reference, self._study, self._recipe = reference, reference.study, recipe
+        self._study.confirm_same_model()
+        self._settings = functools.partial(settings, reference, entrant, recipe)
+        spans = [abs(t.tspan[1] - t.tspan[0]) for t in self._study.trajectories(reference.rows)]
+        self._ladder = recipe.ladder(max(spans) or 1, coarse=self._study.stochastic)
+        self._choose(size)
+
+    def _choose(self, size: int) -> None:
+        self._size, self._rows = size, self._study.ensemble(size)
+        self._arguments = self._study.with_model(self._rows.resized(size))
+
+    def compile(self) -> None:
+        """A solve of one step, so that what a back end leaves to its first run is counted too."""
+        solvers.solve(**self._arguments, **self._settings(self._ladder[0]), max_steps=1)
+
+    def tune(self, wanted: float, loosest: float, seconds: float) -> tuple[float, float]:
+        """The loosest step that meets the error, or else the best one, with its error.
+
+        An ODE's next step must meet it too, since errors can cancel by luck.
+        """
+        reference, deadline = self._reference, time.monotonic() + seconds
+        arguments, stochastic = reference.arguments(), self._study.stochastic
+        aim = min(wanted - reference.uncertainty, wanted if stochastic else wanted / SAFETY)
+        needed = 1 if stochastic or loosest < math.inf else 2
+        tried: list[tuple[float, float]] = []
+        for step in (step for step in self._ladder if step <= loosest):
+            tried.append((reference.error(solvers.solve(**arguments, **self._settings(step))), step))
+            if len(tried) >= needed and max(tried[-needed:])[0] <= aim:
+                return tried[-needed][::-1]
+            best = min(tried)
+            stalled = best[0] < 0.05 and len(tried) - tried.index(best) > STALLED
+            if stalled or best[0] < reference.uncertainty > aim or time.monotonic() > deadline:
+                break
+        return min(tried)[::-1]
+
+    def witness(self, step: float) -> Array:
+        rows = np.resize(self._reference.rows, WITNESSES)
+        return np.asarray(solvers.solve(**self._study.arguments(rows), **self._settings(step)).u[:, -1])
+
+    def build(self, step: float, size: int) -> None:
+        vars(self).pop("_prepared", None)
+        self._choose(size)
+        self._prepare = functools.partial(solvers.prepare, **self._arguments, **self._settings(step))
+        self._prepared = self._prepare()
+
+    def first_run(self) -> str:
+        """Why this recipe will not do after all, or nothing."""
+        self._prepared.upload()
+        self._prepared.run()
+        status = self._prepared.download().status
+        failed = np.flatnonzero(~solvers.solution.succeeded(status))
+        for row in np.random.default_rng(0).permutation(failed)[:FAILURES_RETRIED]:
+            if self._reference.can_solve(Trajectory(*self._rows.one(row))):
+                return f"{failed.size:,} of {self._size:,} trajectories failed ({solvers.Status(status[row]).name})"
+        return ""
+
+    def measure(self) -> Timing:
+        prepared = self._prepared
+        run = statistics.median(timing.sample(prepared.run, SAMPLING)[0])
+        return Timing(self._size, run, sum(map(_quickly, (prepared.download, prepared.upload, self._prepare))))
+
+
+def _quickly(call: Any) -> float:
+    first = timing.seconds(call)
+    return first if first > SAMPLING else statistics.median([first, timing.seconds(call), timing.seconds(call)])
+
+
+TRIAL = Trial()

@@ -1,0 +1,198 @@
+"""The means and standard deviations of an SDE's outputs, free of the step's bias, by multilevel Monte Carlo.
+
+Many coarse paths give a first estimate. Each further level adds the difference between steps of `dt` and `dt / 2` on
+the same Brownian paths, which varies little and so needs few of them (Giles, Operations Research 56, 2008).
+"""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from harness.accuracy.sample import Trajectory
+from harness.advice.numpy_paths import Batch
+from harness.advice.outputs import outputs_of
+from harness.advice.reference import blaming_the_model
+from harness.advice.study import Study
+from solvers import SDE, Solution
+from solvers.summaries import ALONG_PATH
+from solvers.validation import Array
+
+ROWS, SAVES = 3, 4
+FEWEST_STEPS, MOST_STEPS = 16, 2**15
+BATCH, SLOW_BATCH = 4096, 128  # paths of each row, with and without one call for all
+MOST_PATHS = 2**20  # of ours, for each row
+SIGMAS = 2.0
+
+
+@dataclass(frozen=True, eq=False)
+class WeakReference:
+    study: Study
+    rows: Array
+    saves: Array
+    moments: Array  # (mean, standard deviation) x rows x outputs
+    scales: Array
+    paths: int  # for each row, in the solve that is judged
+    uncertainty: float
+    names: tuple[str, ...]
+    source = "NumPy multilevel Euler-Maruyama"
+
+    def arguments(self) -> dict[str, Any]:
+        arguments = self.study.arguments(np.repeat(self.rows, self.paths))
+        along = {name: s for name, s in arguments.get("summaries", {}).items() if s.kind in ALONG_PATH}
+        return arguments | {"summaries": along, "saveat": self.saves, "keep_paths": True}
+
+    def error(self, solution: Solution) -> float:
+        """The worst gap in a mean or a standard deviation. It is blurred by `uncertainty`."""
+        if not solution.ok.all():
+            return math.inf
+        values = _table(outputs_of(solution), len(self.rows), self.saves[-1])[0]
+        return float((np.abs([values.mean(axis=1), values.std(axis=1)] - self.moments) / self.scales).max())
+
+    def can_solve(self, trajectory: Trajectory) -> bool:
+        numbers = [value for value in trajectory.params.values() if isinstance(value, float | np.ndarray)]
+        return all(np.isfinite(value).all() for value in (trajectory.u0, *numbers))
+
+
+def _table(outputs: Mapping[str, Array], rows: int, end: float) -> tuple[Array, Array]:
+    """Rows x paths x outputs, and which outputs belong to events.
+
+    A Brownian path crosses a level ever more often as the step shrinks, so an event counts by whether and when it
+    first happens.
+    """
+    columns, of_event = [], []
+    for name, values in outputs.items():
+        values = values.reshape(len(values), -1).astype(float)
+        if name.startswith("count of"):
+            values = np.minimum(values, 1)
+        elif name.startswith("times of"):
+            values = np.nan_to_num(values[:, :1], nan=end)
+        elif name.startswith("summary"):
+            values = np.where(np.isnan(values), 0, values)  # the path was stopped before the window
+        columns.append(values)
+        of_event += [name.startswith(("count of", "times of"))] * values.shape[1]
+    return np.column_stack(columns).reshape(rows, -1, len(of_event)), np.array(of_event)
+
+
+@dataclass
+class _Level:
+    """Running sums of the paths' contributions to the first two moments."""
+
+    dt: float
+    is_correction: bool
+    paths: int = 0
+    sums: Any = 0.0
+    squares: Any = 0.0
+    cost: float = 0.0  # steps a path
+
+    @property
+    def mean(self) -> Array:
+        return np.asarray(self.sums / self.paths)
+
+    @property
+    def variance(self) -> Array:
+        """Of the mean."""
+        return np.asarray(np.maximum(self.squares / self.paths - self.mean**2, 0) / self.paths)
+
+
+class _Estimate:
+    def __init__(self, study: Study, rows: Array, saves: Array, floor: float | None) -> None:
+        problem, trajectories = study.benchmark.problem, study.trajectories(rows)
+        assert isinstance(problem, SDE)
+        self._rows, self._random = len(rows), np.random.default_rng(0)
+        self._few = Batch(problem, study.benchmark.extras, trajectories, SLOW_BATCH, saves)
+        self._span = self._few.tspan[1] - self._few.tspan[0]
+        dt = self._stable_step(study)
+        quick = self._few.is_vectorised
+        self._batch = Batch(problem, study.benchmark.extras, trajectories, BATCH, saves) if quick else self._few
+
+        self.names = tuple(pilot := self._batch.run(dt, self._random)[0])
+        values, of_event = self._table(pilot)
+        self._centre, spread = values.mean(axis=1), values.std(axis=1)
+        size = np.abs(self._centre) + spread
+        floors = floor or np.where(size.any(axis=0), size.max(axis=0) / 10, 1)
+        # The deviation is nearly its own scale: beside the mean, a wrong noise would look like a small error.
+        self.scales = np.array([floors + size, np.where(of_event, np.inf, floors / 10 + spread)])
+        self.scales[0][:, of_event] = np.maximum(self.scales[0][:, of_event], values.max(axis=(0, 1))[of_event])
+        self.levels = [_Level(dt, False), _Level(dt, True)]
+        for level in self.levels:
+            self.extend(level)
+
+    def _table(self, outputs: Mapping[str, Array]) -> tuple[Array, Array]:
+        return _table(outputs, self._rows, self._few.tspan[1])
+
+    def _stable_step(self, study: Study) -> float:
+        steps = FEWEST_STEPS
+        while steps <= MOST_STEPS:
+            coarse, fine = (found["states"] for found in self._few.run(self._span / steps, self._random, halved=True))
+            with np.errstate(all="ignore"):
+                sizes = np.abs(coarse).max(axis=(0, 1)), np.abs(fine).max(axis=(0, 1))
+            if np.isfinite(sizes).all() and (sizes[0] <= 1.5 * sizes[1]).all() and (sizes[1] <= 1.5 * sizes[0]).all():
+                return self._span / steps / 2
+            steps *= 2
+        raise ValueError(
+            f"{study.model}: plain Euler-Maruyama does not settle, even with {MOST_STEPS:,} steps; "
+            "guard roots and logarithms in the model, as in np.sqrt(np.maximum(x, 0))"
+        )
+
+    def extend(self, level: _Level) -> None:
+        gaps = [
+            self._table(outputs)[0] - self._centre[:, None]
+            for outputs in self._batch.run(level.dt, self._random, halved=level.is_correction)
+        ]
+        powers = [np.array([gap, gap**2]) for gap in gaps]
+        terms = powers[1] - powers[0] if level.is_correction else powers[0]
+        level.paths, level.cost = level.paths + terms.shape[2], (1 + 2 * level.is_correction) / level.dt
+        level.sums, level.squares = level.sums + terms.sum(axis=2), level.squares + (terms**2).sum(axis=2)
+
+    def moments(self) -> Array:
+        """The last correction counts twice, for all the finer ones that a first-order bias would add."""
+        first, second = sum(level.mean for level in self.levels) + self.levels[-1].mean
+        return np.array([self._centre + first, np.sqrt(np.maximum(second - first**2, 0))])
+
+    def scaled(self, change: Array) -> Array:
+        """A small change in the two moments, as an error of the mean and the standard deviation."""
+        deviation = self.moments()[1]
+        return np.asarray(np.abs([change[0], np.sqrt(deviation**2 + np.abs(change[1])) - deviation]) / self.scales)
+
+    def noise(self, variance: Array) -> float:
+        return float(self.scaled(SIGMAS * np.sqrt(variance)).max())
+
+    def variances(self) -> list[Array]:
+        return [level.variance * (4 if level is self.levels[-1] else 1) for level in self.levels]
+
+
+def weak_reference(study: Study, wanted: float, seconds: float, floor: float | None = None) -> WeakReference:
+    """Refines until the uncertainty is half of `wanted`, or `seconds` have passed."""
+    deadline, rows = time.monotonic() + seconds, study.sample(ROWS)
+    end = study.trajectories(rows)[0].tspan[1]
+    asked = np.unique(study.benchmark.extras.get("saveat", end))
+    saves = np.unique([*asked[(len(asked) - 1) * np.arange(1, SAVES + 1) ** 2 // SAVES**2], end])
+    with blaming_the_model(study):
+        estimate = _Estimate(study, rows, saves, floor)
+        while True:
+            last, variances = estimate.levels[-1], estimate.variances()
+            # What extrapolation leaves of the bias, as far as it stands out from the noise.
+            bias = float(estimate.scaled(np.maximum(np.abs(last.mean) - np.sqrt(last.variance), 0)).max()) / 2
+            noise = estimate.noise(sum(variances, np.zeros(())))
+            if not bias + noise > 0.45 * wanted or time.monotonic() > deadline:
+                break
+            if bias > noise / 2:
+                estimate.levels.append(_Level(last.dt / 2, True))
+                estimate.extend(estimate.levels[-1])
+            else:
+                gains = [
+                    estimate.noise(v) ** 2 / (x.paths * x.cost) for v, x in zip(variances, estimate.levels, strict=True)
+                ]
+                estimate.extend(estimate.levels[int(np.argmax(gains))])
+    if not math.isfinite(bias + noise):
+        raise ValueError(f"{study.model}: some paths of plain Euler-Maruyama do not stay finite")
+    base = estimate.levels[0]
+    paths = min(max(2 * base.paths, 2**16), MOST_PATHS)
+    noise = estimate.noise(sum(variances, base.variance * base.paths / paths))  # ours is a sample too
+    return WeakReference(study, rows, saves, estimate.moments(), estimate.scales, paths, bias + noise, estimate.names)

@@ -1,0 +1,24 @@
+"""`odefleet doctor`."""
+
+from __future__ import annotations
+
+import argparse
+import itertools
+
+from harness import doctor, provenance, report
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = "The exit status is 1 if no back end works."
+
+
+def run(arguments: argparse.Namespace) -> int:
+    report.say("\n".join(doctor.machine()))
+    findings = doctor.examine(("cuda", "cpu") if provenance.find_gpu() else ("cpu",), min(provenance.cores(), 8))
+    for group, members in itertools.groupby(findings, lambda finding: finding.group):
+        report.say(f"\n{group}")
+        for finding in members:
+            report.say(f"  {'yes' if finding.works else 'no':<4}{finding.name:<13}{finding.detail}")
+    if any("extra" in finding.detail for finding in findings):
+        report.say("\nTo install an extra, run `pip install '.[NAME]'` in odefleet's checkout.")
+    return int(not any(finding.works for finding in findings if finding.group == "Back ends"))
