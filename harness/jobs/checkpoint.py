@@ -17,6 +17,7 @@ from harness.jobs import tally
 from harness.jobs.job import Chunk
 
 FORMAT = 1
+_PATIENCE = 5.0  # seconds, for a run that was just killed to let go
 
 
 class Checkpoint:
@@ -28,7 +29,7 @@ class Checkpoint:
     def held(self) -> Iterator[None]:
         """Keep other runs out. The folder goes at the end unless it has chunks to resume from."""
         self.folder.mkdir(exist_ok=True)
-        lock = filelock.FileLock(self.folder / "job.lock", timeout=0)
+        lock = filelock.FileLock(self.folder / "job.lock", timeout=_PATIENCE)
         try:
             lock.acquire()
         except filelock.Timeout:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -11,7 +12,7 @@ from harness.jobs.outputs.result import Described, Result
 from solvers import Status
 
 _MOST_ROWS, _MOST_TIMES = 24, 5
-_BARS = " ▁▂▃▄▅▆▇█"
+_BARS, _PLAIN_BARS = " ▁▂▃▄▅▆▇█", " ..::++##"
 
 
 def show(result: Result) -> None:
@@ -76,4 +77,5 @@ def _number(value: float, digits: int = 6) -> str:
 
 def _bars(counts: Sequence[int]) -> str:
     heights = np.array([part.mean() for part in np.array_split(np.asarray(counts), min(len(counts), 40))])
-    return "|" + "".join(_BARS[i] for i in np.ceil(8 * heights / (heights.max() or 1)).astype(int)) + "|"
+    bars = _BARS if (sys.stdout.encoding or "").lower().startswith("utf") else _PLAIN_BARS
+    return "|" + "".join(bars[i] for i in np.ceil(8 * heights / (heights.max() or 1)).astype(int)) + "|"

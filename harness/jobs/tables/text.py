@@ -16,6 +16,7 @@ from harness.jobs.tables.header import Layout, Names, Sheet
 
 _SEPARATORS = ("\t", ";", ",", "|", " ")  # a lone column takes the first, which leaves its decimal commas alone
 _HEADER_WITHIN = 200  # lines
+_NUMBER = re.compile(r"[-+]?[.,]?\d")
 _BLOCK = 2**14  # rows held as Python strings
 _MARKS = {  # UTF-32's marks start like UTF-16's
     "utf-32": (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE),
@@ -53,7 +54,10 @@ def _read_lines(name: str, lines: Iterator[str], names: Names) -> Sheet:
     if declared:
         top[0] = "\n"
     at, separator = _find_header(top, [declared[1]] if declared else _SEPARATORS, names)
-    layout = names.layout(_headings(top[at], separator), f"{name}, row {at + 1}")
+    headings = _headings(top[at], separator)
+    if all(_NUMBER.match(heading) for heading in headings):
+        raise ValueError(f"{name}, row {at + 1} holds numbers; put a row of names above it")
+    layout = names.layout(headings, f"{name}, row {at + 1}")
     used = [*layout.inputs.values(), *([] if layout.id is None else [layout.id])]
     blocks: dict[int, list[pa.Array]] = {column: [] for column in used}
     numbers = array.array("q")
@@ -84,11 +88,16 @@ def _find_header(lines: Sequence[str], separators: Sequence[str], names: Names) 
         at, separator = choice
         headings = list(filter(None, _headings(lines[at], separator)))
         known = sum(map(names.knows, headings))
-        unknown = len(headings) - known - any(map(names.could_be_id, headings))
+        has_id = any(map(names.could_be_id, headings))
+        unknown = len(headings) - known - has_id
         if separator == " " and unknown and len(separators) > 1:
             return (-1,)  # a sentence
-        words = not any(re.match(r"[-+]?[.,]?\d", heading) for heading in headings)
-        return (known, words, -unknown) if known else (0, words and bool(headings), len(headings), at)
+        words = not any(_NUMBER.match(heading) for heading in headings)
+        return (
+            (known, words, -unknown)
+            if known
+            else (0, words and bool(headings), len(headings) + has_id, at if words else -at)
+        )
 
     return max(itertools.product(range(len(lines)), separators), key=merit)
 
