@@ -1,0 +1,1 @@
+"""asv's site and a report page, from stored results. See docs/figures.md."""

@@ -1,0 +1,71 @@
+"""Every figure, for every machine."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from harness.figures import arrays, ceiling, paper, precision, scaling, summary, sweeps, words
+from harness.figures.chart import Chart, Table, on
+from harness.figures.timings import Machine, machines_of
+from harness.records import Run
+
+VERDICT_HEADINGS = ("Claim", "Made by", "Verdict", "Evidence", "Figure")
+
+
+@dataclass(frozen=True)
+class Findings:
+    """What one machine shows. Only the main machine lists the figures that it has no data for."""
+
+    machine: Machine
+    charts: Sequence[Chart]
+
+    @property
+    def summary(self) -> Table:
+        return summary.table(self.machine)
+
+    @property
+    def verdicts(self) -> Table:
+        rows = [[v.claim, v.source, v.outcome, v.evidence, c.name] for c in self.charts for v in c.verdicts]
+        return Table(VERDICT_HEADINGS, rows)
+
+    @property
+    def failures(self) -> Table:
+        failed = (cell for cell in self.machine.cells if cell.record.status == "failed")
+        rows = [[t.name, t.device, words.workload(t.workload), words.size(t.n), t.record.reason] for t in failed]
+        return Table(("Contender", "Device", "Workload", "Trajectories", "Reason"), rows)
+
+
+def findings(runs: Sequence[Run], overlays: paper.Overlays | None = None, main: str | None = None) -> list[Findings]:
+    """The main machine first: the one named `main`, or else the GPU machine with the most cells."""
+    machines = machines_of(runs)
+    names = {run.provenance.machine: machine for machine in machines for run in machine.runs}
+    if main is not None and main not in names:
+        raise ValueError(f"the results hold no machine {main!r}; they hold: {', '.join(names) or 'none'}")
+    first = names[main] if main else machines[0] if machines else Machine("")
+    found = [(first, [_headline(first), *_charts(first), sweeps.devices(machines)])]
+    found += [(other, [c for c in _charts(other) if c.sources]) for other in machines if other is not first]
+    return [Findings(machine, [paper.overlay(c, overlays or {}) for c in charts]) for machine, charts in found]
+
+
+def _charts(machine: Machine) -> list[Chart]:
+    claims = (arrays.jit_order, arrays.launches, arrays.ladder, scaling.width, scaling.crossover, scaling.uneven)
+    return [
+        *sweeps.charts(machine),
+        *(precision.chart(machine, name) for name in precision.NAMES),
+        ceiling.chart(machine),
+        *(claim(machine) for claim in claims),
+    ]
+
+
+def _headline(machine: Machine) -> Chart:
+    """The two views in which times may be compared directly: the same steps, and the same error."""
+    fixed = sweeps.sweep_panel("lorenz_fixed", machine.timings("lorenz_fixed", any_device=True))
+    adaptive = precision.panel(machine, "precision_lorenz", "worst")
+    panels = [
+        replace(fixed, title=f"Fixed steps, the same for all\n{fixed.title}"),
+        replace(adaptive, title=f"Adaptive steps, by the error achieved\n{adaptive.title}"),
+    ]
+    panels = [panel for panel in panels if panel.curves] or panels
+    failures = machine.failures(panel.experiment for panel in panels)
+    return Chart("headline", on(machine, "Lorenz ensembles"), panels, "Lower is faster.", failures=failures)

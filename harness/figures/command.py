@@ -1,0 +1,40 @@
+"""What the figures and dashboard commands share: their inputs and their exit statuses."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from harness.cli import INTERRUPTED
+from harness.figures import paper
+from harness.figures.catalogue import Findings, findings
+from harness.results import load_runs
+
+
+def parser_for(name: str, description: str) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog=f"python -m harness.{name}", description=description)
+    parser.add_argument("--results", type=Path, metavar="FOLDER", help="read these instead of results/")
+    parser.add_argument(
+        "--paper-data", type=Path, metavar="DIR", help="overlay the authors' timings from their artifacts"
+    )
+    parser.add_argument("--machine", metavar="NAME", help="the main machine (default: the GPU with the most cells)")
+    return parser
+
+
+def findings_for(arguments: argparse.Namespace) -> list[Findings]:
+    overlays = paper.load(arguments.paper_data) if arguments.paper_data else None
+    return findings(load_runs(arguments.results), overlays, arguments.machine)
+
+
+def run(parser: argparse.ArgumentParser, work: Callable[[argparse.Namespace], int], argv: Sequence[str] | None) -> int:
+    arguments = parser.parse_args(argv)
+    try:
+        return work(arguments)
+    except (ValueError, OSError) as error:
+        print(f"{parser.prog}: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        print("Interrupted.", file=sys.stderr)
+        return INTERRUPTED

@@ -1,0 +1,71 @@
+"""One table for a machine: workload, our time, the fastest peer, the ratio and the share of the ceiling."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from harness.experiments import EXPERIMENTS
+from harness.figures import precision, words
+from harness.figures.chart import Table
+from harness.figures.ratios import ERROR_FACTOR, Comparison
+from harness.figures.sweeps import against_each
+from harness.figures.timings import ARRAYS, KERNELS, SMALL, Machine, Timing, by, grouped, largest_pair
+
+HEADINGS = ("Workload", "Trajectories", "odefleet", "Fastest peer", "Peer ÷ odefleet", "Basis", "Share of the ceiling")
+NOTE = (
+    "Times are medians with their spread in brackets, for data on the device; errors are the worst of a sample of "
+    "trajectories. A ratio above 1 is in odefleet's favour. It is given only if both take the same fixed steps of the "
+    f"same method, their errors are within {ERROR_FACTOR}×, the faster is also the more accurate, or it is "
+    "interpolated at a common error. Where the fastest peer gets no ratio, the next row has the fastest that does."
+)
+
+
+def table(machine: Machine) -> Table:
+    names = [*(name for name, experiment in EXPERIMENTS.items() if experiment.sweep), "robertson_k1"]
+    workloads = [
+        group for name in names for group in grouped(machine.timings(name), lambda t: t.workload.label).values()
+    ]
+    rows = [row for timings in sorted(workloads, key=_order) for row in _swept(timings)]
+    rows += _swept([timing for timing in machine.timings("lorenz_adaptive") if timing.n == SMALL])
+    return Table(HEADINGS, rows + [row for name in precision.NAMES for row in _interpolated(machine, name)])
+
+
+def _order(timings: Sequence[Timing]) -> tuple[bool, str, bool]:
+    workload = timings[0].workload
+    return workload.problem.endswith("sde"), workload.problem, workload.dt is None
+
+
+def _side(timing: Timing) -> str:
+    error = words.error(timing.record.error_worst)
+    return f"{timing.name.removeprefix('odefleet ')}: {timing.time.as_time()}, error {error}"
+
+
+def _row(ours: Timing, comparison: Comparison | None) -> list[str]:
+    peer = ["none measured", "–", "–"]
+    if comparison:
+        peer = [_side(comparison.second), comparison.ratio.as_factor() if comparison.ratio else "–", comparison.basis]
+    share = words.percent(ours.share.value) if ours.share else "–"
+    return [words.workload(ours.workload), words.size(ours.n), _side(ours), *peer, share]
+
+
+def _swept(timings: Sequence[Timing]) -> Iterator[list[str]]:
+    comparisons, ours = against_each(timings, lambda timing: timing.peer), by(timings, *KERNELS, *ARRAYS)
+    shown = dict.fromkeys([*comparisons[:1], *[c for c in comparisons if c.ratio][:1]])
+    # Our best size gets a row of its own if no peer reached it.
+    if (pair := largest_pair(ours, ours)) and all(c.first.n < pair[0].n for c in shown):
+        yield _row(pair[0], None)
+    yield from (_row(comparison.first, comparison) for comparison in shown)
+
+
+def _interpolated(machine: Machine, experiment: str) -> Iterator[list[str]]:
+    for contest in [c for c in precision.contests(machine, experiment, "worst") if c.rival.peer and c.match][:1]:
+        if found := contest.match:
+            yield [
+                f"{precision.title_of(experiment)}, at error {words.error(found.error)}",
+                words.size(contest.ours.n),
+                f"{contest.ours.contender}: {found.first.as_time()}",
+                f"{contest.rival.name}: {found.second.as_time()}",
+                found.ratio.as_factor(),
+                "interpolated",
+                "–",
+            ]

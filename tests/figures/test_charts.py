@@ -1,0 +1,152 @@
+"""What goes on a figure, and what never does."""
+
+import random
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from harness.cli import main as odefleet
+from harness.figures import paper, style, tables
+from harness.figures.catalogue import findings
+from harness.figures.chart import Table
+from harness.peers import PEERS
+from harness.records import Record, Run
+from harness.results import OUR_BACKENDS, ROOT
+from tests.figures.synthetic import CPU, GPU, failure, full_run, timed
+
+RUNS = [full_run(GPU), full_run(CPU)]
+PAPER_FIGURES = {
+    *("Lorenz_unadaptive", "Lorenz_adaptive", "CPU_Lorenz_unadaptive", "CPU_Lorenz_adaptive", "CPU_Rober_adaptive"),
+    *("CPU_SDE_Linear", "CPU_SDE_MTK", "Multi_GPU_unadaptive"),
+}
+ARTIFACTS = ROOT.parent / "shared" / "data" / "paper"
+
+
+def chart(name, *runs, **more):
+    return next(chart for chart in findings(runs, **more)[0].charts if chart.name == name)
+
+
+def drawn(of):
+    return {curve.label: [(p.x, p.y.value) for p in curve.points] for curve in of.panels[0].curves}
+
+
+def test_a_full_run_fills_every_panel_and_the_gpu_leads():
+    main, other = findings(RUNS[::-1])
+    assert (main.machine.name, other.machine.name) == (GPU.machine, CPU.machine)
+    assert {chart.name for chart in main.charts} > PAPER_FIGURES
+    assert all(panel.curves for chart in main.charts for panel in chart.panels)
+    assert not {"launches", "crossover"} & {chart.name for chart in other.charts}
+
+
+def test_an_approach_keeps_one_colour_and_marker_and_a_curve_keeps_one_method_and_device():
+    looks = {}
+    for panel in (panel for machine in findings(RUNS) for chart in machine.charts for panel in chart.panels):
+        assert len({curve.label for curve in panel.curves}) == len(panel.curves)
+        for curve in panel.curves:
+            (kind,) = {(t.contender, t.method, t.workload.dtype, t.hardware) for t in (p.source for p in curve.points)}
+            looks.setdefault(kind[0], set()).add((curve.look.colour, curve.look.marker))
+    assert {name: len(found) for name, found in looks.items()} == dict.fromkeys((*OUR_BACKENDS, *PEERS), 1)
+    assert all(len(set(kind)) == len(style.APPROACHES) for kind in zip(*style.APPROACHES.values(), strict=True))
+
+
+@settings(derandomize=True, deadline=None, max_examples=12)
+@given(st.integers(), st.sampled_from([0.02, 0.2, 0.7]))
+def test_any_part_of_a_run_gives_figures_and_only_measured_cells_are_drawn(seed, kept):
+    chance = random.Random(seed)
+    records = [r if chance.random() < 0.8 else failure(r) for r in RUNS[0].records if chance.random() < kept]
+    (found,) = findings([replace(RUNS[0], records=records)])
+    assert {source.record.status for chart in found.charts for source in chart.sources} <= {"ok"}
+    assert len(found.failures.rows) == sum(record.status == "failed" for record in records)
+    for table in (found.summary, found.verdicts, *(chart.table for chart in found.charts if chart.table)):
+        assert all(len(row) == len(table.headings) for row in table.rows)
+
+
+def test_the_order_in_which_workers_finished_changes_nothing():
+    def text(run):
+        (found,) = findings([run])
+        return [tables.markdown(found.verdicts), tables.markdown(found.summary), *map(tables.numbers, found.charts)]
+
+    assert text(RUNS[0]) == text(replace(RUNS[0], records=RUNS[0].records[::-1]))
+
+
+def test_a_newer_time_or_failure_replaces_a_time_and_a_skip_does_not():
+    old = [timed("linear_sde", "cupy", n, 1.0) for n in (8, 32, 128)]
+    new = [timed("linear_sde", "cupy", 8, 2.0), failure(old[1]), Record(old[2].cell, "skipped", "", ("linear_sde",))]
+    found = chart("CPU_SDE_Linear", Run(GPU, old), Run(replace(GPU, commit="f" * 40, dirty=True), new))
+    assert drawn(found) == {"odefleet cupy": [(8, 2.0), (128, 1.0)]}
+    assert "not drawn: odefleet cupy (1)" in found.caption and "Commit 12345678, ffffffff with changes" in found.caption
+
+
+def test_another_method_or_processor_is_named():
+    host = replace(GPU, machine="second-host", cpu="Second CPU")
+    on_cpu = timed("linear_sde", "numba", 8, 1.0, device="cpu")
+    runs = Run(GPU, [on_cpu, timed("linear_sde", "diffrax", 8, 1.0, method_used="heun")]), Run(host, [on_cpu])
+    labels = {"Diffrax [heun]", "odefleet numba, Invented Server (16 cores)", "odefleet numba, Second (16 cores)"}
+    assert set(drawn(chart("CPU_SDE_Linear", *runs))) == labels
+
+
+def test_a_result_of_a_workload_that_has_since_changed_is_left_out():
+    record = timed("linear_sde", "cupy", 8, 1.0)
+    cell = replace(record.cell, workload=replace(record.cell.workload, dtype="float64"))
+    assert not chart("CPU_SDE_Linear", Run(GPU, [replace(record, cell=cell)])).sources
+
+
+def test_work_precision_is_per_trajectory_and_names_another_size():
+    ours = timed("precision_lorenz", "cupy", 2**19, 2.0**-10, error=1e-5, error_median=1e-6)
+    found = chart("precision_lorenz", Run(GPU, [ours, timed("precision_lorenz", "scipy", 32, 1.0, device="cpu")]))
+    assert drawn(found) == {"odefleet cupy": [(1e-6, 2.0**-29)], "SciPy on the CPU, 32 trajectories": [(1e-6, 1 / 32)]}
+    assert found.panels[1].curves[0].points[0].x == 1e-5
+
+
+def test_the_command_that_a_figure_asks_for_is_one_that_the_bench_takes(capsys):
+    for command in (chart.supply().partition("Run: nox -s bench -- ")[2] for chart in findings([])[0].charts):
+        assert not command or odefleet(["bench", *command.split(), "--device", "cpu", "--list"]) == 0
+    assert "torchdiffeq/cpu lorenz rk4" in capsys.readouterr().out
+
+
+def write(path: Path, text):
+    path.parent.mkdir(parents=True)
+    path.write_text(text)
+
+
+def test_the_authors_timings_are_overlaid_in_seconds_with_their_gpu(tmp_path):
+    write(tmp_path / "paper_artifacts/data/RTX_5000/JAX/Jax_times_unadaptive.txt", "8\t46.0\n\n32 500")
+    found = chart("Lorenz_unadaptive", *RUNS, overlays=paper.load(tmp_path))
+    assert drawn(found)["paper: JAX, RTX 5000"] == [(8, 0.046), (32, 0.5)]
+    assert "arXiv:2304.06835" in found.caption
+    assert found.verdicts == chart("Lorenz_unadaptive", *RUNS).verdicts
+
+
+@pytest.mark.parametrize("line", ["8", "8 fast", "8 1 2", "8 -1", "8 nan"])
+def test_a_bad_line_of_the_authors_is_named(tmp_path, line):
+    write(tmp_path / "Julia/CPU/times_adaptive.txt", f"8 1.0\n{line}\n")
+    with pytest.raises(ValueError, match=r"times_adaptive\.txt, line 2"):
+        paper.load(tmp_path)
+
+
+@pytest.mark.skipif(not ARTIFACTS.is_dir(), reason="needs a copy of the paper's artifacts")
+def test_the_real_artifacts_reach_each_of_the_papers_figures():
+    charts = findings(RUNS, paper.load(ARTIFACTS))[0].charts
+    overlaid = {c.name: drawn(c) for c in charts if any(label.startswith("paper: ") for label in drawn(c))}
+    assert set(overlaid) == PAPER_FIGURES
+    assert overlaid["Lorenz_unadaptive"]["paper: Julia kernel, Tesla V100"][-1] == pytest.approx((2**23, 0.145316839))
+
+
+def test_text_stays_text_in_each_table():
+    table = Table(("Name",), [["[a|b](x) <i>_c_ d_e\n$5 & 10% \\input{f} 2²³ 3×"]])
+    assert tables.markdown(table).splitlines()[2] == r"| [a\|b\](x) \<i\>\_c\_ d_e \$5 \& 10% \\input{f} 2²³ 3× |"
+    assert tables.latex(table).splitlines()[4] == (
+        r"{[}a\textbar{}b{]}(x) \textless{}i\textgreater{}\_c\_ d\_e \$5 \& 10\% "
+        r"\textbackslash{}input\{f\} 2$^{23}$ 3$\times$ \\"
+    )
+    run = Run(replace(GPU, gpu="=1+1"), [timed("linear_sde", "cupy", 8, 1.0)])
+    assert ",'=1+1," in tables.numbers(chart("CPU_SDE_Linear", run))
+
+
+def test_latex_tables_are_plain_ascii():
+    for found in findings(RUNS):
+        for table in (found.summary, found.verdicts, *(chart.table for chart in found.charts if chart.table)):
+            assert tables.latex(table).isascii()
