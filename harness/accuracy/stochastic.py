@@ -61,8 +61,9 @@ class RankStandard(Standard):
 
     def _compare(self, saves: Array) -> Accuracy:
         u, count = saves[self.rows, -1].astype(float), self.ends.shape[1]
-        tied = (scaled_error(u[:, None], self.ends, self.floor) <= self.resolution).any(axis=1)
-        ranks = [rank[~skip] for rank, skip in zip((self.ends < u[:, None]).sum(axis=1).T, tied.T, strict=True)]
+        tied = np.asarray((scaled_error(u[:, None], self.ends, self.floor) <= self.resolution).any(axis=1))
+        below = (self.ends < u[:, None]).sum(axis=1)
+        ranks = [below[~tied[:, state], state] for state in range(u.shape[1])]
         score = np.array([NormalDist().inv_cdf((rank + 0.5) / (count + 1)) for rank in range(count + 1)])
         faults = {
             "lies above": _too_large(score, ranks),

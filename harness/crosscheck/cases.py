@@ -78,7 +78,7 @@ CASES = (
     Case("duffing", "rk4", 1e-2, fixed=True, dense=True),
     Case("duffing", "bs3", 1e-7, dense=True),
     Case("duffing", "dp5", 1e-10, dense=True),
-    Case("neural:32", "euler", 1e-2, fixed=True),
+    Case("neural:32", "tsit5", 1e-5, dtype="float32"),
     Case("duffing", "vern7", 1e-11, dense=True),
     Case("duffing", "vern9", 1e-11, dense=True),
     Case("lorenz96:5", "vern7", 1e-2, fixed=True),
