@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from scipy.stats import spearmanr
 
@@ -43,16 +44,20 @@ def jit_order(machine: Machine) -> Chart:
 
 def ladder(machine: Machine) -> Chart:
     timings = large(machine.timings("ladder"))
-    eager, compiled, tuned = (by(timings, "torch", variant=variant) for variant in ("eager", "compiled", "default"))
+    fusing = "fused" if machine.device == "cuda" else "default"  # on a CPU the default adds nothing to it
+    eager, compiled, fused = (by(timings, "torch", variant=variant) for variant in ("eager", "compiled", fusing))
     plain_jax = by(timings, "jax", variant="array")
     arrays = [timing for timing in timings if timing.contender in ARRAYS]
     verdicts = [
         judge("Compiling speeds up plain torch code", OURS, largest_pair(compiled, eager)),
-        judge("Fusing steps speeds up compiled torch code", OURS, largest_pair(tuned, compiled)),
+        judge("Fusing steps speeds up compiled torch code", OURS, largest_pair(fused, compiled)),
         judge("Splitting the state and fusing steps speed up JAX", OURS, largest_pair(by(timings, "jax"), plain_jax)),
         judge("One kernel is faster than the best array code", PAPER, largest_pair(by(timings, *KERNELS), arrays)),
     ]
-    verdicts += _claimed_gain(machine) if machine.device == "cuda" else []
+    if machine.device == "cuda":
+        graphs, plain = (by(machine.timings("ladder"), "torch", variant=variant) for variant in ("default", "fused"))
+        verdicts += [judge("CUDA graphs cut torch's latency", OURS, pair_at(SMALL, graphs, plain))]
+        verdicts += _claimed_gain(machine)
     note = f"{title_of('ladder')}. {RUNGS_NOTE}"
     return _by_size(machine, "ladder", "From plain array code to one kernel", note, verdicts)
 
@@ -100,9 +105,10 @@ def _in_order(experiment: str, timings: Sequence[Timing]) -> list[Timing]:
 def _by_size(machine: Machine, experiment: str, title: str, note: str, verdicts: Sequence[Verdict]) -> Chart:
     """A panel for each size, with a row for each entrant."""
     panels, lines = [], []
+    axis = replace(TIME, linear=experiment == "jit_order")  # its times differ by percents
     for n, timings in grouped(machine.timings(experiment), lambda timing: timing.n).items():
         ordered = _in_order(experiment, timings)
-        panels.append(Panel(f"{words.size(n)} trajectories", None, TIME, _times(ordered, experiment), experiment))
+        panels.append(Panel(f"{words.size(n)} trajectories", None, axis, _times(ordered, experiment), experiment))
         best = min(ordered, key=lambda timing: timing.time.value)
         for timing in ordered:
             ratio = compare(best, timing).ratio

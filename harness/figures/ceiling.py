@@ -31,7 +31,7 @@ def shares(timings: Sequence[Timing]) -> list[tuple[Timing, Spread]]:
 
 
 def chart(machine: Machine) -> Chart:
-    axis, panels = Axis("Share of the multiply-add ceiling", "share"), []
+    axis, panels = Axis("Share of the multiply-add ceiling", "share", linear=True), []
     for experiment in DRAWN:
         found = shares(machine.timings(experiment))
         rows = [row(timing, share, f"{timing.name}, {words.size(timing.n)}") for timing, share in found]

@@ -20,6 +20,7 @@ class Axis:
 
     label: str
     kind: str
+    linear: bool = False  # rows are then bars from zero
 
 
 TRAJECTORIES, TIME = Axis("Trajectories", "size"), Axis("Time for the ensemble", "seconds")

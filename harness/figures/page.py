@@ -109,6 +109,9 @@ class _Page:
         legends = {tuple((c.label, c.look) for c in p.curves) for p in self.chart.panels if p.curves and p.x}
         return len(legends) == 1
 
+    def _alike(self, panel: Panel) -> list[Panel]:
+        return [other for other in self.chart.panels if other.y == panel.y]
+
     def _box(self, left: float, top: float, wide: float, tall: float) -> Axes:
         axes = self.figure.add_axes((0, 0, 1, 1))
         self.boxes.append((axes, (left, top, wide, tall)))
@@ -145,8 +148,7 @@ class _Page:
         lefts = [_Y_LABELS + 0.05 + column * each for column in range(self.columns)]
         tall = 2.4 if len(self.chart.panels) > self.columns else 3.6
         for axes, panel in self._panels(row, lefts, each - _Y_LABELS - 0.1, tall):
-            alike = [other for other in self.chart.panels if other.y == panel.y]
-            plots.draw_lines(axes, panel, alike)
+            plots.draw_lines(axes, panel, self._alike(panel))
         if not self._one_legend:
             self.top += max(self._legend(p.curves, _MARGIN + i * each, each - 0.1) for i, p in enumerate(row))
 
@@ -161,7 +163,7 @@ class _Page:
         tall = 0.29 * max(3, *map(len, labels.values())) + 0.1
         filled = self._panels(row, lefts, each - 0.3 - longest * (not shared), tall)
         for place, (axes, panel) in enumerate(filled):
-            plots.draw_rows(axes, panel, labels[id(panel)], named=place == 0 or not shared)
+            plots.draw_rows(axes, panel, self._alike(panel), labels[id(panel)], named=place == 0 or not shared)
 
     def _legend(self, curves: Sequence[Curve], left: float, wide: float) -> float:
         """Draw it in as many columns as fit, and return its height."""

@@ -43,7 +43,7 @@ def _sources() -> Iterator[tuple[str, str, str, str, str, str]]:
     figure, stiff = "CPU_Rober_adaptive", "Tesla_V100/{0}/stiff_ode/{1}_times_adaptive{2}.txt"
     for method, short in (("rodas5p", "_rs5p"), ("rosenbrock23", "_rb"), ("rodas4", "_rs4")):
         file = stiff.format("Julia", "Julia", short)
-        yield figure, f"robertson_{method}", file, "Julia kernel, Tesla V100", _KERNEL, "-"
+        yield figure, f"robertson_{method}", file, "Julia kernel [float32], Tesla V100", _KERNEL, "-"
     yield figure, "robertson_rodas5p", stiff.format("JAX", "Jax", ""), "JAX [Kvaerno5, 1e-8], Tesla V100", _ARRAYS, "-"
 
     end = "times_unadaptive.txt"

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from matplotlib.axes import Axes
-from matplotlib.ticker import FixedLocator, FuncFormatter, NullFormatter, NullLocator
+from matplotlib.ticker import FixedLocator, FuncFormatter, MaxNLocator, NullFormatter, NullLocator
 
 from harness.figures import words
 from harness.figures.chart import Curve, Panel, Point
@@ -16,7 +16,7 @@ from harness.figures.style import PAPER_GREY, YARDSTICK, Look
 
 def _round_time(seconds: float) -> str:
     scale, unit = words.unit_of(seconds)
-    return f"{seconds / scale:,.6g} {unit}"
+    return f"{seconds / scale:,.6g} {unit}" if seconds else "0"
 
 
 _TICKS: dict[str, Callable[[float], str]] = {
@@ -52,7 +52,6 @@ def draw_lines(axes: Axes, panel: Panel, alike: Sequence[Panel]) -> None:
         axes.plot(xs, ys, **line_style(curve.look))
         axes.errorbar(xs, ys, yerr=_bars(curve.points), fmt="none", ecolor=curve.look.colour, elinewidth=1)
     xs = [point.x for other in alike if other.x == panel.x for curve in other.curves for point in curve.points]
-    extent = [y for other in alike for curve in other.curves for p in curve.points for y in (p.y.low, p.y.high)]
     axes.set(xscale="log", yscale="log", xlabel=panel.x.label, ylabel=panel.y.label)
     if panel.x.kind == "error":
         axes.set_xlim(_decades(axes.xaxis, "error", xs, 9))
@@ -60,43 +59,48 @@ def draw_lines(axes: Axes, panel: Panel, alike: Sequence[Panel]) -> None:
         low, high = math.floor(math.log2(min(xs))), math.ceil(math.log2(max(xs)))
         _ticks(axes.xaxis, panel.x.kind, [2**k for k in range(low, high + 1, 4 if high - low > 12 else 2)])
         axes.set_xlim(2 ** (low - 0.6), 2 ** (high + 0.6))
-    axes.set_ylim(_decades(axes.yaxis, panel.y.kind, [*extent, *filter(None, [panel.rule])], 10))
+    axes.set_ylim(_decades(axes.yaxis, panel.y.kind, [*_extent(alike), *filter(None, [panel.rule])], 10))
     if panel.rule is not None:
         axes.axhline(panel.rule, color="black", linewidth=0.8)
 
 
-def draw_rows(axes: Axes, panel: Panel, labels: Sequence[str], named: bool) -> None:
-    """Shares are bars from zero. Other values are dots, since a bar on a logarithmic axis has no length."""
-    share = panel.y.kind == "share"
+def draw_rows(axes: Axes, panel: Panel, alike: Sequence[Panel], labels: Sequence[str], named: bool) -> None:
+    """Bars on a linear axis, and dots on a logarithmic one, where a bar's length would mean nothing."""
     for curve in panel.curves:
-        _draw_row(axes, curve, labels.index(curve.label), panel.y.kind)
-    values = [edge for curve in panel.curves for edge in (curve.points[0].y.low, curve.points[0].y.high)]
-    if share:
-        axes.set_xlim(0, max(1, *values) * 1.22)
-        _ticks(axes.xaxis, "share", [0, 0.25, 0.5, 0.75, 1])
-        axes.axvline(1, color="black", linewidth=0.8, zorder=1)
+        _draw_row(axes, panel, curve, labels.index(curve.label))
+    if panel.y.linear:
+        longest = max([*_extent([panel]), panel.rule or 0])
+        axes.set_xlim(0, longest * 1.28)
+        ticks = MaxNLocator(4, steps=[1, 2, 2.5, 5]).tick_values(0, longest)
+        _ticks(axes.xaxis, panel.y.kind, [tick for tick in ticks if tick <= longest * 1.2])
     else:
-        axes.set_xscale("log")
+        values = _extent(alike)
         room = max(max(values) / min(values), 10) ** 0.3  # for the label to the right of the last dot
+        axes.set_xscale("log")
         axes.set_xlim(_decades(axes.xaxis, panel.y.kind, [*values, max(values) * room], 5))
+    if panel.rule is not None:
+        axes.axvline(panel.rule, color="black", linewidth=0.8, zorder=1)
     axes.set(xlabel=panel.y.label, ylim=(len(labels) - 0.4, -0.6))
     axes.set_yticks(range(len(labels)), labels if named else [""] * len(labels))
     axes.tick_params(axis="y", length=0)
-    axes.grid(not share, axis="y")
+    axes.grid(not panel.y.linear, axis="y")
 
 
-def _draw_row(axes: Axes, curve: Curve, place: int, kind: str) -> None:
+def _draw_row(axes: Axes, panel: Panel, curve: Curve, place: int) -> None:
     value, colour = curve.points[0].y, curve.look.colour
-    if kind == "share":
+    if panel.y.linear:
         axes.barh(place, value.value, 0.62, color=colour, zorder=2)
     else:
         axes.plot(value.value, place, **{**line_style(curve.look), "markersize": 6.5})
-    bar = "black" if kind == "share" else colour
+    bar = "black" if panel.y.linear else colour
     axes.errorbar(value.value, place, xerr=_bars(curve.points), fmt="none", ecolor=bar, elinewidth=1, zorder=4)
     backing = {"facecolor": "white", "edgecolor": "none", "pad": 1}
-    text = _VALUES[kind](value.value)
-    edge = max(value.high, 1) if kind == "share" else value.high
+    text, edge = _VALUES[panel.y.kind](value.value), max(value.high, panel.rule or 0)
     axes.annotate(text, (edge, place), (7, 0), textcoords="offset points", va="center", size=8, bbox=backing)
+
+
+def _extent(panels: Sequence[Panel]) -> list[float]:
+    return [y for panel in panels for curve in panel.curves for p in curve.points for y in (p.y.low, p.y.high)]
 
 
 def _bars(points: Sequence[Point]) -> list[list[float]]:

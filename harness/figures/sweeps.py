@@ -60,9 +60,8 @@ def charts(machine: Machine) -> Iterator[Chart]:
         verdicts = [*chart.verdicts, _beats_peers(machine, experiments[0], latency=True)]
         verdicts += [_matches_handwritten(machine, e) for e in experiments if machine.device == "cuda"]
         yield replace(chart, verdicts=verdicts)
-    for name, steps, chosen in (("unadaptive", "fixed", fixed[:1]), ("adaptive", "adaptive", adaptive)):
-        title = f"Kernels, arrays and CPU threads, {steps} steps"
-        chart = _chart(machine, f"CPU_Lorenz_{name}", title, chosen, lambda timing: timing.ours)
+    for name, chosen in (("CPU_Lorenz_unadaptive", fixed[:1]), ("CPU_Lorenz_adaptive", adaptive)):
+        chart = _chart(machine, name, "Kernels, arrays and threads", chosen, lambda timing: timing.ours)
         yield replace(chart, verdicts=(), table=None)
     stiff = ("robertson_rodas5p", "robertson_rosenbrock23", "robertson_rodas4")
     yield _chart(machine, "CPU_Rober_adaptive", "A stiff problem", stiff)
@@ -114,7 +113,7 @@ def _row(comparison: Comparison) -> list[str]:
 
 
 def _beats_peers(machine: Machine, experiment: str, latency: bool = False) -> Verdict:
-    claim = f"odefleet beats every peer measured in {'latency' if latency else 'throughput'} ({title_of(experiment)})"
+    claim = f"odefleet beats every peer in {'latency' if latency else 'throughput'} ({title_of(experiment)})"
     timings = [timing for timing in machine.timings(experiment) if timing.n == SMALL or not latency]
     comparisons = against_each(timings, lambda timing: timing.peer)
     if not any(latency or large([comparison.first]) for comparison in comparisons):

@@ -175,3 +175,13 @@ def test_no_ratio_spans_two_gpus():
     other = replace(GPU, machine="other", gpu="Other GPU")
     runs = [Run(GPU, [timed("lorenz_fixed", "cupy", BIG, 1.0)]), Run(other, [timed("lorenz_fixed", "cubie", BIG, 9.0)])]
     assert {row[2] for machine in findings(runs) for row in machine.verdicts.rows} == {OPEN}
+
+
+def test_fusing_and_cuda_graphs_are_judged_apart():
+    times = {"compiled": (0.1, 0.6), "fused": (0.1, 0.9), "default": (0.001, 0.1)}
+    records = [
+        timed("ladder", "torch", n, t, variant=variant)
+        for variant, own in times.items()
+        for n, t in zip((8, BIG), own, strict=True)
+    ]
+    assert (verdict("Fusing steps", *records).outcome, verdict("CUDA graphs", *records).outcome) == (NO, YES)
