@@ -31,7 +31,7 @@ __all__ = ["Finding", "examine", "machine"]
 TIMEOUT = 120.0
 # What it is for: the module that it needs, and the extra that installs it.
 FEATURES = {
-    "Parquet": ("pyarrow", "data"),
+    "Parquet": ("pyarrow", None),
     "NetCDF": ("h5netcdf", "data"),
     "to_xarray": ("xarray", "data"),
     "plots": ("matplotlib", "figures"),
@@ -117,7 +117,8 @@ def try_feature(name: str) -> tuple[bool, str]:
     try:
         importlib.import_module(module)
     except ModuleNotFoundError:
-        return False, f"{module} is not installed; install odefleet with the extra {extra}"
+        remedy = f"install odefleet with the extra {extra}" if extra else f"pip install {module}"
+        return False, f"{module} is not installed; {remedy}"
     return _try_mpi() if name == "MPI" else (True, f"{module} {_version(module)}")
 
 

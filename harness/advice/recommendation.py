@@ -11,12 +11,10 @@ from collections.abc import Sequence
 
 from harness.advice.candidates import AnyReference, Result, settings
 from harness.advice.reference import MILDLY_STIFF, STIFF, Reference
-from harness.advice.search import Search
+from harness.advice.search import TIE, Search
 from harness.advice.study import Study
 from harness.report import duration, number, say, table
 from problems import own
-
-TIE = 1.15  # times within this factor can change places between runs
 
 
 def paragraph(text: str) -> None:
@@ -53,7 +51,7 @@ def progress(result: Result, n: int) -> None:
 
 def recommend(search: Search, sweep_words: Sequence[str]) -> int:
     """Returns the exit status: 1 if nothing meets the error."""
-    n, once, again = search.n, search.ranked(Result.once), search.ranked(Result.again)
+    n, once = search.n, search.ranked(Result.once)
     if once:
         headings = ("back end", "method", "dtype", "step", "error", "compile", "transfer", "run", "first", "repeat")
         table(f"These meet the error, for {n:,} trajectories", headings, (_row(r, n) for r in once), left=4)
@@ -69,7 +67,7 @@ def recommend(search: Search, sweep_words: Sequence[str]) -> int:
     if not once:
         _explain_failure(search)
         return 1
-    first, repeat = once[0], again[0]
+    first, repeat = search.leaders()
     saved = first.again(n) - repeat.again(n)
     if first.again(n) > TIE * repeat.again(n):
         solves = max(math.ceil((repeat.compile_seconds - first.compile_seconds) / saved), 2)
@@ -81,11 +79,12 @@ def recommend(search: Search, sweep_words: Sequence[str]) -> int:
     paragraph(
         f"Recommendation: {_name(first)}. The first solve takes {_estimated(first, n)}{duration(first.once(n))} and "
         f"each further one {duration(first.again(n))}, with an error of {first.error:.1e}."
-        + " The runner-up is as fast, to within the noise."
-        * (len(once) > 1 and once[1].once(n) < TIE * first.once(n))
+        + " Those above it in the table are no quicker beyond the noise, and slower to repeat."
+        * (first is not once[0])
     )
     say(f"    {_call(search, first)}")
-    say(f"    {_command(search, first, sweep_words)}")
+    if not first.entrant.options:  # the command has no option for them
+        say(f"    {_command(search, first, sweep_words)}")
     return 0
 
 
@@ -157,10 +156,7 @@ def _model(study: Study) -> str:
 
 
 def _command(search: Search, result: Result, sweep_words: Sequence[str]) -> str:
+    how = settings(search.reference, result.entrant, result.recipe, result.step)
     words = ["odefleet", "solve", search.reference.study.model, *sweep_words]
-    for key, value in settings(search.reference, result.entrant, result.recipe, result.step).items():
-        if key == "backend_options":
-            words += ["--no-compile"]
-        else:
-            words += [f"--{key}", ",".join(map(str, value)) if isinstance(value, list) else str(value)]
+    words += [word for key, value in how.items() for word in (f"--{key}", str(value))]
     return shlex.join(words)

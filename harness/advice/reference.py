@@ -25,7 +25,7 @@ TIGHT, LOOSER = 1e-12, 1e-11  # the gap between their answers stands for the ref
 PILOT, PILOT_ROWS = 1e-5, 6
 MILDLY_STIFF, STIFF = 3.0, 50.0  # explicit steps for each implicit one
 FEWEST_ROWS = 4
-MOST_LISTED = 8  # states, up to which each gets an atol of its own
+FEW_STATES = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,11 +59,10 @@ class Reference:
             return math.inf
         return float(scaled_error(side_by_side(outputs_of(solution)), self.values, self.floors).max())
 
-    def atol(self, rtol: float) -> float | list[float]:
-        floors = self.state_floors
-        if floors.size > MOST_LISTED or not np.ptp(floors):
-            return float(f"{rtol * np.quantile(floors, 0.5, method='lower'):.3g}")
-        return [float(f"{rtol * floor:.3g}") for floor in floors]
+    def atol(self, rtol: float) -> float:
+        """To suit the smallest state; among many, where that one may be all but absent, the middle one."""
+        level = 0.5 if self.state_floors.size > FEW_STATES else 0
+        return float(f"{rtol * np.quantile(self.state_floors, level, method='lower'):.3g}")
 
     def conditioning(self, tolerances: Sequence[float]) -> float:
         """The largest error per unit of tolerance that SciPy's workhorse makes. Differences would inflate it."""

@@ -33,6 +33,7 @@ LONG_ENOUGH = 0.1  # seconds a run, from which the time is extrapolated
 TUNING = 15.0  # seconds
 WORTH_COMPILING = 3.0  # eager torch is within this factor of the best
 SAME_PATHS = 1e-3
+TIE = 1.15  # times within this factor can change places between runs
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,11 @@ class Search:
 
     def ranked(self, seconds: Callable[[Result, int], float]) -> list[Result]:
         return sorted((r for r in self.results if r.meets and r.timings), key=lambda r: seconds(r, self.n))
+
+    def leaders(self) -> list[Result]:
+        """The best for one solve, a tie going to the quicker to repeat, and the best for many; or nothing."""
+        once, again = self.ranked(Result.once), self.ranked(Result.again)
+        return [r for r in again if r.once(self.n) <= TIE * once[0].once(self.n)][:1] + again[:1]
 
     def run(self, recipes: Sequence[Recipe], backends: Sequence[str], devices: Sequence[str]) -> None:
         with (
@@ -100,8 +106,7 @@ class Search:
         tried: list[Result] = []
         while leaders := [
             leader
-            for seconds in (Result.once, Result.again)
-            for leader in self.ranked(seconds)[:1]
+            for leader in self.leaders()
             if leader.timings[-1].size < self.n and leader.again(self.n) <= self.limits.budget
             if not any(leader is other for other in tried)
         ]:
@@ -139,10 +144,12 @@ class Search:
     def _try(self, worker: Worker, result: Result, leader: Result | None) -> None:
         self._begin(worker, result)
         start = worker.clock()
-        _step(worker, "compile", timeout=self.limits.timeout)
-        result.compile_seconds = worker.clock() - start
+        busy = _step(worker, "compile", timeout=self.limits.timeout)
+        elapsed = worker.clock() - start
+        # Beside other workers, time spent waiting for a core is not this candidate's.
+        result.compile_seconds = min(elapsed, busy) if self._pool.parallel else elapsed
         # Later steps may compile again. Beyond that, a follower this slow has lost.
-        patience = 2 * result.compile_seconds + 20 + 10 * leader.timings[-1].total if leader else self.limits.timeout
+        patience = 2 * elapsed + 20 + 10 * leader.timings[-1].total if leader else self.limits.timeout
         with self._turn(result):
             self._tune(worker, result, leader, patience)
         size = min(self.n, FIRST_SIZE)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+import os
 import statistics
 import time
 import warnings
@@ -41,9 +42,11 @@ class Trial:
         self._size, self._rows = size, self._study.ensemble(size)
         self._arguments = self._study.with_model(self._rows.resized(size))
 
-    def compile(self) -> None:
-        """A solve of one step, so that what a back end leaves to its first run is counted too."""
+    def compile(self) -> float:
+        """A solve of one step, so that what a back end leaves to its first run counts too. Returns its CPU time."""
+        before = sum(os.times()[:4])
         solvers.solve(**self._arguments, **self._settings(self._ladder[0]), max_steps=1)
+        return sum(os.times()[:4]) - before
 
     def tune(self, wanted: float, loosest: float, seconds: float) -> tuple[float, float]:
         """The loosest step that meets the error, or else the best one, with its error.

@@ -81,7 +81,7 @@ def _table(outputs: Mapping[str, Array], rows: int, end: float) -> tuple[Array, 
 
 @dataclass
 class _Level:
-    """Running sums of the paths' contributions to the first two moments."""
+    """Running sums of the paths' contributions to the mean and the variance."""
 
     dt: float
     is_correction: bool
@@ -113,8 +113,8 @@ class _Estimate:
 
         self.names = tuple(pilot := self._batch.run(dt, self._random)[0])
         values, of_event = self._table(pilot)
-        self._centre, spread = values.mean(axis=1), values.std(axis=1)
-        size = np.abs(self._centre) + spread
+        spread = values.std(axis=1)
+        size = np.abs(values.mean(axis=1)) + spread
         floors = floor or np.where(size.any(axis=0), size.max(axis=0) / 10, 1)
         # The deviation is nearly its own scale: beside the mean, a wrong noise would look like a small error.
         self.scales = np.array([floors + size, np.where(of_event, np.inf, floors / 10 + spread)])
@@ -141,22 +141,20 @@ class _Estimate:
         )
 
     def extend(self, level: _Level) -> None:
-        gaps = [
-            self._table(outputs)[0] - self._centre[:, None]
-            for outputs in self._batch.run(level.dt, self._random, halved=level.is_correction)
-        ]
-        powers = [np.array([gap, gap**2]) for gap in gaps]
+        runs = [self._table(found)[0] for found in self._batch.run(level.dt, self._random, halved=level.is_correction)]
+        count = runs[0].shape[1]
+        powers = [np.array([x, (x - x.mean(axis=1, keepdims=True)) ** 2 * count / (count - 1)]) for x in runs]
         terms = powers[1] - powers[0] if level.is_correction else powers[0]
         level.paths, level.cost = level.paths + terms.shape[2], (1 + 2 * level.is_correction) / level.dt
         level.sums, level.squares = level.sums + terms.sum(axis=2), level.squares + (terms**2).sum(axis=2)
 
     def moments(self) -> Array:
         """The last correction counts twice, for all the finer ones that a first-order bias would add."""
-        first, second = sum(level.mean for level in self.levels) + self.levels[-1].mean
-        return np.array([self._centre + first, np.sqrt(np.maximum(second - first**2, 0))])
+        mean, variance = sum(level.mean for level in self.levels) + self.levels[-1].mean
+        return np.array([mean, np.sqrt(np.maximum(variance, 0))])
 
     def scaled(self, change: Array) -> Array:
-        """A small change in the two moments, as an error of the mean and the standard deviation."""
+        """A small change in the mean and the variance, as an error of the mean and the standard deviation."""
         deviation = self.moments()[1]
         return np.asarray(np.abs([change[0], np.sqrt(deviation**2 + np.abs(change[1])) - deviation]) / self.scales)
 
