@@ -19,7 +19,9 @@ from solvers.validation import unknown_name
 
 _PACKAGES = {"jax": "jax_vmap", "torch": "torch_batched", "cupy": "cupy_fused", "numba": "numba_kernel"}
 BACKENDS = tuple(_PACKAGES)
-_WIDE_MATRIX = 32 * 32  # elements, from which one matrix product for the ensemble beats one per trajectory
+# Where arrays overtake kernels; docs/findings.md has the measurements.
+_WIDE_MATRIX = 48 * 48  # elements of a dense matrix that all trajectories multiply by
+_MOST_STATES_IN_A_THREAD = 128  # on a GPU
 
 
 def why_unavailable(backend: str, device: str = "auto") -> str | None:
@@ -67,11 +69,14 @@ def _devices(name: str) -> list[Device]:
 
 
 @functools.lru_cache(maxsize=128)
-def _by_expected_speed(program: Program) -> tuple[str, ...]:
-    products = [node.args[0] for node in ordered(program.blocks["advance"].values()) if node.op == "matvec"]
+def _by_expected_speed(program: Program, device: Device) -> tuple[str, ...]:
+    nodes = ordered(program.blocks["advance"].values())
+    products = [node.args[0] for node in nodes if node.op == "matvec"]
     dense = [m for m in products if m.shared and (m.op != "const" or (m.values != 0).mean() > 0.5)]
     wide = any(matrix.size >= _WIDE_MATRIX for matrix in dense)
-    return ("jax", "torch", "cupy", "numba") if wide else ("cupy", "numba", "jax", "torch")
+    long = device.kind == "cuda" and program.states > _MOST_STATES_IN_A_THREAD
+    arrays_win = (wide or long) and not any(node.op == "lu_factor" for node in nodes)
+    return ("jax", "torch", "cupy", "numba") if arrays_win else ("cupy", "numba", "jax", "torch")
 
 
 def choose(
@@ -81,10 +86,10 @@ def choose(
         raise ValueError("backend_options belong to one back end, so name it in backend")
     if options is not None and not isinstance(options, Mapping):
         raise TypeError(f"backend_options must be a mapping, not {type(options).__name__}")
-    names = _by_expected_speed(program) if backend == "auto" else (backend,)
+    names = BACKENDS if backend == "auto" else (backend,)
     if backend == "auto" or why_unavailable(backend, device) is None:
         for candidate in _devices(device):
-            for name in names:
+            for name in sorted(names, key=_by_expected_speed(program, candidate).index):
                 if _why_not(name, candidate) is None:
                     package = importlib.import_module(f"solvers.{_PACKAGES[name]}")
                     return name, candidate, package.create(program, candidate, options or {})

@@ -45,6 +45,10 @@ class Engine(abc.ABC):
     @abc.abstractmethod
     def upload(self, batch: Batch) -> Run: ...
 
+    def host_buffer(self, shape: tuple[int, ...], dtype: Any) -> Array:
+        """An empty array on the host, of the kind that is quickest to copy to and from the device."""
+        return np.empty(shape, dtype)
+
     def as_array(self, output: Any) -> Any:
         return output
 

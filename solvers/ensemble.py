@@ -27,7 +27,9 @@ def describe(xp: Any, summary: Summary, t: Array, shape: tuple[int, ...], rows: 
     """The statistic of `rows`: saves x the expression's elements x trajectories, holding values or bin numbers."""
     n, full = len(ok), (len(t), *shape)
     if summary.kind == "moments":
-        count, mean, squares = np.stack([_moments(xp, save, ok) for save in rows], axis=1).reshape(3, *full)
+        count, mean, squares = on_host(xp.stack([_moments(xp, row, ok) for save in rows for row in save])).T.reshape(
+            3, *full
+        )
         return Moments(t, count.astype(np.int64), n - count.astype(np.int64), mean, squares)
 
     bins = summary.bins + 2 if summary.kind == "histogram" else 2 * sketch_layout(summary.relative_error)[1] + 1
@@ -45,14 +47,13 @@ def describe(xp: Any, summary: Summary, t: Array, shape: tuple[int, ...], rows: 
     return Histogram(t, count, n - count, edges, table[..., 1:-1], table[..., 0], table[..., -1])
 
 
-def _moments(xp: Any, values: Any, ok: Any) -> Array:
+def _moments(xp: Any, values: Any, ok: Any) -> Any:
     usable = ok & xp.isfinite(values)
     x = xp.where(usable, xp.asarray(values, dtype=xp.float64), 0.0)
-    count = xp.asarray(usable.sum(axis=1), dtype=xp.float64)
+    count = xp.asarray(usable.sum(), dtype=xp.float64)
     with np.errstate(invalid="ignore"):
-        mean = x.sum(axis=1) / count
-    squares = (xp.where(usable, x - mean[:, None], 0.0) ** 2).sum(axis=1)
-    return on_host(xp.stack([count, mean, squares]))
+        mean = x.sum() / count
+    return xp.stack([count, mean, (xp.where(usable, x - mean, 0.0) ** 2).sum()])
 
 
 def _tally(xp: Any, numbers: Any, ok: Any, bins: int) -> tuple[Array, Array]:

@@ -42,7 +42,7 @@ class Event:
 
     @classmethod
     def at(cls, times: ArrayLike, action: ModelFunction, *, record: int = 0) -> Event:
-        """Apply `action` at each of `times` that lies in the span, its ends included. A save there sees the new state."""
+        """Apply `action` at each of `times` in the span, its ends included. A save there sees the new state."""
         parameter_defaults(action, "action")
         event = cls(lambda t, u: 1.0, action=action, record=record)
         event.times = np.sort(np.atleast_1d(real_array(times, "times")).astype(float))

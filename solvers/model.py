@@ -9,8 +9,10 @@ import dataclasses
 import functools
 import itertools
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
+
+import numpy as np
 
 from solvers.errors import SolverWarning
 from solvers.methods import mass
@@ -18,13 +20,10 @@ from solvers.methods.system import System
 from solvers.problem import ODE, SDE, ModelFunction, parameter_defaults
 from solvers.request import Request
 from solvers.sensitivities import has_jump, with_tangents
-from solvers.summaries import Summary
-from solvers.tracing.graph import Node, concat, const, gather, given, stack, substitute, where
+from solvers.tracing.graph import Node, concat, const, gather, given, substitute, where
 from solvers.tracing.scalarize import scalarize
 from solvers.tracing.trace import TIME, Tracer, state
 from solvers.tracing.vectorize import vectorize
-
-import numpy as np
 
 
 @dataclass(frozen=True)
@@ -61,7 +60,7 @@ def trace_model(request: Request) -> Model:
     tracer = Tracer(request.u0[:, 0].astype(float), (float(request.t0[0]), float(request.t1[0])), request.parameters)
 
     def trace(role: str, function: ModelFunction, *sizes: int) -> tuple[Node, tuple[int, ...]]:
-        node, shape = tracer(role, function, tuple(parameter_defaults(function, role)))
+        node, shape = tracer(role, function, problem.takes.get(role) or tuple(parameter_defaults(function, role)))
         if sizes and node.size not in sizes:
             raise ValueError(f"{role} returned {node.size} values, but must return {sizes[0]}")
         return node, shape

@@ -61,40 +61,39 @@ class Prepared:
         self._uploaded = self._outputs = None  # free the old buffers first
         if self.chunk_size == self.n:
             self._uploaded = self._engine.upload(self._first)
-        else:
-            self._uploaded = self._run_in_chunks
 
     def run(self) -> None:
-        if self._uploaded is None:
+        self._outputs = self._gathered = None
+        if self.chunk_size < self.n:
+            self._gathered = self._run_in_chunks()
+        elif self._uploaded is None:
             raise RuntimeError("call upload() before run()")
-        self._outputs = None
-        self._outputs = self._uploaded()
+        else:
+            self._outputs = self._uploaded()
 
     def download(self, on_device: bool = False) -> Solution:
-        """The last run's solution, with a warning if trajectories failed. `on_device` leaves the arrays where they are."""
-        if self._outputs is None:
-            raise RuntimeError("call run() before download()")
-        if self._gathered is None:
+        """The last run's solution, with a warning if trajectories failed. `on_device` leaves it on the device."""
+        if self._outputs is not None:
             return self._report.solution(self._report.results(self._outputs, self.n, on_device), on_device)
+        if self._gathered is None:
+            raise RuntimeError("call run() before download()")
         if on_device:
-            raise ValueError(
-                f"on_device needs the whole ensemble on the device, but it ran in chunks of {self.chunk_size}"
-            )
+            raise ValueError(f"on_device needs the whole ensemble at once, but it ran in chunks of {self.chunk_size:,}")
         return self._report.solution(self._gathered, on_device)
 
-    def _run_in_chunks(self) -> Outputs:
-        self._gathered = whole = Results({}, {})
+    def _run_in_chunks(self) -> Results:
+        whole = Results({}, {})
         for start in range(0, self.n, self.chunk_size):
             batch = self._batch(start)
             # Padding the last chunk spares a back end that compiles for one size.
             part = self._report.results(self._engine.upload(batch.padded(self.chunk_size))(), batch.n, on_device=False)
             whole.insert(part, start, self.n)
-        return {}
+        return whole
 
     def _batch(self, start: int) -> Batch:
         first = {"first_trajectory": np.array([[self._request.first_trajectory + start]])}
         rows = slice(start, min(start + self.chunk_size, self.n))
-        return self._engine.lowered.batch(self._inputs | first, rows, self._slots)
+        return self._engine.lowered.batch(self._inputs | first, rows, self._slots, self._engine.host_buffer)
 
     def _choose_chunk_size(self, wanted: int | None) -> int:
         lowered, request = self._engine.lowered, self._request
@@ -109,19 +108,24 @@ class Prepared:
         host = psutil.virtual_memory().available
         if self.n * kept > host:
             raise MemoryError(
-                f"the solution of {self.n:,} trajectories needs {self.n * kept / 1e9:,.1f} GB, and {host / 1e9:,.1f} GB "
-                "are free; save fewer times, use summaries with keep_paths=False, or stream to a file with `odefleet solve -o`"
+                f"the solution of {self.n:,} trajectories needs {_gb(self.n * kept)}, and {_gb(host)} are free; save "
+                "fewer times, use summaries with keep_paths=False, or stream to a file with `odefleet solve -o`"
             )
         free = self._engine.free_memory()
         if wanted is not None:
             if size * each > free:
                 raise MemoryError(
-                    f"chunk_size={size:,} needs {size * each / 1e9:,.1f} GB, and {self.device} has {free / 1e9:,.1f} GB free; lower it or leave it out"
+                    f"chunk_size={size:,} needs {_gb(size * each)}, and {self.device} has {_gb(free)} free; "
+                    "lower it or leave it out"
                 )
             return size
         room = 0.8 * free if self.device != "cpu" or self.n * each < 0.8 * free else (free - self.n * kept) / 4
         most = min(size, room // each, size if request.keep_paths else _MOST_TRANSIENT // saved)
         return math.ceil(self.n / math.ceil(self.n / max(most, 1)))
+
+
+def _gb(size: int) -> str:
+    return f"{size / 1e9:,.1f} GB"
 
 
 def _inputs(request: Request, size: int) -> dict[str, Array]:

@@ -57,7 +57,7 @@ class Problem:
             raise TypeError(f"params must map parameter names to values, not be a {type(params).__name__}")
         self._functions = dict(functions)
         signatures = {role: parameter_defaults(function, role) for role, function in functions.items()}
-        self._takes = {role: tuple(defaults) for role, defaults in signatures.items()}
+        self.takes = {role: tuple(defaults) for role, defaults in signatures.items()}
         self.parameter_names: tuple[str, ...] = tuple(dict.fromkeys(n for s in signatures.values() for n in s))
         self.params: dict[str, Any] = _merge_defaults(signatures, params or {})
         for name in self.params:
@@ -66,7 +66,7 @@ class Problem:
 
     def call(self, role: str, t: Any, u: Any, params: Mapping[str, Any]) -> Any:
         """Call `"rhs"`, `"drift"` or `"diffusion"`, untraced, with those of `params` that it names."""
-        return self._functions[role](t, u, **{name: params[name] for name in self._takes[role]})
+        return self._functions[role](t, u, **{name: params[name] for name in self.takes[role]})
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(states={self.states}, tspan={self.tspan}, params={self.parameter_names})"

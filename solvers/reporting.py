@@ -90,7 +90,7 @@ class Report:
                     name: paths[..., size * k : size * (k + 1)] for k, name in enumerate(request.sensitivities, 1)
                 },
             )
-            if solution.status.any():
+            if solution.status.max():
                 self._warn(np.bincount(on_host(solution.status)))
         return solution
 

@@ -65,7 +65,7 @@ class Request:
         if given is not None and not isinstance(given, Mapping):
             raise TypeError(f"params must map names to values or be a DataFrame, not {type(given).__name__}")
         functions = [f for event in self.events.values() for f in (event.condition, event.action)]
-        defaults = dict.fromkeys(self.problem.parameter_names, REQUIRED) | self.problem.params
+        defaults: dict[str, Any] = dict.fromkeys(self.problem.parameter_names, REQUIRED) | self.problem.params
         for function in filter(None, [*functions, *(summary.of for summary in self.summaries.values())]):
             for name, default in parameter_defaults(function, "function").items():
                 if defaults.get(name, REQUIRED) is REQUIRED:

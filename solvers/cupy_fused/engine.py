@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Mapping
 from typing import Any
+
+import numpy as np
 
 from solvers.cupy_fused.source import CudaSource
 from solvers.engine import Device, Engine, Outputs, Run, read_options
@@ -13,6 +16,7 @@ from solvers.lowering.statements import lower_for_kernel
 from solvers.stepping.program import Program
 from solvers.validation import Array
 
+FLAT_BUDGET = 16_000  # scalar operations in a block, beyond which NVRTC takes too long over them
 _PINNED_BYTES = range(2**20, 2**30)  # below, pinning gains nothing; above, it would lock too much of the host's memory
 
 
@@ -25,7 +29,9 @@ def why_unavailable(device: Device) -> str | None:
 
 def create(program: Program, device: Device, options: Mapping[str, Any]) -> Engine:
     return CupyEngine(
-        lower_for_kernel(program), device, read_options(options, block_size=range(32, 1025, 32)).get("block_size", 128)
+        lower_for_kernel(program, FLAT_BUDGET),
+        device,
+        read_options(options, block_size=range(32, 1025, 32)).get("block_size", 128),
     )
 
 
@@ -51,7 +57,10 @@ class CupyEngine(Engine):
     def upload(self, batch: Batch) -> Run:
         cupy, device = self.xp, self.context()
         with device:
-            inputs = [self.indices, *map(cupy.asarray, (*batch.tables, *batch.columns))]
+            inputs = [self.indices]
+            for array in (*batch.tables, *batch.columns):
+                inputs.append(cupy.empty(array.shape, array.dtype))
+                inputs[-1].set(array)
             outputs = {name: cupy.empty(*layout) for name, layout in self.lowered.output_shapes(batch).items()}
             device.synchronize()
         arguments = (self.source.pack(batch, [array.data.ptr for array in (*inputs, *outputs.values())]),)
@@ -65,11 +74,15 @@ class CupyEngine(Engine):
 
         return run
 
-    def to_host(self, output: Any) -> Array:
+    def host_buffer(self, shape: tuple[int, ...], dtype: Any) -> Array:
         import cupyx
 
-        pinned = cupyx.empty_pinned(output.shape, output.dtype) if output.nbytes in _PINNED_BYTES else None
-        array: Array = output.get(out=pinned)
+        pinned = math.prod(shape) * np.dtype(dtype).itemsize in _PINNED_BYTES
+        buffer: Array = (cupyx.empty_pinned if pinned else np.empty)(shape, dtype)
+        return buffer
+
+    def to_host(self, output: Any) -> Array:
+        array: Array = output.get(out=self.host_buffer(output.shape, output.dtype))
         return array
 
     def free_memory(self) -> int:

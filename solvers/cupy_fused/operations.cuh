@@ -41,3 +41,9 @@ APPROXIMATE(fast_cos, float, "cos.approx.ftz.f32", "f", cosf(x))
 INLINE float maximum(float a, float b) { float y; asm("max.NaN.f32 %0, %1, %2;" : "=f"(y) : "f"(a), "f"(b)); return y; }
 INLINE float minimum(float a, float b) { float y; asm("min.NaN.f32 %0, %1, %2;" : "=f"(y) : "f"(a), "f"(b)); return y; }
 #endif
+
+// Refining the approximation avoids the branches of a correctly rounded division.
+template <class T> INLINE T reciprocal(T x) {
+    const T guess = fast_reciprocal(x), error = 1 - x * guess;
+    return guess + guess * (error + error * error);
+}

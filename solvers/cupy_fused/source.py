@@ -124,10 +124,8 @@ class CudaSource(Writer):
 
     def loop_lines(self, index: str, start: int | str, stop: int | str) -> tuple[str, str | None]:
         # Left alone, the compiler unrolls every loop of known length, and takes minutes.
-        return (
-            f'_Pragma("unroll 4") for (int {index} = {start}, {index}_end = {stop}; {index} < {index}_end; ++{index}) {{',
-            "}",
-        )
+        header = f"for (int {index} = {start}, {index}_end = {stop}; {index} < {index}_end; ++{index})"
+        return f'_Pragma("unroll 4") {header} {{', "}"
 
 
 def _braced(header: str, body: Sequence[str], after: str = "") -> list[str]:

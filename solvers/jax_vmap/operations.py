@@ -33,6 +33,10 @@ class JaxInterpreter(Interpreter):
         self.column = lambda node: columns[node.attr]
         self.row = lambda _: row
 
+    def const(self, node: Node) -> Any:
+        with np.errstate(over="ignore"):
+            return node.values.astype(self.types[node.dtype])
+
     def matvec(self, node: Node, matrix: Any, vector: Any) -> Any:
         # A GPU would otherwise multiply float32 with ten-bit mantissas.
         return jnp.matmul(matrix.reshape(node.size, -1), vector, precision=lax.Precision.HIGHEST)

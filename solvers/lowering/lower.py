@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,7 +22,7 @@ from solvers.tracing.scalarize import components, scalar_cost, scalarize
 from solvers.validation import Array
 
 VALUE_TYPES = (REAL, ROUGH, INT, BITS)
-MOST_REAL_VALUES = 384  # a kernel's arguments may take 4 KiB; further values go into a table
+MOST_REAL_VALUES = 192  # a kernel's arguments are limited in size, so further values go into a table
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class Batch:
 
     def resized(self, n: int) -> Batch:
         """The first `n` trajectories, with the last repeated if there are fewer."""
-        columns = [np.pad(column[:, :n], ((0, 0), (0, max(n - self.n, 0))), mode="edge") for column in self.columns]
+        columns = [column.take(np.arange(n), axis=1, mode="clip") for column in self.columns]
         return dataclasses.replace(self, n=n, columns=columns)
 
     def padded(self, n: int) -> Batch:
@@ -52,7 +52,7 @@ class Lowered:
     tables: list[Node]
     columns: list[Node]
 
-    @property
+    @functools.cached_property
     def types(self) -> dict[str, Any]:
         return numpy_types(self.program.dtype)
 
@@ -61,19 +61,22 @@ class Lowered:
         outputs = [*(node for dtype in VALUE_TYPES for node in self.values[dtype]), *self.tables]
         return outputs, [node for node in ordered(outputs) if node.op == "input"]
 
-    def batch(self, inputs: Mapping[str, Array], rows: slice, slots: int) -> Batch:
+    def batch(
+        self, inputs: Mapping[str, Array], rows: slice, slots: int, empty: Callable[..., Array] = np.empty
+    ) -> Batch:
         """The trajectories `rows` of `inputs`, whose arrays are elements x (1 or trajectories)."""
         (outputs, leaves), types, n = self._shared, self.types, rows.stop - rows.start
         results = iter(evaluate(outputs, {leaf: inputs[leaf.attr[0]][:, 0] for leaf in leaves}))
         with np.errstate(over="ignore"):
-            # One more than needed, since an array may not be empty in C.
+            # Each ends with a zero, since an array may not be empty in C.
             values = {d: np.array([*(next(results) for _ in self.values[d]), 0], types[d]) for d in VALUE_TYPES}
             tables = [np.array(next(results), types[table.dtype]).ravel() for table in self.tables]
             columns = []
             for column in self.columns:
                 array = inputs[column.attr[0]]
-                part = array[:, rows] if array.shape[1] > 1 else np.repeat(array, n, axis=1)
-                columns.append(np.require(part, types[column.dtype], ["C", "W"]))
+                # Always a copy, so that the caller may change its arrays afterwards.
+                columns.append(empty((len(array), n), types[column.dtype]))
+                columns[-1][:] = array[:, rows] if array.shape[1] > 1 else array
         return Batch(n, slots, values, tables, columns)
 
     def output_shapes(self, batch: Batch) -> dict[str, tuple[tuple[int, ...], Any]]:
@@ -124,7 +127,7 @@ def _sparse_product(node: Node, args: list[Node]) -> Node:
 def _on_host(node: Node) -> bool:
     if node.op == "gather" and node.args[0].size == 1:
         return False  # a repeated scalar is cheaper as a scalar
-    return node.shared and node.op not in ("sparse_matvec", "lu_factor")
+    return node.shared and node.op != "sparse_matvec"
 
 
 def _hoisted(program: Program, flat: bool) -> Lowered:

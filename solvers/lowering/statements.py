@@ -20,12 +20,12 @@ from solvers.tracing.graph import Node, ordered, runs
 from solvers.tracing.operations import INT, MEANING
 from solvers.validation import Array
 
-KERNEL_BUDGET = 6000  # scalar operations in a block, beyond which compiling them one by one stops paying
 _DEEPEST = 12  # nesting of one expression
 
 
-def lower_for_kernel(program: Program) -> Lowered:
-    return lower(program, flat=size_of(program) <= KERNEL_BUDGET, sparse=True)
+def lower_for_kernel(program: Program, budget: int) -> Lowered:
+    """As scalars if no block has more than `budget` of them, and otherwise as loops."""
+    return lower(program, flat=size_of(program) <= budget, sparse=True)
 
 
 class Writer(abc.ABC):

@@ -12,7 +12,7 @@ _NEGLIGIBLE = 1e-13  # of a row's largest entry
 
 
 def reduced(mass: Array, rhs: Node) -> tuple[Node | None, Node]:
-    """An equivalent `(mass, rhs)`: no mass if it is regular, else a one on the diagonal of every row that is not zero."""
+    """An equivalent `(mass, rhs)`: no mass if it is regular, else a one on the diagonal of each nonzero row."""
     size = len(mass)
     work = np.hstack([mass, np.eye(size)])
     largest = np.abs(mass).max(axis=1, keepdims=True)

@@ -21,7 +21,7 @@ class Step(NamedTuple):
     sound: Node = const(True, BOOL)  # whether its linear algebra can be trusted
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False)
 class Method(abc.ABC):
     family: ClassVar[str]
     name: str

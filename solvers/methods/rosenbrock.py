@@ -8,13 +8,13 @@ from dataclasses import dataclass
 from solvers.methods.coefficients import Numbers, Rows
 from solvers.methods.method import Method, Step, centred, combine
 from solvers.methods.system import System
-from solvers.tracing.graph import Node
+from solvers.tracing.graph import Node, apply
 from solvers.tracing.sparse_lu import lu_solve, lu_sound
 
 MOST_STATES = 128
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False)
 class Rosenbrock(Method):
     """`(M / (h γ) - J) U[i] = f(t + c[i] h, u + Σ a[i-1][j] U[j]) + M Σ coupling[i-1][j] U[j] / h + h d[i] ∂f/∂t`.
 
@@ -35,11 +35,11 @@ class Rosenbrock(Method):
         if system.size > MOST_STATES:
             raise ValueError(
                 f"method {self.name!r} is limited to {MOST_STATES} states, since each trajectory factors a matrix of "
-                f"its own, and this model has {system.size}; reduce the model, or use an explicit method if it is not stiff"
+                f"its own, and this model has {system.size}; reduce it, or use an explicit method if it is not stiff"
             )
 
     def step(self, system: System, t: Node, u: Node, h: Node, slope: Node) -> Step:
-        rate = 1 / h
+        rate = apply("reciprocal", h)
         factors, time_derivative = system.factor(t, u, rate * (1 / self.gamma))
         stages: list[Node] = []
         for i, (c, d) in enumerate(zip(self.c, self.d, strict=True)):

@@ -12,7 +12,7 @@ from solvers.methods.system import System
 from solvers.tracing.graph import Node, spread
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False)
 class RungeKutta(Method):
     """`k[i] = f(t + c[i] h, u + h Σ a[i-1][j] k[j])`; the step is `h Σ b k` and its error `h Σ e k`.
 

@@ -9,7 +9,7 @@ from solvers.methods.system import System
 from solvers.tracing.graph import Node, apply
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False)
 class EulerMaruyama(Method):
     family = "stochastic"
 
@@ -17,7 +17,7 @@ class EulerMaruyama(Method):
         return Step(u + h * slope + system.times_noise(system.g(t, u), apply("sqrt", h) * system.normals()))
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, eq=False)
 class Siea(Method):
     """The derivative-free scheme of A. Tocino, J. Vigo-Aguiar, SIAM J. Sci. Comput. 24(2) (2002) 507-523."""
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from solvers.engine import Device, Engine, read_options
-from solvers.lowering.statements import lower_for_kernel
+from solvers.numba_kernel.source import lowered_for_numba
 from solvers.stepping.program import Program
 
 __all__ = ["create", "why_unavailable"]
@@ -27,7 +27,7 @@ def create(program: Program, device: Device, options: Mapping[str, Any]) -> Engi
     if device.kind == "cpu":
         from solvers.numba_kernel.cpu_engine import CpuEngine
 
-        return CpuEngine(lower_for_kernel(program), lanes)
+        return CpuEngine(lowered_for_numba(program), lanes)
     from solvers.numba_kernel.cuda_engine import CudaEngine
 
-    return CudaEngine(lower_for_kernel(program), device)
+    return CudaEngine(lowered_for_numba(program), device)

@@ -6,7 +6,7 @@ A call to the C library would stop a loop from being vectorised, so the approxim
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numba
@@ -46,9 +46,7 @@ def any_set(flags: Any) -> bool:
 
 
 def _polynomial(function: Callable[..., Any], low: float, high: float, degree: int) -> Emit:
-    coefficients: Sequence[float] = (
-        Chebyshev.interpolate(function, degree, (low, high)).convert(kind=Polynomial).coef.tolist()
-    )
+    coefficients = Chebyshev.interpolate(function, degree, (low, high)).convert(kind=Polynomial).coef.tolist()
 
     def emit(builder: Any, x: Any) -> Any:
         total = _FLOAT(coefficients[-1])
@@ -84,7 +82,7 @@ def _exp2(builder: Any, x: Any) -> Any:
 
 _INTRINSICS: dict[str, tuple[Emit, int]] = {
     **COMMON,
-    "fast_reciprocal": (lambda builder, x: builder.fdiv(x.type(1), x), 1),
+    **dict.fromkeys(("reciprocal", "fast_reciprocal"), (lambda builder, x: builder.fdiv(x.type(1), x), 1)),
     "fast_log2": (_log2, 1),
     "fast_exp2": (_exp2, 1),
     "fast_sin": (lambda builder, x: builder.fmul(x, _SINC(builder, builder.fmul(x, x))), 1),

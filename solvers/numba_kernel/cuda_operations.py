@@ -39,6 +39,12 @@ def _approximation(instruction: str) -> tuple[Emit, int]:
     return lambda builder, x: _ptx(builder, f"{instruction}.approx.ftz", x), 1
 
 
+def _refined_reciprocal(builder: Any, x: Any) -> Any:
+    guess = _ptx(builder, "rcp.approx.ftz", x)
+    error = builder.fsub(x.type(1), builder.fmul(x, guess))
+    return builder.fadd(guess, builder.fmul(guess, builder.fadd(error, builder.fmul(error, error))))
+
+
 def _native_for_float32(name: str, instruction: str) -> tuple[Emit, int]:
     def emit(builder: Any, a: Any, b: Any) -> Any:
         return _ptx(builder, instruction, a, b) if isinstance(a.type, ir.FloatType) else COMMON[name][0](builder, a, b)
@@ -54,6 +60,7 @@ else:
     _INTRINSICS = {
         **COMMON,
         **halves(_wide_product),
+        "reciprocal": (_refined_reciprocal, 1),
         **{f"fast_{name}": _approximation(instruction) for name, instruction in _APPROXIMATE.items()},
         **{name: _native_for_float32(name, name[1:]) for name in ("fmax", "fmin")},
     }

@@ -1,4 +1,4 @@
-"""Operations written as LLVM instructions. They have no branches, which keeps compiling quick and loops vectorisable."""
+"""Operations as LLVM instructions. They have no branches, which keeps compiling quick and loops vectorisable."""
 
 from __future__ import annotations
 

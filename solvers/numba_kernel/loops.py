@@ -22,13 +22,13 @@ def solve(n, slots, {arguments}):
     row = numpy.int64(cuda.blockIdx.x) * cuda.blockDim.x + cuda.threadIdx.x
     if row >= n:
         return
-    @arrays
+    @setup
     @trajectory
 """
 
 CPU = """
 def solve(first, last, n, slots, {arguments}):
-    @arrays
+    @setup
     for row in range(first, last):
         @trajectory
 """
@@ -37,7 +37,7 @@ def solve(first, last, n, slots, {arguments}):
 # trajectories is moved back to be full, so a few are solved twice.
 CPU_LANES = """
 def solve(first, last, n, slots, {arguments}):
-    @arrays
+    @setup
     for group in range(first, last, {lanes}):
         base = min(group, n - {lanes})
         @start

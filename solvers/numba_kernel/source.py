@@ -17,14 +17,16 @@ from typing import Any
 import numpy as np
 
 from solvers.cache import cache_folder
-from solvers.lowering.lower import VALUE_TYPES, Batch, Lowered
-from solvers.lowering.statements import Writer
+from solvers.lowering.lower import VALUE_TYPES, Batch, Lowered, size_of
+from solvers.lowering.statements import Writer, lower_for_kernel
 from solvers.numba_kernel import loops
-from solvers.stepping.program import PLAIN, STALE, Block, reads
+from solvers.stepping.program import PLAIN, STALE, Block, Program, reads
 from solvers.tracing.graph import Node
 from solvers.tracing.operations import BITS, BOOL, INFIX, INT
 
 LANES = 64
+# Scalar operations in a block. Numba's compile time grows faster than a function's length.
+FLAT_BUDGET, CRUISE_BUDGET = 6400, 1200
 _ALLOCATIONS = {
     "cuda": "cuda.local.array({}, {})",
     "cpu": "carray(workspace({0}, {1}), {0})",
@@ -32,12 +34,17 @@ _ALLOCATIONS = {
 }
 
 
+@functools.lru_cache(maxsize=128)
+def lowered_for_numba(program: Program) -> Lowered:
+    return lower_for_kernel(program if size_of(program) <= CRUISE_BUDGET else program.without_cruise(), FLAT_BUDGET)
+
+
 class PythonSource(Writer):
     """`target` is "cuda", "cpu" or "lanes"."""
 
     def __init__(self, lowered: Lowered, target: str) -> None:
         super().__init__(lowered)
-        program, self.lanes = lowered.program, target == "lanes"
+        program, self.lanes, self.on_gpu = lowered.program, target == "lanes", target == "cuda"
         self.types = {
             dtype: f"numpy.{np.dtype(kind).name.replace('bool', 'bool_')}" for dtype, kind in lowered.types.items()
         }
@@ -58,9 +65,13 @@ class PythonSource(Writer):
             if self.lanes
             else self.arrays
         )
-        parts["arrays"] = [
+        parts["setup"] = [
             f"{name} = {allocate.format(size, self.types[dtype])}" for name, (dtype, size) in arrays.items()
         ]
+        for dtype, values in lowered.values.items():
+            parts["setup"].append(
+                f"{''.join(f'{dtype}{i}, ' for i in range(len(values)))}zero_{dtype}, = {dtype}_values"
+            )
 
         names = [f"{dtype}_values" for dtype in VALUE_TYPES] + ["indices"]
         names += [
@@ -138,7 +149,7 @@ class PythonSource(Writer):
 
     def read(self, leaf: Node, index: str) -> str:
         if leaf.op == "value":
-            return f"{leaf.dtype}_values[{leaf.attr}]"
+            return f"{leaf.dtype}{leaf.attr}"
         if leaf.op == "row":
             return "numpy.uint32(row)"
         if leaf.op == "table":
@@ -155,7 +166,8 @@ class PythonSource(Writer):
         return f"{target} = {value}"
 
     def loop_lines(self, index: str, start: int | str, stop: int | str) -> tuple[str, str | None]:
-        return f"for {index} in range({start}, {stop}):", None
+        # NVVM unrolls every loop whose length it can see, and takes a minute over it.
+        return f"for {index} in range({start}, {stop}{' + zero_int' * self.on_gpu}):", None
 
 
 def _indented(lines: Sequence[str]) -> list[str]:

@@ -69,7 +69,7 @@ class AdaptiveClock(Clock):
         return (v.h > shortest) & (v.attempts < given("max_steps", INT))
 
     def target_in_step(self, v: Frame) -> tuple[Node, Node]:
-        return (v.target - v.elapsed_from) / abs(v.length), apply("eq", v.elapsed, v.target)
+        return (v.target - v.elapsed_from) * apply("reciprocal", abs(v.length)), apply("eq", v.elapsed, v.target)
 
     def why_short(self, v: Frame) -> Node:
         cause = where(apply("eq", v.error, v.error), Status.STEP_TOO_SMALL, Status.NOT_FINITE, INT)

@@ -31,7 +31,7 @@ class Timing:
 
 
 class Clock(abc.ABC):
-    """Moves a trajectory through time. After a step, `t_from`, `u_from`, `length`, `u_to` and the stages describe it."""
+    """Moves a trajectory through time. `t_from`, `u_from`, `length`, `u_to` and the stages describe its last step."""
 
     def __init__(self, system: System, method: Method, timing: Timing, interrupted: bool) -> None:
         self.system, self.method, self.timing, self.interrupted = system, method, timing, interrupted

@@ -100,7 +100,7 @@ class Events:
         v.firing = FALSE
 
     def between_steps(self, v: Frame) -> None:
-        """For an SDE, whose path is known at the steps alone: time a crossing on the chord, and act at the step's end."""
+        """An SDE's path is known at the steps alone: time a crossing on the chord, and act at the step's end."""
         t = v.t_from + v.length
         old, new = self._values(v.t_from, v.u_from), self._values(t, v.u)
         for i, happens in self._crossed(v, new).items():

@@ -37,6 +37,7 @@ BEHIND, STALE, PLAIN = variable("behind", BOOL), variable("stale", BOOL), variab
 @dataclass(frozen=True, eq=False)
 class Program:
     dtype: str
+    states: int
     blocks: Mapping[str, Block]  # `cruise` and `dense` are absent where there is no use for them
     detours: tuple[tuple[Node, str], ...]
     outputs: Mapping[str, tuple[Node, ...]]  # `saved` and the results, each as variables laid end to end
@@ -71,6 +72,12 @@ class Program:
         if flag is None or "cruise" in self.blocks:
             return block
         return {target: where(flag, value, target) for target, value in block.items()}
+
+    def without_cruise(self) -> Program:
+        """Half the code for a slightly slower step."""
+        return dataclasses.replace(
+            self, blocks={k: block for k, block in self.blocks.items() if k != "cruise"}
+        ).pruned()
 
     def pruned(self) -> Program:
         """Without the variables that no output depends on, and with a first value for all others."""

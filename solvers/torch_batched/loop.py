@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+import contextlib
+import gc
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import torch
@@ -77,10 +79,10 @@ class GraphedLoop(Loop):
     def _capture(self, function: Function, count: int) -> Any:
         graph, state = torch.cuda.CUDAGraph(), dict(self.state)
         torch.cuda.synchronize()
-        with torch.cuda.stream(self.stream):
+        with torch.cuda.stream(self.stream), _no_garbage_collection():
             changed = list(function(state))  # libraries must have set themselves up on this stream
             torch.cuda.synchronize()
-            graph.capture_begin(self.pool)
+            graph.capture_begin(self.pool, capture_error_mode="thread_local")  # other libraries have threads
             try:
                 for _ in range(count):
                     state |= function(state)
@@ -91,3 +93,15 @@ class GraphedLoop(Loop):
                 graph.capture_end()
         torch.cuda.synchronize()
         return graph
+
+
+@contextlib.contextmanager
+def _no_garbage_collection() -> Iterator[None]:
+    """Freeing another graph, or another library's memory, would spoil a capture."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()

@@ -33,7 +33,7 @@ def torch_types(real: str) -> dict[str, Any]:
 
 
 def record(block: Block, leaves: Sequence[Node], batched: set[Node], types: Mapping[str, Any], device: Any) -> Any:
-    """A module from the row numbers, the packed values and `leaves` to the block's results, each a tensor of its own."""
+    """A module from the row numbers, the packed values and `leaves` to the block's results, which share no memory."""
     recorder = _Recorder(batched, types, device)
     known = {leaf: recorder.placeholder(f"{leaf.op}_{leaf.attr}") for leaf in leaves}
     seen, results = set(known.values()), []

@@ -58,7 +58,8 @@ def explore(function: Callable[[], Node | None]) -> Node | None:
             condition = run.met[count]
             other = follow({**taken, **dict.fromkeys(run.met[:count], False), condition: True})
             if other is not None or result is not None:
-                result = where(condition, *(float("nan") if x is None else x for x in (other, result)))
+                yes, no = (float("nan") if x is None else x for x in (other, result))
+                result = where(condition, yes, no)
         return result
 
     return follow({})

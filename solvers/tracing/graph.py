@@ -32,14 +32,15 @@ def _binary(op: str, swap: bool = False) -> Callable[[Node, Any], Node]:
 
 
 class Node:
-    """One value. `shared` says that all trajectories and all steps see the same one."""
+    """One value. `shared` says that all trajectories and steps see the same one, and that the host can compute it."""
 
     __slots__ = ("__weakref__", "args", "attr", "dtype", "op", "shared", "size")
     __array_ufunc__ = None
 
     def __init__(self, op: str, args: tuple[Node, ...], attr: Any, dtype: str, size: int) -> None:
         self.op, self.args, self.attr, self.dtype, self.size = op, args, attr, dtype, size
-        self.shared: bool = all(arg.shared for arg in args) if args else op == "const" or (op == "input" and attr[1])
+        leaf_is_shared = op == "const" or (op == "input" and attr[1])
+        self.shared: bool = op != "lu_factor" and all(arg.shared for arg in args) if args else leaf_is_shared
 
     __add__, __radd__ = _binary("add"), _binary("add", swap=True)
     __sub__, __rsub__ = _binary("sub"), _binary("sub", swap=True)
@@ -158,7 +159,7 @@ def where(condition: Node, yes: Any, no: Any, dtype: str | None = None) -> Node:
 
 
 def cast(x: Node, dtype: str) -> Node:
-    return apply("cast", x, dtype=dtype)
+    return x if x.dtype == dtype else apply("cast", x, dtype=dtype)
 
 
 def is_finite(x: Node) -> Node:

@@ -29,14 +29,13 @@ class Interpreter:
     def __call__(self, node: Node, args: list[Any]) -> Any:
         function = self.elementwise.get(node.op)
         result = function(*args) if function else getattr(self, node.op)(node, *args)
-        if node.op == "lu_factor":
+        if node.op == "lu_factor" or type(result) is self.types[node.dtype]:  # the second is a NumPy scalar
             return result
         result = self.xp.asarray(result).astype(self.types[node.dtype])
         return result.reshape(()) if node.size == 1 else result
 
     def const(self, node: Node) -> Any:
-        with np.errstate(over="ignore"):
-            return node.values.astype(self.types[node.dtype])
+        return node.values[0] if node.size == 1 else node.values
 
     def gather(self, node: Node, source: Any) -> Any:
         if node.args[0].size == 1:
@@ -64,7 +63,7 @@ class Interpreter:
 def evaluate(outputs: Sequence[Node], leaves: Mapping[Node, Any]) -> list[Any]:
     """The outputs in float64, given the values of the inputs and variables."""
     known = {
-        leaf: np.asarray(value, HOST_TYPES[leaf.dtype]).reshape(() if leaf.size == 1 else -1)
+        leaf: np.asarray(value, HOST_TYPES[leaf.dtype]).reshape(() if leaf.size == 1 else -1)[()]
         for leaf, value in leaves.items()
     }
     with np.errstate(all="ignore"):

@@ -38,6 +38,7 @@ APPROXIMATIONS = {f"fast_{name}": name for name in ("reciprocal", "sqrt", "log2"
 NUMPY_NAMES = {
     **{name: name for name in (*FUNCTIONS, "abs", "maximum", "minimum", "fmax", "fmin", "where")},
     **APPROXIMATIONS,
+    "reciprocal": "reciprocal",  # to rounding, but it may be NaN for zero and infinity
     "not": "logical_not",
 }
 

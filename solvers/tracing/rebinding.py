@@ -55,15 +55,13 @@ def _number_type(original: type, rule: str) -> type:
     return Meta(original.__name__, (), {"dtype": np.dtype(original)})
 
 
-_MATH_RULES = [name for name in RULES if hasattr(math, name) and name != "remainder"]  # math's differs from NumPy's
-_STAND_INS: dict[int, Any] = {
-    id(getattr(math, name)): _when_traced(getattr(math, name), rule)
-    for name, rule in {
-        **{name: functools.partial(elementwise, name) for name in _MATH_RULES},
-        "log": _log,
-        "hypot": lambda *sides: functools.reduce(np.hypot, sides, 0.0) if len(sides) != 2 else np.hypot(*sides),
-    }.items()
+_MATH: dict[str, Callable[..., Any]] = {
+    # math's remainder differs from NumPy's.
+    **{name: functools.partial(elementwise, name) for name in RULES if hasattr(math, name) and name != "remainder"},
+    "log": _log,
+    "hypot": lambda *sides: functools.reduce(np.hypot, sides) if sides[1:] else abs(sides[0]),
 }
+_STAND_INS: dict[int, Any] = {id(getattr(math, name)): _when_traced(getattr(math, name), _MATH[name]) for name in _MATH}
 _STAND_INS |= {id(math.fsum): sum, id(np.isscalar): lambda x: isinstance(x, Scalar) or np.isscalar(x)}
 _STAND_INS |= {id(kind): _number_type(kind, "positive") for kind in (np.float32, np.float64)}
 

@@ -10,7 +10,7 @@ import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from solvers.tracing.graph import Node, const, make
+from solvers.tracing.graph import Node, apply, const, make
 from solvers.tracing.operations import BOOL, REAL
 
 Entry = tuple[int, int]
@@ -88,7 +88,7 @@ def unrolled_factor(order: Plan, entries: Sequence[Node], floor: Sequence[Node],
         bad = bad | (abs(factors[k]) <= floor[k])
         if factors[k] is not entries[k]:
             bad = bad | (abs(factors[k]) > ceiling[k])
-        factors[k] = 1 / factors[k]
+        factors[k] = apply("reciprocal", factors[k])
         for slot, _ in pivot.below:
             factors[slot] = factors[slot] * factors[k]
         for target, below, right in pivot.updates:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from solvers.tracing.graph import Node, apply, cast, const, stack, take, where
+from solvers.tracing.graph import Node, cast, const, stack, take, where
 from solvers.tracing.interpreter import evaluate
 from solvers.tracing.operations import INT, REAL
 from solvers.tracing.values import Scalar, as_traced, from_node, is_traced, shape_of, to_node

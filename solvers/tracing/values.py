@@ -18,7 +18,6 @@ from solvers.tracing.branches import decide
 from solvers.tracing.elementwise import RULES, truth
 from solvers.tracing.graph import Node
 from solvers.tracing.operations import BOOL, REAL
-from solvers.validation import Array
 
 # NumPy functions that need more than moving elements and applying ufuncs; `array_functions` fills this in.
 OVERRIDES: dict[Callable[..., Any], Callable[..., Any]] = {}
@@ -200,7 +199,7 @@ def elementwise(name: str, *args: Any) -> Any:
     for arg, own in zip(args, shapes, strict=True):
         node = to_node(arg)
         if node.size > 1 and own != shape:
-            node = graph.gather(node, np.broadcast_to(np.arange(node.size).reshape(own), shape).flat)
+            node = graph.gather(node, np.broadcast_to(np.arange(node.size).reshape(own), shape).ravel())
         nodes.append(node)
     return from_node(RULES[name](*nodes), shape)
 

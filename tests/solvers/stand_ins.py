@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
+from solvers.cupy_fused.engine import FLAT_BUDGET
 from solvers.cupy_fused.source import CudaSource
 from solvers.engine import Engine
 from solvers.lowering.statements import lower_for_kernel
@@ -43,7 +44,7 @@ class HostEngine(Engine):
     @staticmethod
     @functools.cache
     def create(program):
-        return HostEngine(lower_for_kernel(program))
+        return HostEngine(lower_for_kernel(program, FLAT_BUDGET))
 
     def __init__(self, lowered):
         self.lowered, self.source = lowered, CudaSource(lowered, BLOCK_SIZE)

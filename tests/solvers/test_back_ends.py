@@ -114,7 +114,8 @@ def test_vectors_give_what_scalars_give(target, stand_in, monkeypatch, feature):
     elif target["backend"] == "stand-in":
         target = stand_in(lambda program: HostEngine(lower(program, flat=False, sparse=True)))
     else:
-        monkeypatch.setattr("solvers.lowering.statements.KERNEL_BUDGET", 0)
+        monkeypatch.setattr("solvers.cupy_fused.engine.FLAT_BUDGET", 0)
+        monkeypatch.setattr("solvers.numba_kernel.lowered_for_numba", lambda program: lower(program, False, True))
     prepared = prepare(problem, **arguments, **target)
     assert not prepared._engine.lowered.flat
     prepared.upload()
@@ -171,7 +172,7 @@ def test_the_cuda_source_compiles_for_sm_90(stand_in, feature, flat):
 
 SIMULATION = """
 from solvers import backends, solve
-from solvers.lowering.statements import lower_for_kernel
+from solvers.numba_kernel.source import lowered_for_numba
 from solvers.numba_kernel.cuda_engine import CudaEngine
 from tests.solvers.test_back_ends import FEATURES, HostEngine, assert_same
 
@@ -180,7 +181,8 @@ def run(create, problem, arguments):
     return solve(problem, **arguments)
 
 for case in FEATURES.values():
-    assert_same(run(lambda program: CudaEngine(lower_for_kernel(program), backends.Device("cuda")), *case), run(HostEngine.create, *case))
+    simulated = run(lambda program: CudaEngine(lowered_for_numba(program), backends.Device("cuda")), *case)
+    assert_same(simulated, run(HostEngine.create, *case))
     print("same")
 """
 

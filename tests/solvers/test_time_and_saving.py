@@ -1,10 +1,13 @@
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
-from solvers import ODE, SolverWarning, Status, solve
+from solvers import BACKENDS, ODE, SolverWarning, Status, solve, why_unavailable
 
 STEPPING = pytest.mark.parametrize("steps", [{"dt": 0.01}, {"rtol": 1e-10, "atol": 1e-12}], ids=["fixed", "adaptive"])
 
@@ -39,6 +42,8 @@ def test_a_float32_save_at_the_end_is_filled(target):
 
 
 def test_float32_time_does_not_drift_over_a_million_steps(target):
+    if target["backend"] == "torch":
+        target["backend_options"] = None  # eager, this takes minutes
     sol = solve(ODE(lambda t, y: np.cos(t), [0], (0, 1000)), method="rk4", dt=1e-3, dtype="float32", **target)
     assert_allclose(sol.u[0, 0], 0.8268795, atol=1e-2)
 
@@ -120,12 +125,20 @@ def test_any_times_give_the_exact_answer_to_a_cubic(kernel_on_host, start, lengt
     assert_allclose(sol.u.ravel(), 1 + (saves - start) ** 3, atol=1e-7)
 
 
+HUGE = """
+import sys, numpy as np, solvers
+start, saves = np.linspace(1, 2, 2_200_000), np.linspace(0, 1, 1001)
+sol = solvers.solve(
+    solvers.ODE(lambda t, y: -y, [1], (0, 1)), u0=start, saveat=saves, dt=0.01, dtype="float32", on_device=True,
+    backend=sys.argv[1], device="cuda", backend_options={"compile": False} if sys.argv[1] == "torch" else None,
+)
+print(max(abs(sol.u[row, :, 0].tolist() / (start[row] * np.exp(-saves)) - 1).max() for row in (0, -1)))
+"""
+
+
 @pytest.mark.gpu
-@pytest.mark.parametrize("backend", ["cupy", "numba", "jax", "torch"])
-def test_indices_beyond_two_billion(backend):
-    start, saves = np.linspace(1, 2, 2_200_000), np.linspace(0, 1, 1001)
-    options = {"compile": False} if backend == "torch" else None
-    arguments = {"backend": backend, "device": "cuda", "backend_options": options, "dtype": "float32"}
-    sol = solve(ODE(decay, [1], (0, 1)), u0=start, saveat=saves, dt=0.01, on_device=True, **arguments)
-    for row in (0, -1):
-        assert_allclose(sol.u[row, :, 0].tolist(), start[row] * np.exp(-saves), rtol=1e-5)
+def test_indices_beyond_two_billion():
+    # One process at a time, since each takes 9 GB or more and keeps it.
+    for backend in BACKENDS:
+        if why_unavailable(backend, "cuda") is None:
+            assert float(subprocess.check_output([sys.executable, "-c", HUGE, backend])) < 1e-5, backend
