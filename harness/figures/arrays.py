@@ -52,7 +52,7 @@ def ladder(machine: Machine) -> Chart:
         judge("Compiling speeds up plain torch code", OURS, largest_pair(compiled, eager)),
         judge("Fusing steps speeds up compiled torch code", OURS, largest_pair(fused, compiled)),
         judge("Splitting the state and fusing steps speed up JAX", OURS, largest_pair(by(timings, "jax"), plain_jax)),
-        judge("One kernel is faster than the best array code", PAPER, largest_pair(by(timings, *KERNELS), arrays)),
+        judge("One kernel beats the best array code measured", PAPER, largest_pair(by(timings, *KERNELS), arrays)),
     ]
     if machine.device == "cuda":
         graphs, plain = (by(machine.timings("ladder"), "torch", variant=variant) for variant in ("default", "fused"))

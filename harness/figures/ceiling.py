@@ -57,6 +57,6 @@ def _verdict(machine: Machine) -> Verdict:
         f"At {words.size(best.n)} trajectories {best.name} reaches {share.as_share()} of {rate} billion instructions "
         f"a second, at {best.record.operations_per_step} a step."
     )
-    if share.value > 1:
+    if share.high > 1:
         return Verdict(claim, OURS, None, f"{evidence} A share over 100% means that the count or the rate is wrong.")
     return Verdict(claim, OURS, share.exceeds(NEAR), evidence)

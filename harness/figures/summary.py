@@ -44,7 +44,7 @@ def _row(ours: Timing, comparison: Comparison | None) -> list[str]:
     peer = ["none measured", "–", "–"]
     if comparison:
         peer = [_side(comparison.second), comparison.ratio.as_factor() if comparison.ratio else "–", comparison.basis]
-    share = words.percent(ours.share.value) if ours.share else "–"
+    share = ours.share.as_share() if ours.share else "–"
     return [words.workload(ours.workload), words.size(ours.n), _side(ours), *peer, share]
 
 

@@ -57,7 +57,7 @@ def duration(seconds: float) -> str:
 
 
 def percent(share: float) -> str:
-    return f"{digits(100 * share)}%"
+    return f"{digits(100 * share)}%" if share >= 1e-4 else "<0.01%"
 
 
 def error(value: float | None) -> str:

@@ -143,7 +143,7 @@ def test_work_precision_is_won_only_at_every_common_error(theirs, outcome):
     assert verdict("(HIRES", *records, elsewhere).outcome == outcome
 
 
-@pytest.mark.parametrize(("seconds", "outcome"), [(0.0272, YES), (0.0431, NO), (0.02, OPEN)])
+@pytest.mark.parametrize(("seconds", "outcome"), [(0.0272, YES), (0.0431, NO), (0.0253, OPEN)])
 def test_the_share_of_the_ceiling(seconds, outcome):
     # 2^23 trajectories of 1000 steps of 99 instructions, at 32.9e12 a second, cannot take less than 25.24 ms.
     ours = timed("lorenz_fixed", "cupy", BIG, seconds, steps_mean=1000, operations_per_step=99)
@@ -167,7 +167,7 @@ def test_the_summary_has_our_time_the_fastest_peer_the_ratio_and_the_share():
     assert row == [
         *("Lorenz, Tsit5, dt 0.001, float32", "2²³"),
         *("cupy: 27.2 ms (26.9–27.5), error 3.0e-6", "cubie: 43.1 ms (42.7–43.5), error 1.0e-6"),
-        *("1.58× (1.55–1.62)", "same steps", "92.8%"),
+        *("1.58× (1.55–1.62)", "same steps", "92.8% (91.9–93.7)"),
     ]
 
 
