@@ -17,12 +17,12 @@ from typing import Any
 import numpy as np
 
 from solvers.cache import cache_folder
-from solvers.lowering.lower import VALUE_TYPES, Batch, Lowered, size_of
+from solvers.lowering.lower import MOST_REAL_VALUES, VALUE_TYPES, Batch, Lowered, size_of
 from solvers.lowering.statements import Writer, lower_for_kernel
 from solvers.numba_kernel import loops
 from solvers.stepping.program import PLAIN, STALE, Block, Program, reads
 from solvers.tracing.graph import Node
-from solvers.tracing.operations import BITS, BOOL, INFIX, INT
+from solvers.tracing.operations import BITS, BOOL, INFIX, INT, REAL
 
 LANES = 64
 # Scalar operations in a block. Numba's compile time grows faster than a function's length.
@@ -36,7 +36,11 @@ _ALLOCATIONS = {
 
 @functools.lru_cache(maxsize=128)
 def lowered_for_numba(program: Program) -> Lowered:
-    return lower_for_kernel(program if size_of(program) <= CRUISE_BUDGET else program.without_cruise(), FLAT_BUDGET)
+    if size_of(program) > CRUISE_BUDGET:
+        program = program.without_cruise()
+    lowered = lower_for_kernel(program, FLAT_BUDGET)
+    # LLVM takes minutes to find registers for hundreds of weights.
+    return lowered if len(lowered.values[REAL]) < MOST_REAL_VALUES else lower_for_kernel(program, 0)
 
 
 class PythonSource(Writer):

@@ -122,7 +122,7 @@ def _simplify(op: str, args: list[Node], dtype: str) -> Node | None:
     first, last = args[0], args[-1]
     if op in ("add", "mul", "and", "or", "xor"):
         for a, b in (args, args[::-1]):
-            if a.equals(op in ("mul", "and")):
+            if a.equals(op in ("mul", "and")) and (op != "and" or dtype == BOOL):
                 return b
             if op == "mul" and a.equals(-1):
                 return -b

@@ -1,5 +1,7 @@
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy.stats import norm
 
@@ -42,6 +44,21 @@ def test_one_step_may_cover_several_crossings(target):
         [sol.events[name].t[0] for name in events], [[1, 2, 3], [1, 3, np.nan], [2, np.nan, np.nan]], atol=1e-12
     )
     assert_allclose(sol.u[0, 0], 6)
+
+
+@settings(max_examples=30)
+@given(st.lists(st.integers(-5, 25), min_size=3, max_size=3))
+def test_each_event_fires_at_its_own_crossing_alone(kernel_on_host, twentieths):
+    levels = np.array(twentieths) / 20 + 0.013
+    events = {str(i): Event(reaching(i), record=1) for i in range(3)}
+    sol = solve(ODE(lambda t, y: 1, [0], (0, 1)), params={"levels": levels}, events=events, **kernel_on_host)
+    crossed = (levels > 0) & (levels < 1)
+    assert [log.count[0] for log in sol.events.values()] == crossed.tolist()
+    assert_allclose([log.t.item() for log in sol.events.values()], np.where(crossed, levels, np.nan))
+
+
+def reaching(i):
+    return lambda t, y, levels=(0.0, 0.0, 0.0): y - levels[i]
 
 
 @STEPPING
