@@ -14,7 +14,7 @@ _LATEX = {character: f"\\{character}" for character in "&%$#_{}"}
 _LATEX |= {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
 _LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "[": "{[}", "]": "{]}", "*": "{*}", "–": "--"}
 _LATEX |= {"×": r"$\times$", "÷": r"$\div$", "µ": r"$\mu$", "μ": r"$\mu$", "₁": "$_1$"}
-_LATEX_LINE = 110  # characters that fit across a page in \scriptsize; a wider table wraps its cells
+_LATEX_LINE, _LATEX_PAGE = 110, 6000  # characters that fit in \scriptsize
 _NUMBERS = ("figure", "panel", "curve", "x_quantity", "x", "y_quantity", "y_unit", "y", "y_low", "y_high")
 _SOURCE = (
     *("contender", "variant", "method", "dtype", "trajectories", "dt", "rtol", "samples", "error_median"),
@@ -33,17 +33,12 @@ def markdown(table: Table) -> str:
 
 
 def latex(table: Table) -> str:
-    """A `tabular` that needs no package."""
-    rows = [table.headings, *table.rows]
-    longest = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    columns = "l" * len(longest)
-    if sum(longest) > _LATEX_LINE:
-        weights = [length**0.5 for length in longest]
-        columns = "".join(rf"p{{\dimexpr{w / sum(weights):.3f}\linewidth-2\tabcolsep}}" for w in weights)
-    head, *body = (" & ".join(map(_latex_text, row)) + r" \\" for row in rows)
-    return "\n".join(
-        [rf"\begin{{tabular}}{{{columns}}}", r"\hline", head, r"\hline", *body, r"\hline", "\\end{tabular}\n"]
-    )
+    """A `tabular` that needs no package, or several where one would not fit on a page."""
+    head, *body = (" & ".join(map(_latex_text, row)) + r" \\" for row in (table.headings, *table.rows))
+    opening = [rf"\noindent\begin{{tabular}}{{{_latex_columns(table)}}}", r"\hline", head, r"\hline"]
+    each = max(_LATEX_PAGE // max(2 * _LATEX_LINE, *map(len, [head, *body])), 1)
+    pages = (body[start : start + each] for start in range(0, max(len(body), 1), each))
+    return "\n".join("\n".join([*opening, *rows, r"\hline", "\\end{tabular}\n"]) for rows in pages)
 
 
 def numbers(chart: Chart) -> str:
@@ -53,6 +48,16 @@ def numbers(chart: Chart) -> str:
     writer.writerow((*_NUMBERS, *_SOURCE))
     writer.writerows(map(_csv_cell, row) for row in _points(chart))
     return text.getvalue()
+
+
+def _latex_columns(table: Table) -> str:
+    columns = list(zip(table.headings, *table.rows, strict=True))
+    longest = [max(map(len, column)) for column in columns]
+    if sum(longest) + 3 * len(columns) <= _LATEX_LINE:
+        return "l" * len(columns)
+    word = [max(map(len, " ".join(column).split())) for column in columns]
+    weights = [3 + max(unbroken, 2 * length**0.5) for unbroken, length in zip(word, longest, strict=True)]
+    return "".join(rf"p{{\dimexpr{0.995 * weight / sum(weights):.3f}\linewidth-2\tabcolsep}}" for weight in weights)
 
 
 def _latex_text(text: str) -> str:

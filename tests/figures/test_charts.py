@@ -150,3 +150,9 @@ def test_latex_tables_are_plain_ascii():
     for found in findings(RUNS):
         for table in (found.summary, found.verdicts, *(chart.table for chart in found.charts if chart.table)):
             assert tables.latex(table).isascii()
+
+
+def test_a_long_latex_table_is_split_into_pages_without_losing_a_row():
+    text = tables.latex(Table(("Heading",), [[f"row {number} " + "word " * 60] for number in range(50)]))
+    assert text.count(r"\begin{tabular}") == text.count("Heading") > 1
+    assert all(text.count(f"row {number} ") == 1 for number in range(50))
