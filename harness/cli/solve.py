@@ -90,7 +90,7 @@ def _job(arguments: argparse.Namespace, ranks: Ranks) -> Job:
     benchmark = problems.get(arguments.model)
     sweep = sweeps.sweep_of(arguments, benchmark, quiet=not ranks.leads)
     settings = solving.settings_of(arguments, benchmark)
-    draws_bands = arguments.plot and not arguments.map and np.size(settings.get("saveat")) > 1
+    draws_bands = arguments.plot and not arguments.map and np.size(settings.get("saveat", ())) > 1
     kinds = {summary.kind for summary in benchmark.extras.get("summaries", {}).values()}
     if draws_bands and not kinds & {"quantiles", "moments"} and arguments.quantiles is arguments.moments is None:
         arguments.quantiles = benchmark.problem.states[:MOST_PANELS]

@@ -28,6 +28,13 @@ def add_settings(parser: argparse.ArgumentParser) -> None:
         "solver", "The defaults are the model's, and are printed with the result."
     ).add_argument
     flag("--backend", choices=("auto", *BACKENDS), default="auto")
+    flag(
+        "--backend-option",
+        type=argument_type(_option),
+        action="append",
+        metavar="NAME=VALUE",
+        help="such as compile=false",
+    )
     flag("--device", default="auto", help="auto, cpu, cuda or cuda:1")
     flag("--method", metavar="NAME", help=", ".join(METHODS))
     flag("--dtype", choices=("float32", "float64"))
@@ -70,8 +77,10 @@ def settings_of(arguments: argparse.Namespace, benchmark: Benchmark) -> dict[str
     defaults = {**benchmark.settings, **benchmark.extras}
     if "dt" in given:
         defaults = {name: value for name, value in defaults.items() if name not in _ADAPTIVE}
-    elif "rtol" in given:
-        defaults |= benchmark.tolerance(given["rtol"]) if given["rtol"] else {}
+    elif given.keys() & _ADAPTIVE:
+        defaults |= {"dt": None} | (benchmark.tolerance(given["rtol"]) if given.get("rtol") else {})
+    if arguments.backend_option:
+        given["backend_options"] = dict(arguments.backend_option)
     return defaults | given
 
 
@@ -108,6 +117,13 @@ def summaries_of(
         ends, _, bins = rest.rpartition(":")
         add("histogram", [name], range=_interval(ends), bins=count(bins))
     return summaries, elements
+
+
+def _option(text: str) -> tuple[str, Any]:
+    name, equals, value = text.partition("=")
+    if not equals:
+        raise ValueError(f"{text!r} is not of the form NAME=VALUE")
+    return name, int(value) if value.isdecimal() else {"true": True, "false": False}.get(value.lower(), value)
 
 
 def _interval(text: str) -> list[float]:

@@ -84,8 +84,8 @@ def sweep_of(arguments: argparse.Namespace, benchmark: Benchmark, quiet: bool = 
 def _table(arguments: argparse.Namespace, benchmark: Benchmark) -> Table | None:
     reading = {"id_column": arguments.id_column, "ignore": arguments.ignore_column, "decimal": arguments.decimal}
     if arguments.params:
-        functions = {name: benchmark.extras.get(name) for name in ("events", "summaries")}
-        return read_table(arguments.params, benchmark.problem, **functions, **reading)
+        events, summaries = (benchmark.extras.get(name) for name in ("events", "summaries"))
+        return read_table(arguments.params, benchmark.problem, events=events, summaries=summaries, **reading)
     if any(reading.values()):
         raise ValueError("--id-column, --ignore-column and --decimal describe a table, so they need --params")
     return None
@@ -101,7 +101,7 @@ def _split(
     given: Mapping[str, Any], states: Sequence[str], inputs: Inputs
 ) -> tuple[dict[Input, Any], dict[Input, Any]]:
     """Arguments of `solve`, as the values that all trajectories share and those that vary."""
-    if np.ndim(given.get("tspan")) > 1:
+    if np.ndim(given.get("tspan", ())) > 1:
         raise ValueError("the model gives each trajectory its own tspan, which only solve() in Python supports")
     shared: dict[Input, Any] = {}
     swept: dict[Input, Any] = {}

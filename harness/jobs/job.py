@@ -9,8 +9,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from harness.jobs import fields, identity
 from harness.jobs.maps import ParameterMap
 from harness.jobs.sweep import Sweep
@@ -21,6 +19,7 @@ from solvers.request import Request
 from solvers.solution import on_host
 from solvers.validation import Array
 
+_PLACEMENT = ("backend", "device", "backend_options")
 _DEFAULTS = {name: argument.default for name, argument in inspect.signature(prepare).parameters.items()}
 
 
@@ -45,8 +44,6 @@ class Job:
         self.name, self.problem, self.sweep, self.keeps_rows = name, problem, sweep, keeps_rows
         self.settings = dict(settings)
         self.map: ParameterMap | None = None
-        if np.ndim(settings.get("saveat")) > 1:
-            raise ValueError("the model gives each trajectory its own saveat, which only solve() in Python supports")
         self.request = request = Request(problem, _DEFAULTS | self._arguments(range(min(sweep.n, 2))))
         model = trace_model(request)
         self.saves: Array = request.t1 if request.saveat is None else request.saveat[:, 0]
@@ -89,7 +86,7 @@ class Job:
         return {
             "model": {"name": self.name, "sha256": self._digest, **identity.shared_values(self.request, self.sweep)},
             "sweep": {"trajectories": self.sweep.n, **self.sweep.describe()},
-            "settings": identity.settings(self.request) | {name: self.settings[name] for name in ("backend", "device")},
+            "settings": identity.settings(self.request) | {name: self.settings.get(name) for name in _PLACEMENT},
         }
 
     def _prepare(self, rows: range) -> Prepared:

@@ -40,7 +40,7 @@ class Spread(Moments):
         return Spread(**vars(super().merge(other)), **extremes)
 
 
-_KINDS = {kind.__name__: kind for kind in (Totals, Spread, Moments, Histogram, Quantiles)}
+_KINDS: dict[str, Any] = {kind.__name__: kind for kind in (Totals, Spread, Moments, Histogram, Quantiles)}
 
 
 def tally_of(solution: Solution, quantities: Sequence[Any], seconds: float) -> Tally:

@@ -99,7 +99,8 @@ def test_a_new_comment_resumes_and_restart_does_not(folder, solved, options, fir
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_peak_memory_is_flat_when_the_ensemble_grows_tenfold(folder):
-    line = "model.py:job --saveat 0:2:50 --chunk-size 2048 -o out.parquet --grid k=0:1:"
+    pytest.importorskip("h5netcdf")
+    line = "model.py:job --saveat 0:2:50 --chunk-size 2048 -o out.nc --grid k=0:1:"
     assert solve(f"{line}8") == 0  # so that neither run compiles
 
     def peak(n):

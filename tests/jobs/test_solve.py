@@ -122,6 +122,11 @@ def test_a_network_whose_names_are_awkward(folder):
     close(pd.read_csv("out.csv")["'@c::A(x,y)"], 2 * np.exp([-1, -2]))
 
 
+def test_a_warning_is_given_once_however_many_chunks(capsys):
+    assert solve(f"{GRID} --rtol 1e-17 --atol 1e-6") == 0
+    assert capsys.readouterr().err.count("Warning: rtol=1e-17 is below") == 1
+
+
 def test_the_status_is_1_if_all_fail(capsys):
     assert solve(f"{GRID} --max-steps 1") == 1
     assert "41 reached the step limit" in capsys.readouterr().out
@@ -164,6 +169,7 @@ def test_a_map_of_samples_brackets_the_curve(figures):
         ("--params absent.csv", "there is no table"),
         ("--dt 0.1 --rtol 1e-3", "give one or the other"),
         ("--saveat 0:5:3 -o out.csv", "within tspan"),
+        ("--backend-option lane=false", "did you mean 'lanes'"),
         ("--maximum yy", "did you mean 'y'"),
         ("--window 0:1", "--window needs"),
         ("--histogram y", "STATE=LOW:HIGH:BINS"),

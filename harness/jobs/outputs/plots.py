@@ -28,10 +28,9 @@ def draw(result: Result, path: Path) -> None:
             _bands(
                 figure, [statistic for statistic in result.statistics() if statistic.kind in ("quantiles", "moments")]
             )
-        failed = result.failed
-        figure.suptitle(
-            f"{job.name}: {job.sweep.n:,} trajectories" + f", {failed:,} failed and left out" * bool(failed)
-        )
+        when = f", states at t = {job.times[-1]:g}" * bool(job.map)
+        failed = f", {result.failed:,} failed and left out" * bool(result.failed)
+        figure.suptitle(f"{job.name}: {job.sweep.n:,} trajectories{when}{failed}")
         staged = path.with_name(f"{path.name}.writing")
         try:
             figure.savefig(staged, format=path.suffix[1:].lower(), dpi=150)

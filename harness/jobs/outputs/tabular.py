@@ -30,7 +30,9 @@ def write(result: Result, tables: Iterator[pa.Table], path: Path, suffix: str) -
     if suffix == ".csv":
         writer = pyarrow.csv.CSVWriter(path, first.schema)
     else:
-        writer = pyarrow.parquet.ParquetWriter(path, first.schema.with_metadata({"odefleet": to_json(result.header())}))
+        schema = first.schema.with_metadata({"odefleet": to_json(result.header())})
+        repeating = [name for name in schema.names if 2 * pc.count_distinct(first[name]).as_py() <= len(first)]
+        writer = pyarrow.parquet.ParquetWriter(path, schema, use_dictionary=repeating)  # the rest would grow by half
     with writer:
         for table in itertools.chain([first], tables):
             writer.write_table(table)
