@@ -60,6 +60,7 @@ class Result:
     step: float = math.nan  # dt or rtol
     error: float = math.inf
     meets: bool = False
+    cut_short: bool = False  # time ran out before the tighter steps were tried
     compile_seconds: float = math.nan
     timings: list[Timing] = field(default_factory=list)  # by rising size
     witness: Array | None = None  # a few paths of an SDE, which every back end must repeat

@@ -113,7 +113,7 @@ def model_cases(study: Study, dtypes: list[str], dt: float | None = None) -> lis
     if dt:
         raise ValueError("--dt is the step of an SDE; an ODE is checked with adaptive steps")
     reference = ode_reference(study, ODE_ROWS, REFERENCE_SECONDS)
-    stiff = reference.stiffness >= STIFF or study.benchmark.family == "stiff"
+    stiff = reference.stiffness >= STIFF or study.benchmark.equivalent is not None  # a DAE
     return [_ode_case(label, reference, "rodas5p" if stiff else "tsit5", dtype) for dtype in dtypes]
 
 

@@ -26,7 +26,7 @@ def describe(reference: AnyReference, wanted: float) -> None:
     if not isinstance(reference, Reference):
         paragraph(
             f"Wanted: an error of at most {wanted:g} in the mean and the standard deviation of: {outputs}. "
-            f"Reference: {reference.source} at {rows} of the sweep's points, good to {reference.uncertainty:.1e}."
+            f"Reference: {reference.source} at {rows} of the ensemble's points, good to {reference.uncertainty:.1e}."
         )
         return
     low, high = reference.state_floors.min(), reference.state_floors.max()
@@ -43,7 +43,10 @@ def describe(reference: AnyReference, wanted: float) -> None:
 
 
 def progress(result: Result, n: int) -> None:
-    outcome = result.failure.partition("\n")[0] or f"error {result.error:.1e} at best"
+    ending = " when time ran out" if result.cut_short else " at best"
+    outcome = result.failure.partition("\n")[0] or f"error {result.error:.1e}{ending}"
+    if not result.failure and result.error == math.inf:
+        outcome = "trajectories failed at every step that was tried"
     if result.meets:
         outcome = f"{_estimated(result, n)}{duration(result.again(n))} a solve"
     say(f"  {_name(result)}: {outcome}")
@@ -54,7 +57,7 @@ def recommend(search: Search, sweep_words: Sequence[str]) -> int:
     n, once = search.n, search.ranked(Result.once)
     if once:
         headings = ("back end", "method", "dtype", "step", "error", "compile", "transfer", "run", "first", "repeat")
-        table(f"These meet the error, for {n:,} trajectories", headings, (_row(r, n) for r in once), left=4)
+        table(f"These meet the error, at n = {n:,}", headings, (_row(r, n) for r in once), left=4)
         say("first: one solve with compilation. repeat: each further solve. Both include the transfers.")
         if any(_estimated(result, n) for result in once):
             say("~: extrapolated from smaller ensembles.")
@@ -91,28 +94,30 @@ def recommend(search: Search, sweep_words: Sequence[str]) -> int:
 def _explain_failure(search: Search) -> None:
     reference, wanted = search.reference, search.wanted
     tuned = sorted((r for r in search.results if r.error < math.inf and not r.failure), key=lambda r: r.error)
-    if not tuned:
+    blurred = reference.uncertainty >= wanted / 2
+    if not (tuned or reference.uncertainty >= wanted):
         say("No recommendation: " + ("no candidate solved the model." if search.results else "no back end can run."))
         for failure in dict.fromkeys(result.failure for result in search.results if result.failure):
             say(textwrap.indent(failure, "  "))
         return
-    best = tuned[0]
-    reach = 2 * (best.error + reference.uncertainty)
-    if reference.uncertainty < wanted / 2:
-        cause = "Nothing that was tried comes closer; a jump in the model that is not in tstops or events can do this."
-    elif isinstance(reference, Reference):
-        cause = "SciPy's own answers differ by that much: the model amplifies errors, as chaos does, over this span."
+    sentences = [f"No recommendation: nothing is shown to meet an error of {wanted:g}."]
+    sentences += [f"The closest is {_name(best)}, with {best.error:.1e}." for best in tuned[:1]]
+    sentences += [f"The reference itself is only good to {reference.uncertainty:.1e}."] * blurred
+    if blurred and isinstance(reference, Reference):
+        sentences += [
+            "Either that is the limit of float64, or the model amplifies errors over this span, as chaos does."
+        ]
+    elif blurred:
+        sentences += [
+            "A longer --time-limit buys it more paths, as does a model that accepts arrays "
+            "(np.maximum and np.where for max and if)."
+        ]
+    elif any(result.cut_short for result in tuned):
+        sentences += ["Time ran out before the tightest steps were tried; raise --time-limit."]
     else:
-        cause = (
-            "Sampling noise hides smaller errors. A longer --time-limit buys more reference paths, as does a model "
-            "that accepts arrays (np.maximum and np.where for max and if)."
-        )
-    paragraph(
-        f"No recommendation: nothing is shown to meet an error of {wanted:g}. The closest is {_name(best)}, with "
-        f"{best.error:.1e} against a reference that is good to {reference.uncertainty:.1e}. {cause}"
-        + f" Try --error {reach:.0e}."
-        * (reach < 0.5)
-    )
+        sentences += ["Rounding, a low order, or a jump in the model that is not in tstops can set such a limit."]
+    reach = 2 * (reference.uncertainty + (tuned[0].error if tuned else reference.uncertainty))
+    paragraph(" ".join(sentences + [f"Or try --error {reach:.0e}."] * (reach < 0.5)))
 
 
 def _name(result: Result) -> str:
@@ -143,8 +148,8 @@ def _call(search: Search, result: Result) -> str:
 
 def _model(study: Study) -> str:
     """The model in Python. `params` and `u0` stand for the values that the sweep's options gave."""
-    inputs = study.sweep.spread(1) if study.sweep else {}
-    given = [key for key in ("params", "u0") if inputs.get(key)]
+    inputs = [*study.sweep.fixed, *study.sweep.varied] if study.sweep else []
+    given = sorted({"u0" if target.is_state else "params" for target in inputs})
     sweep = [f"{key}={key}" for key in given] + [f"n={study.n}"] * (study.stochastic and bool(study.sweep))
     if not own.is_file(study.model):
         benchmark = f"problems.get({json.dumps(study.model)})"

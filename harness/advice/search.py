@@ -29,8 +29,8 @@ from harness.workload import Unsupported
 SCOUTS = ("cupy", "numba", "jax", "torch")  # by how quickly they compile and run
 FOLLOWED = 2  # recipes
 FIRST_SIZE = 512
-LONG_ENOUGH = 0.1  # seconds a run, from which the time is extrapolated
-TUNING = 15.0  # seconds
+LONG_ENOUGH = 0.1  # seconds a solve, from which the time is extrapolated
+TUNING = 0.1  # of the time limit, for each candidate
 WORTH_COMPILING = 3.0  # eager torch is within this factor of the best
 SAME_PATHS = 1e-3
 TIE = 1.15  # times within this factor can change places between runs
@@ -61,6 +61,8 @@ class Search:
         return [r for r in again if r.once(self.n) <= TIE * once[0].once(self.n)][:1] + again[:1]
 
     def run(self, recipes: Sequence[Recipe], backends: Sequence[str], devices: Sequence[str]) -> None:
+        if self.reference.uncertainty >= self.wanted:  # no answer could be confirmed
+            return
         with (
             tempfile.TemporaryDirectory(prefix="odefleet-", ignore_cleanup_errors=True) as folder,
             ThreadPoolExecutor(self.limits.jobs) as self._threads,
@@ -134,7 +136,8 @@ class Search:
             except (WorkerError, WorkerLost) as error:
                 if "differs each time" in str(error):
                     raise ValueError(str(error).removeprefix("ValueError: ")) from None
-                result.meets, result.failure = False, str(error).replace("hung: no answer to 'invoke'", "no answer")
+                reason = str(error).removeprefix("ValueError: ").replace("hung: no answer to 'invoke'", "no answer")
+                result.meets, result.failure = False, reason
             self.results.append(result)
             self._show(result)
 
@@ -154,15 +157,20 @@ class Search:
             self._tune(worker, result, leader, patience)
         size = min(self.n, FIRST_SIZE)
         while result.meets and not (result.timings and self._is_clear(result.timings)):
-            self._time(worker, result, size, patience)
-            growth = 4 * LONG_ENOUGH / result.timings[-1].run if result.timings else 1
+            try:
+                self._time(worker, result, size, patience)
+            except WorkerError as error:
+                if result.timings and "MemoryError" in str(error):  # `odefleet solve` would stream it
+                    return
+                raise
+            growth = 4 * LONG_ENOUGH / result.timings[-1].total if result.timings else 1
             size = self.n if growth * size * 2 >= self.n else min(self.n, int(size * np.clip(growth, 4, 256)))
 
     def _is_clear(self, timings: Sequence[Timing]) -> bool:
         """At the full size, or long enough and growing with the size, as an idle device's time does not."""
         last = timings[-1]
-        growing = len(timings) > 1 and last.run > 1.5 * timings[-2].run
-        return last.size == self.n or (last.run >= LONG_ENOUGH and growing) or last.run > self.limits.budget / 4
+        growing = len(timings) > 1 and last.total > 1.5 * timings[-2].total
+        return last.size == self.n or (last.total >= LONG_ENOUGH and growing) or last.total > self.limits.budget / 4
 
     def _tune(self, worker: Worker, result: Result, leader: Result | None, timeout: float) -> None:
         stochastic = self.reference.study.stochastic
@@ -170,7 +178,8 @@ class Search:
             result.step, result.error = leader.step, leader.error
         else:
             loosest = leader.step if leader else math.inf
-            result.step, result.error = _step(worker, "tune", self.wanted, loosest, TUNING, timeout=timeout)
+            question = (self.wanted, loosest, TUNING * self.limits.time_limit)
+            result.step, result.error, result.cut_short = _step(worker, "tune", *question, timeout=timeout)
         result.meets = result.error + self.reference.uncertainty <= self.wanted
         if stochastic and result.meets:
             result.witness = _step(worker, "witness", result.step, timeout=timeout)

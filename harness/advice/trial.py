@@ -48,25 +48,29 @@ class Trial:
         solvers.solve(**self._arguments, **self._settings(self._ladder[0]), max_steps=1)
         return sum(os.times()[:4]) - before
 
-    def tune(self, wanted: float, loosest: float, seconds: float) -> tuple[float, float]:
-        """The loosest step that meets the error, or else the best one, with its error.
+    def tune(self, wanted: float, loosest: float, seconds: float) -> tuple[float, float, bool]:
+        """The loosest step that meets the error, or else the best one; its error; and whether time ran out.
 
         An ODE's next step must meet it too, since errors can cancel by luck.
         """
-        reference, deadline = self._reference, time.monotonic() + seconds
+        reference, late = self._reference, False
         arguments, stochastic = reference.arguments(), self._study.stochastic
         aim = min(wanted - reference.uncertainty, wanted if stochastic else wanted / SAFETY)
         needed = 1 if stochastic or loosest < math.inf else 2
         tried: list[tuple[float, float]] = []
         for step in (step for step in self._ladder if step <= loosest):
-            tried.append((reference.error(solvers.solve(**arguments, **self._settings(step))), step))
+            solution = solvers.solve(**arguments, **self._settings(step))
+            if not tried:  # the first solve may have compiled
+                start = _clocks()
+            tried.append((reference.error(solution), step))
             if len(tried) >= needed and max(tried[-needed:])[0] <= aim:
-                return tried[-needed][::-1]
+                return *tried[-needed][::-1], False
             best = min(tried)
             stalled = best[0] < 0.05 and len(tried) - tried.index(best) > STALLED
-            if stalled or best[0] < reference.uncertainty > aim or time.monotonic() > deadline:
+            stalled |= bool((solution.status == solvers.Status.MAX_STEPS).any())
+            if stalled or (late := bool((_clocks() - start).min() > seconds)):
                 break
-        return min(tried)[::-1]
+        return *min(tried)[::-1], late
 
     def witness(self, step: float) -> Array:
         rows = np.resize(self._reference.rows, WITNESSES)
@@ -93,6 +97,11 @@ class Trial:
         prepared = self._prepared
         run = statistics.median(timing.sample(prepared.run, SAMPLING)[0])
         return Timing(self._size, run, sum(map(_quickly, (prepared.download, prepared.upload, self._prepare))))
+
+
+def _clocks() -> Array:
+    """Wall time runs on while a worker is paused, and CPU time runs fast on many cores."""
+    return np.array([time.monotonic(), time.process_time()])
 
 
 def _quickly(call: Any) -> float:

@@ -75,7 +75,7 @@ def run(arguments: argparse.Namespace) -> int:
         arguments.full,
     )
     problem = study.benchmark.problem
-    report.say(f"{study.model}: {type(problem).__name__}, {len(problem.states)} states, {study.n:,} trajectories")
+    report.say(f"{study.model}: {type(problem).__name__} of size {len(problem.states)}, n = {study.n:,}")
     if study.n == 1:
         report.say("Nothing is swept: describe the ensemble with --grid, --sample, --params or -n.")
     wanted = arguments.error or (DEFAULT_WEAK_ERROR if study.stochastic else DEFAULT_ERROR)

@@ -107,7 +107,7 @@ def test_an_sde_gets_the_longest_step_whose_bias_is_small_enough(write):
     trial.begin(
         weak_reference(Study("model.py", 10), 0.1, 600), Entrant("numba", "cpu"), Recipe("em", "float64", True), 10
     )
-    dt, error = trial.tune(0.1, np.inf, 600)
+    dt, error, _ = trial.tune(0.1, np.inf, 600)
     bias = 1 - (1 + 2 * dt) ** (1 / dt) / np.exp(2)  # of the mean; the deviation's is 2 dt more
     assert dt in (0.02, 0.01) and bias / 2 < error < 0.1
 
@@ -152,6 +152,12 @@ def test_nothing_is_recommended_that_misses_the_error(search, capsys):
     assert recommendation.recommend(search, []) == 1
     printed = " ".join(capsys.readouterr().out.split())
     assert "The closest is jax" in printed and "--error 4e-03" in printed and "solve(" not in printed
+
+
+def test_an_error_below_the_references_own_gets_no_recommendation(write, capsys):
+    write("p = ODE(lambda t, u: [9 * (u[1] - u[0]), u[0] * (99 - u[2]) - u[1], u[0] * u[1] - u[2]], [1, 0, 0], (0, 5))")
+    assert main(["bench", "model.py", "--error", "1e-13"]) == 1
+    assert "reference itself is only good to" in " ".join(capsys.readouterr().out.split())
 
 
 def test_doctor_tells_what_works_from_what_is_missing_or_broken(write, monkeypatch, capsys, tmp_path):
