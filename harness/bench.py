@@ -10,7 +10,7 @@ from pathlib import Path
 import psutil
 
 from harness import report
-from harness.measure import Options, fma_rate, measure
+from harness.measure import Options, ceiling, measure
 from harness.plan import Task
 from harness.pool import WorkerError, WorkerLost
 from harness.records import Record, Run
@@ -71,9 +71,16 @@ def fill(run: Run, tasks: Sequence[Task], options: Options, checkpoint: Path) ->
 
 
 def _measure_ceilings(run: Run, tasks: Sequence[Task], options: Options) -> None:
-    fixed = {t.cell.device for t in tasks if t.cell.workload.dt is not None and t.cell.contender in OUR_BACKENDS}
-    for device in sorted(device for device in fixed if f"{device} float32" not in run.fma_rates):
-        try:
-            run.fma_rates.update(fma_rate(device, ("float32", "float64"), options.timeout))
-        except (WorkerError, WorkerLost) as error:
-            report.say(f"The multiply-add ceiling of the {device} device was not measured: {error}")
+    """The multiply-add rate for fixed steps, and the bandwidth for saves, on each device where we need them."""
+    wanted: dict[tuple[str, ...], dict[str, float]] = {}
+    for cell in (task.cell for task in tasks if task.cell.contender in OUR_BACKENDS):
+        if cell.workload.dt is not None:
+            wanted.update({("fma_rate", cell.device, dtype): run.fma_rates for dtype in ("float32", "float64")})
+        if cell.workload.saves:
+            wanted["copy_rate", cell.device] = run.copy_rates
+    for (instrument, *where), rates in wanted.items():
+        if (key := " ".join(where)) not in rates:
+            try:
+                rates[key] = ceiling(instrument, *where, timeout=options.timeout)
+            except (WorkerError, WorkerLost) as error:
+                report.say(f"The {instrument} of {key} was not measured: {error}")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import pkgutil
 import warnings
 from collections.abc import Mapping
@@ -28,20 +29,19 @@ class _Backend:
         return solvers.why_unavailable(self.FRAMEWORK, device)
 
     def build(self, workload: Workload, device: str, options: Mapping[str, Any]) -> Solve:
-        arguments = {**workload.inputs(), **workload.settings()}
-        prepared = solvers.prepare(
-            workload.benchmark.problem, backend=self.FRAMEWORK, device=device, backend_options=options, **arguments
-        )
-        return _Prepared(prepared)
+        where = {"backend": self.FRAMEWORK, "device": device, "backend_options": options}
+        return _Prepared(workload, {**workload.inputs(), **workload.settings(), **where})
 
 
 class _Prepared:
-    def __init__(self, prepared: solvers.Prepared) -> None:
-        self._prepared = prepared
+    def __init__(self, workload: Workload, arguments: Mapping[str, Any]) -> None:
+        self._prepared = prepared = solvers.prepare(workload.benchmark.problem, **arguments)
+        self._saves = slice(None) if workload.saves else -1
         self.method, self.operations_per_step = prepared.method, prepared.operations_per_step
         self.upload, self.run = prepared.upload, prepared.run
+        self.solve = functools.partial(solvers.solve, workload.benchmark.problem, **arguments)
 
     def download(self) -> Outcome:
         with warnings.catch_warnings(action="ignore", category=solvers.SolverWarning):  # `ok` carries the failures
             solution = self._prepared.download()
-        return Outcome(solution.u[:, -1], solution.ok, solution.n_accepted + solution.n_rejected)
+        return Outcome(solution.u[:, self._saves], solution.ok, solution.n_accepted + solution.n_rejected)

@@ -75,6 +75,8 @@ LORENZ_TIGHT = replace(LORENZ_ADAPTIVE, dtype="float64", rtol=1e-8, atol=1e-8)
 RODAS5P = Workload("robertson", "rodas5p", "float64", 1, rtol=1e-6, atol=1e-10)
 ROSENBROCK23 = replace(RODAS5P, method="rosenbrock23")
 ROBERTSON_SIZES = tuple(sorted((*PAPER_SIZES, 2**20)))
+PLEIADES = Workload("pleiades", "tsit5", "float64", 1, rtol=1e-8, atol=1e-8)
+HIRES = replace(RODAS5P, problem="hires")
 VAN_DER_POL = Workload("van_der_pol", "tsit5", "float64", 1, rtol=1e-6, atol=1e-6)
 STATE_COUNTS = (4, 16, 64, 256)
 
@@ -178,7 +180,7 @@ _ALL = (
         "reaction_sde",
         "Reaction network SDE, Euler-Maruyama, 10,000 steps, float32",
         Workload("reaction_sde", "em", "float32", 1, dt=0.1),
-        *(CUPY, THREADS, replace(JAX, sparse=True), replace(TORCH, sparse=True)),
+        *(CUPY, THREADS, *(replace(entrant, sparse=True) for entrant in (JAX, TORCH, DIFFRAX))),
     ),
     _sweep(
         "robertson_rodas4",
@@ -200,11 +202,35 @@ _ALL = (
         powers(11),
     ),
     _precision(
-        Workload("pleiades", "tsit5", "float64", 1, rtol=1e-8, atol=1e-8),
+        PLEIADES,
         *((6, 8, 10, 11), 0, 15),
         *(CUBIE, DIFFRAX, TORCHDIFFEQ, TORCHODE),
     ),
-    _precision(replace(RODAS5P, problem="hires"), (3, 4, 6, 8), 4, 15, CUBIE, DIFFRAX),
+    _precision(HIRES, (3, 4, 6, 8), 4, 15, CUBIE, DIFFRAX),
+    Experiment(
+        "larger_systems",
+        "HIRES, Pleiades and POLLU on enough trajectories to fill a GPU",
+        (HIRES, PLEIADES, replace(RODAS5P, problem="pollu")),
+        (*KERNELS, JAX, CUBIE),
+        powers(17),
+        powers(9),
+    ),
+    Experiment(
+        "lorenz_saves",
+        "Lorenz, Tsit5, tolerance 1e-5, float32, 100 saves",
+        (replace(LORENZ_ADAPTIVE, saves=100),),
+        (*OURS, CUBIE, replace(DIFFRAX, max_n=2**20)),
+        powers(20, 22),
+        powers(11, 13),
+    ),
+    Experiment(
+        "tenfold",
+        "Lorenz on the kernels at the largest size and at ten times as many",
+        (LORENZ_FIXED, LORENZ_ADAPTIVE),
+        KERNELS,
+        (2**23, 10 * 2**23),
+        (2**15, 10 * 2**15),
+    ),
 )
 
 

@@ -22,7 +22,7 @@ from harness.records import Cell, Record
 from harness.timing import predict
 from harness.workload import Unsupported, Workload
 
-__all__ = ["Options", "code_of", "first_solve", "fma_rate", "measure", "timed_record"]
+__all__ = ["Options", "ceiling", "code_of", "first_solve", "measure", "timed_record"]
 
 GPU_TURN = 15.0  # seconds after which a first run on the GPU is taken to be compiling, and gives up its turn
 
@@ -39,7 +39,7 @@ class Options:
 def code_of(cell: Cell) -> tuple[object, ...]:
     """Cells with the same key share their compiled code."""
     workload = cell.workload
-    return cell.entrant, workload.problem, workload.method, workload.dtype, workload.dt is None
+    return cell.entrant, workload.problem, workload.method, workload.dtype, workload.dt is None, workload.saves
 
 
 def measure(
@@ -77,11 +77,10 @@ def measure(
                 pool.stop.set()
 
 
-def fma_rate(device: str, dtypes: Iterable[str], timeout: float) -> dict[str, float]:
-    """The device's ceiling for each dtype, keyed as in `Run.fma_rates`. Raises `WorkerError` or `WorkerLost`."""
+def ceiling(instrument: str, device: str, *arguments: str, timeout: float) -> float:
+    """Call a function of `harness.instruments` in a worker. Raises `WorkerError` or `WorkerLost`."""
     with tempfile.TemporaryDirectory(prefix="odefleet-") as shared, Pool(Path(shared)).worker(device) as worker:
-        target = "harness.instruments:fma_rate"
-        return {f"{device} {dtype}": worker.call("invoke", target, device, dtype, timeout=timeout) for dtype in dtypes}
+        return float(worker.call("invoke", f"harness.instruments:{instrument}", device, *arguments, timeout=timeout))
 
 
 def first_solve(pool: Pool, worker: Worker, cell: Cell, timeout: float) -> tuple[float, float, dict[str, Any]]:

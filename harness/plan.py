@@ -12,7 +12,7 @@ from harness.workload import Workload
 
 __all__ = ["SUITES", "Selection", "Suite", "Task", "plan"]
 
-PATIENCE = 12  # times the budget
+PATIENCE = 15  # times the budget
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ def plan(suite: Suite, selection: Selection, device: str) -> list[Task]:
     users: dict[Cell, list[Experiment]] = {cell: [] for cell in wanted}
     for experiment in EXPERIMENTS.values():
         # A size from the command line joins the sweep of its workload, but no experiment that fixes its size.
-        sizes = {cell.workload.n for cell in wanted} if experiment.sweep else sizes_of(experiment, device)
+        sizes = {*sizes_of(experiment, device), *(selection.sizes if experiment.sweep else ())}
         entrants = [replace(e, sparse=False) for e in experiment.entrants] if experiment.sweep else experiment.entrants
         for cell in cells_of(experiment, entrants, sorted(sizes), device):
             if cell in users and experiment not in users[cell]:

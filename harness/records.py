@@ -56,6 +56,8 @@ class Record:
     compile_seconds: float | None = None
     upload_seconds: float | None = None
     download_seconds: float | None = None
+    solve_seconds: float | None = None
+    saved_bytes: int | None = None
     peak_bytes: int | None = None
     error_median: float | None = None
     error_worst: float | None = None
@@ -110,6 +112,7 @@ class Run:
     records: list[Record] = field(default_factory=list)
     fma_rates: dict[str, float] = field(default_factory=dict)  # "cuda float32" -> instructions a second
     checks: list[dict[str, Any]] = field(default_factory=list)  # the cross-check's table, a dict per row
+    copy_rates: dict[str, float] = field(default_factory=dict)  # device -> bytes read and written a second
 
     def put(self, records: Iterable[Record]) -> None:
         """Add records, each replacing the one that its cell had."""
@@ -125,6 +128,11 @@ class Run:
             return None
         return record.cell.workload.n * record.steps_mean * record.operations_per_step / record.seconds / rate
 
+    def bandwidth_share(self, record: Record) -> float | None:
+        """The saves that a solve writes as a share of what the device could have moved in its time."""
+        rate = self.copy_rates.get(record.cell.device)
+        return record.saved_bytes / record.seconds / rate if rate and record.saved_bytes else None
+
     def write(self, path: Path) -> None:
         """Replace `path` in one step: a header line, then a line per record."""
         header = {
@@ -132,6 +140,7 @@ class Run:
             "provenance": asdict(self.provenance),
             "fma_rates": self.fma_rates,
             "checks": self.checks,
+            "copy_rates": self.copy_rates,
         }
         path.parent.mkdir(parents=True, exist_ok=True)
         partial = path.with_name(path.name + ".partial")
@@ -147,6 +156,7 @@ class Run:
             if header["format"] != FORMAT:
                 raise ValueError(f"it has format {header['format']}, and this version reads format {FORMAT}")
             run = cls(Provenance(**header["provenance"]), [], header["fma_rates"], header["checks"])
+            run.copy_rates = header.get("copy_rates", {})
             run.put(map(Record.from_dict, rows))
             return run
         except (ValueError, KeyError, TypeError) as error:

@@ -95,14 +95,27 @@ def summary(run: Run, cells: Sequence[Cell]) -> None:
     series: dict[str, dict[str, list[Record]]] = {}
     for record in sorted((r for r in records if r.status == "ok"), key=lambda r: r.cell.workload.n):
         series.setdefault(record.cell.workload.label, {}).setdefault(record.cell.entrant, []).append(record)
-    headings = ("", "latency", "n", "time", "spread", "solves/s", "error", "ceiling", "compile", "transfer", "MB")
+    headings: tuple[str, ...] = (
+        "",
+        "latency",
+        "n",
+        "time",
+        "spread",
+        "solves/s",
+        "error",
+        "ceiling",
+        "compile",
+        "transfer",
+    )
+    headings += ("solve()", "MB")
     for label in dict.fromkeys(cell.workload.label for cell in cells):
         if label in series:
             best_first = sorted(series[label].values(), key=lambda measured: -_throughput(measured[-1]))
             table(label, headings, (_row(run, measured) for measured in best_first))
     if series:
         say("\nlatency: time for 8 trajectories. The other columns are for the largest size measured, n.")
-        say("spread: interquartile range. error: worst against the reference. ceiling: share of the multiply-add rate.")
+        say("spread: interquartile range. error: worst against the reference. solve(): the whole call, NumPy to NumPy.")
+        say("ceiling: share of the device's multiply-add rate or, with saves, of its memory bandwidth.")
 
     for status in ("skipped", "failed"):
         reasons = Counter(
@@ -141,8 +154,9 @@ def _row(run: Run, measured: Sequence[Record]) -> list[str]:
         number(spread, ".0%"),
         number(_throughput(last), ".2e"),
         number(last.error_worst),
-        number(run.ceiling_share(last), ".1%"),
+        number(run.ceiling_share(last) or run.bandwidth_share(last), ".1%"),
         duration(last.compile_seconds),
         duration(math.fsum(filter(None, (last.upload_seconds, last.download_seconds)))),
+        duration(last.solve_seconds),
         number(last.peak_bytes and last.peak_bytes / 1e6, ".1f"),
     ]

@@ -37,6 +37,7 @@ COLUMNS = {
     "atol": ("float64", "NaN with fixed steps"),
     "first_step": ("float64", "NaN if chosen automatically"),
     "ensemble": ("str", "sweep (the problem's own), uniform, sorted or shuffled"),
+    "saves": ("float64", "states kept per trajectory; NaN for the end state alone"),
     "status": ("str", "ok, skipped or failed; only ok rows have times"),
     "reason": ("str", "why it was skipped or failed; on an ok row, why launches are missing"),
     "seconds": ("float64", "median time of one solve, data on the device, warmed up and synchronised"),
@@ -51,6 +52,7 @@ COLUMNS = {
     "compile_seconds": ("float64", "from cold caches, after imports; shared by the cells that share the code"),
     "upload_seconds": ("float64", "NumPy to device"),
     "download_seconds": ("float64", "device to NumPy"),
+    "solve_seconds": ("float64", "a whole warm solve() call, NumPy to NumPy; our back ends, where it is quick"),
     "peak_bytes": ("float64", "most memory of the device held during upload and solve"),
     "error_median": ("float64", "median error against the outside reference, over a sample of trajectories"),
     "error_worst": ("float64", "the largest of those errors"),
@@ -59,6 +61,8 @@ COLUMNS = {
     "operations_per_step": ("float64", "arithmetic instructions of one fixed step, a multiply-add being one"),
     "fma_rate": ("float64", "the device's measured multiply-adds a second in this dtype"),
     "ceiling_share": ("float64", "n * steps_mean * operations_per_step / seconds / fma_rate"),
+    "copy_rate": ("float64", "bytes that the device reads and writes a second in a large copy"),
+    "bandwidth_share": ("float64", "with saves: their bytes / seconds / copy_rate"),
     "launches": ("float64", "kernel launches in one solve, where counted"),
     "machine": ("str", "named after its hardware"),
     "commit": ("str", "full hash"),
@@ -137,6 +141,8 @@ def _row(run: Run, record: Record) -> dict[str, Any]:
         "hardware": provenance.cpu if cell.device == "cpu" else provenance.gpu or "no GPU",
         "n_samples": len(record.samples),
         "fma_rate": run.fma_rate(cell),
+        "copy_rate": run.copy_rates.get(cell.device),
+        "bandwidth_share": run.bandwidth_share(record),
         "ceiling_share": run.ceiling_share(record),
     }
     if record.samples:

@@ -31,7 +31,8 @@ def merge(run: Run, folder: Path) -> Path:
     measured = {record.cell for record in stored.records if record.status == "ok"}
     stored.put(record for record in run.records if record.status != "skipped" or record.cell not in measured)
     checks = {(row["case"], row["backend"], row["device"]): row for row in (*stored.checks, *run.checks)}
-    Run(run.provenance, stored.records, {**stored.fma_rates, **run.fma_rates}, list(checks.values())).write(path)
+    fma_rates, copy_rates = {**stored.fma_rates, **run.fma_rates}, {**stored.copy_rates, **run.copy_rates}
+    Run(run.provenance, stored.records, fma_rates, list(checks.values()), copy_rates).write(path)
     return path
 
 

@@ -17,7 +17,8 @@ import solvers
 from harness import accuracy, contenders, instruments, memory, timing
 from harness.workload import Contender, Outcome, Solve, Unsupported, Workload
 
-TRANSFER_SAMPLES = 3
+REPEATS = 3  # of a transfer or a whole solve that is quick
+SLOWEST_WHOLE_SOLVE = 0.15  # seconds; beyond this its steps tell the same
 
 
 class Session:
@@ -58,12 +59,16 @@ class Session:
 
     def measure(self, duration: float) -> dict[str, Any]:
         samples, runs = timing.sample(self.solve.run, duration)
-        download = _transfer(self.download)
+        download, upload, whole = _median(self.download), _median(self.solve.upload), None
+        if (solve := getattr(self.solve, "solve", None)) and upload + min(samples) + download < SLOWEST_WHOLE_SOLVE:
+            solve()
+            whole = _median(solve)
         return {
             "samples": tuple(float(f"{value:.5g}") for value in samples),
             "runs_per_sample": runs,
             "download_seconds": download,
-            "upload_seconds": _transfer(self.solve.upload),
+            "upload_seconds": upload,
+            "solve_seconds": whole,
         }
 
     def sample(self, runs: int) -> float:
@@ -87,6 +92,7 @@ class Session:
         verdict = standard.judge(outcome.end, outcome.ok)
         return {
             "reason": verdict.reason,
+            "saved_bytes": outcome.end.nbytes if workload.saves else None,
             "method_used": self.solve.method,
             "error_median": float(verdict.median),
             "error_worst": float(verdict.worst),
@@ -103,10 +109,10 @@ class Session:
         return pkgutil.resolve_name(target)(*arguments)
 
 
-def _transfer(call: Callable[[], object]) -> float:
+def _median(call: Callable[[], object]) -> float:
     times = [timing.seconds(call)]
     if times[0] < 0.02:
-        times += [timing.seconds(call) for _ in range(TRANSFER_SAMPLES - 1)]
+        times += [timing.seconds(call) for _ in range(REPEATS - 1)]
     return float(f"{statistics.median(times):.5g}")
 
 

@@ -19,7 +19,7 @@ ENSEMBLES = ("sweep", "uniform", "sorted", "shuffled")
 
 @dataclass(frozen=True)
 class Workload:
-    """One ensemble to solve to its end state. `dt` selects fixed steps; otherwise `rtol` and `atol` are set.
+    """One ensemble to solve. `dt` selects fixed steps; otherwise `rtol` and `atol` are set.
 
     The `"sweep"` ensemble is the problem's own. The others replace it by `n` log-spaced values of
     `spread = (parameter, low, high)`: in rising order, in a seeded random order, or all equal to their mean.
@@ -37,6 +37,7 @@ class Workload:
     seed: int = 0
     ensemble: str = "sweep"
     spread: tuple[str, float, float] | None = None
+    saves: int | None = None  # evenly spaced, the last at the end; None keeps the end state alone
 
     def __post_init__(self) -> None:
         if self.n < 1:
@@ -65,16 +66,20 @@ class Workload:
         return {"params": {parameter: values}}
 
     def settings(self) -> dict[str, Any]:
-        """The arguments of `solve` that describe the method."""
+        """The arguments of `solve` that describe the method and the saves."""
         names = ("method", "dtype", "dt", "rtol", "atol", "first_step", "max_steps", "seed")
-        return {name: getattr(self, name) for name in names if getattr(self, name) is not None}
+        settings = {name: getattr(self, name) for name in names if getattr(self, name) is not None}
+        if self.saves:
+            settings["saveat"] = np.linspace(*self.benchmark.problem.tspan, self.saves + 1)[1:]
+        return settings
 
     @property
     def label(self) -> str:
         """A short description without the size, such as `lorenz tsit5 float32 dt=0.001`."""
         steps = f"dt={self.dt:g}" if self.dt is not None else f"rtol={self.rtol:g} atol={self.atol:g}"
         ensemble = "" if self.spread is None else f" {self.ensemble}"
-        return f"{self.problem} {self.method} {self.dtype} {steps}{ensemble}"
+        saves = f" saves={self.saves}" if self.saves else ""
+        return f"{self.problem} {self.method} {self.dtype} {steps}{ensemble}{saves}"
 
 
 class Unsupported(Exception):
@@ -85,7 +90,7 @@ class Unsupported(Exception):
 class Outcome:
     """An ensemble's end, in NumPy arrays. A field that a contender cannot report is None."""
 
-    end: NDArray[Any]  # trajectories x states; a transposed view is fine
+    end: NDArray[Any]  # trajectories x states, with the workload's saves between them; a transposed view is fine
     ok: NDArray[np.bool_] | None = None  # per trajectory: reached the end of the span
     steps: NDArray[Any] | None = None  # per trajectory: steps attempted, accepted or not
 
@@ -93,7 +98,8 @@ class Outcome:
 class Solve(Protocol):
     """A compiled workload. Each call returns only once the device has finished, and may be repeated.
 
-    An optional attribute `operations_per_step` gives the arithmetic instructions of one fixed step.
+    Optional: `operations_per_step`, the arithmetic instructions of one fixed step; and `solve()`, the whole public
+    call from NumPy to NumPy.
     """
 
     @property

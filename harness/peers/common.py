@@ -23,7 +23,9 @@ class Ensemble:
     `u0` is states x trajectories, or one column if all start alike.
     """
 
-    def __init__(self, workload: Workload) -> None:
+    def __init__(self, workload: Workload, can_save: bool = False) -> None:
+        if workload.saves and not can_save:
+            raise Unsupported("the peer's adapter keeps the end state only")
         self.problem = workload.benchmark.problem
         if getattr(self.problem, "mass", None) is not None:
             raise Unsupported("the peer's adapter takes no mass matrix")

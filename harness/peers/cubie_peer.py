@@ -49,11 +49,11 @@ def build(workload: Workload, device: str, options: Mapping[str, Any]) -> Solve:
     require_ode(workload)
     method = choose_method(workload, FIXED, ADAPTIVE)
     options = with_defaults(options, optimize=False, settings={})
-    ensemble = Ensemble(workload)
+    ensemble = Ensemble(workload, can_save=True)
     key = (dataclasses.replace(workload, n=1), repr(options))  # cubie compiles steps and tolerances in, but not n
     if key not in _solvers:
         _solvers[key] = _solver(workload, ensemble, method, options)
-    return _Batch(method, _solvers[key], ensemble)
+    return _Batch(method, _solvers[key], ensemble, bool(workload.saves))
 
 
 def _names(prefix: str, count: int) -> list[str]:
@@ -112,6 +112,7 @@ def _solver(workload: Workload, ensemble: Ensemble, method: str, options: Mappin
         # Its default bounds lie three decades either side of the first step, too narrow for the stiff problems.
         settings = {"rtol": workload.rtol, "atol": workload.atol, "dt_min": 1e-14, "dt_max": end - start}
         settings["dt"] = workload.first_step or (1e-6 if workload.benchmark.family == "stiff" else 1e-3)
+    settings["save_every"] = (end - start) / (workload.saves or 1)  # faster than its default of saving the last state
     solver = cubie.Solver(
         system,
         algorithm=OWN_NAMES.get(method, method),
@@ -131,8 +132,8 @@ def _inputs(ensemble: Ensemble) -> list[Any]:
 
 
 class _Batch:
-    def __init__(self, method: str, solver: Any, ensemble: Ensemble) -> None:
-        self.method = method
+    def __init__(self, method: str, solver: Any, ensemble: Ensemble, every_save: bool) -> None:
+        self.method, self._every_save = method, every_save
         self._cuda, self._solver, self._on_host = _cuda(), solver, _inputs(ensemble)
         self._start, self._end = ensemble.problem.tspan
 
@@ -147,5 +148,6 @@ class _Batch:
         self._result.stream.synchronize()
 
     def download(self) -> Outcome:
-        saves = self._result.state.copy_to_host()  # the start and the end, each states x trajectories
-        return Outcome(saves[-1].T, self._result.status_codes.copy_to_host() == 0)
+        saves = self._result.state.copy_to_host()  # the start and the saves, each states x trajectories
+        kept = saves[1:].transpose(2, 0, 1) if self._every_save else saves[-1].T
+        return Outcome(kept, self._result.status_codes.copy_to_host() == 0)

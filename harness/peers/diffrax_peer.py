@@ -30,19 +30,19 @@ def why_unavailable(device: str) -> str | None:
 
 def build(workload: Workload, device: str, options: Mapping[str, Any]) -> Solve:
     method = choose_method(workload, FIXED, ADAPTIVE)
-    ensemble = Ensemble(workload)
-    layout = with_defaults(options, layout=_fastest_layout(ensemble, method))["layout"]
+    ensemble = Ensemble(workload, can_save=workload.dt is None)
+    layout = with_defaults(options, layout=_fastest_layout(ensemble, method, device))["layout"]
     if layout not in ("components", "array"):
         raise ValueError(f"layout must be 'components' or 'array', not {layout!r}")
     numbers = {name: getattr(workload, name) for name in ("dt", "rtol", "atol", "first_step")}
     settings = {name: np.asarray(value, workload.dtype) for name, value in numbers.items() if value is not None}
-    function = _compiled(workload.problem, method, layout, workload.n, workload.max_steps or MAX_STEPS)
+    function = _compiled(workload.problem, method, layout, workload.n, workload.max_steps or MAX_STEPS, workload.saves)
     inputs = (ensemble.u0, ensemble.swept, settings, np.uint32(workload.seed))
     return JaxSolve(method, function, inputs, workload.dtype, device)
 
 
-def _fastest_layout(ensemble: Ensemble, method: str) -> str:
-    return "components" if ensemble.states <= 4 and method != "kvaerno5" else "array"
+def _fastest_layout(ensemble: Ensemble, method: str, device: str) -> str:
+    return "components" if device == "cpu" and ensemble.states <= 4 and method != "kvaerno5" else "array"
 
 
 def _solver(method: str) -> tuple[Any, dict[str, float]]:
@@ -58,7 +58,7 @@ def _solver(method: str) -> tuple[Any, dict[str, float]]:
 
 
 @functools.cache
-def _compiled(name: str, method: str, layout: str, n: int, max_steps: int) -> Callable[..., Any]:
+def _compiled(name: str, method: str, layout: str, n: int, max_steps: int, saves: int | None) -> Callable[..., Any]:
     """Steps and tolerances are arguments, so a new value costs no compilation."""
     import diffrax
     import jax
@@ -67,6 +67,8 @@ def _compiled(name: str, method: str, layout: str, n: int, max_steps: int) -> Ca
     problem = problems.get(name).problem
     solver, gains = _solver(method)
     pack: Callable[[Any], Any] = tuple if layout == "components" else jnp.asarray
+
+    saveat = diffrax.SaveAt(ts=np.linspace(*problem.tspan, saves + 1)[1:]) if saves else diffrax.SaveAt(t1=True)
 
     def integrate(terms: Any, u0: Any, swept: Any, dt0: Any, controller: Any) -> tuple[Any, Any, Any]:
         solution = diffrax.diffeqsolve(
@@ -77,11 +79,12 @@ def _compiled(name: str, method: str, layout: str, n: int, max_steps: int) -> Ca
             pack(u0),
             swept,
             stepsize_controller=controller,
+            saveat=saveat,
             adjoint=diffrax.ForwardMode(),  # plain while loops: nothing is kept for a backward pass
             max_steps=max_steps,
             throw=False,
         )
-        end = jnp.asarray(jax.tree.map(lambda saves: saves[0], solution.ys))
+        end = jnp.asarray(jax.tree.map(lambda kept: kept.T if saves else kept[0], solution.ys))
         return end, solution.result == diffrax.RESULTS.successful, solution.stats["num_steps"]
 
     def solve(u0: Any, swept: Any, settings: Any, seed: Any) -> tuple[Any, Any, Any]:

@@ -1,6 +1,7 @@
 import os
 import signal
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import psutil
@@ -68,6 +69,27 @@ def test_each_fault_costs_only_its_own_cells(monkeypatch):
     assert (sound.steps_mean, sound.steps_max, sound.operations_per_step) == (100, 100, 50)
     assert min(sound.compile_seconds, sound.upload_seconds, sound.download_seconds) >= 0
     assert not workers_alive()
+
+
+def test_a_real_back_end_with_saves_is_judged_at_each_and_set_against_the_bandwidth(tmp_path):
+    pytest.importorskip("numba")
+    run, cell = fakes.run_of(), fakes.cell("numba", 32, dt=None, method="tsit5", rtol=1e-8, atol=1e-8, saves=10)
+    bench.fill(run, [Task(cell, 60.0)], OPTIONS, tmp_path / "checkpoint")
+    (record,) = run.records
+    assert (record.status, record.saved_bytes) == ("ok", 32 * 10 * 3 * 8) and 0 < record.error_worst < 1e-6
+    assert record.solve_seconds > 0
+    assert run.bandwidth_share(record) == record.saved_bytes / record.seconds / run.copy_rates["cpu"]
+    assert Run.read(tmp_path / "checkpoint") == run
+
+
+def test_workers_that_take_turns_on_a_gpu_all_finish():
+    tasks = [replace(task, cell=replace(task.cell, device="cuda")) for task in tasks_of("sound", "wrong")]
+    records = []
+    measure([replace(tasks[0], count_launches=True), *tasks[1:]], OPTIONS, records.append)
+    last = {record.cell: record for record in records}
+    assert [last[task.cell].status for task in tasks] == ["ok"] * 4 + ["failed"] * 2
+    uncounted = last[tasks[0].cell]  # no profiler sees NumPy, which must not cost the time
+    assert uncounted.samples and uncounted.launches is None and uncounted.reason.startswith("launches not counted")
 
 
 def test_a_size_predicted_over_budget_is_skipped_also_after_a_resume():

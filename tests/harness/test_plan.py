@@ -34,6 +34,10 @@ def test_a_shared_cell_is_measured_once_for_all_its_experiments():
     assert {name for task in EVERYTHING for name in task.experiments} == set(EXPERIMENTS)
 
 
+def test_a_size_that_another_experiment_fixes_stays_out_of_the_sweep():
+    assert {task.experiments for task in EVERYTHING if task.cell.workload.n > 2**23} == {("tenfold",)}
+
+
 def test_the_paper_suite_has_the_papers_sizes_on_the_gpu_and_its_cpu():
     found = cells("paper", "cuda", experiments=["lorenz_fixed"])
     for entrant in ("cupy/cuda", "numba/cuda", "jax/cuda", "torch/cuda", "numba/cpu", "diffrax/cuda"):
@@ -77,7 +81,7 @@ def test_a_contradictory_workload_is_refused(wrong):
 def test_no_two_cells_share_a_place_in_asvs_grid():
     for experiment in EXPERIMENTS.values():
         for metric in tracks.metrics_of(experiment):
-            places = {}
+            places, names = {}, list(tracks.grid(experiment, metric))
             for cell, parameters in tracks.points(experiment, metric):
-                assert list(parameters) == list(tracks.grid(experiment, metric))
+                assert list(parameters) == names
                 assert places.setdefault(tuple(parameters.values()), cell) == cell
