@@ -51,6 +51,7 @@ def _checks(run: Run) -> Table:
 def _provenance(run: Run) -> Table:
     facts, counts = run.provenance, Counter(record.status for record in run.records)
     ceilings = [f"{kind}: {words.digits(rate / 1e9)} billion a second" for kind, rate in sorted(run.fma_rates.items())]
+    copies = [f"{device}: {words.digits(rate / 1e9)} GB/s" for device, rate in sorted(run.copy_rates.items())]
     rows = [
         ["Machine", facts.machine],
         ["Commit", facts.commit + ", with uncommitted changes" * facts.dirty],
@@ -58,6 +59,7 @@ def _provenance(run: Run) -> Table:
         ["CPU", f"{words.processor(facts.cpu, facts.cores)}, {facts.memory_bytes / 2**30:.0f} GiB, {facts.os}"],
         ["GPU", f"{facts.gpu}, driver {facts.driver}, CUDA {facts.cuda}" if facts.gpu else "none"],
         ["Multiply-adds", "; ".join(ceilings) or "not measured"],
+        ["Memory bandwidth", "; ".join(copies) or "not measured"],
         ["Cells", f"{counts['ok']} measured, {counts['failed']} failed, {counts['skipped']} skipped"],
         ["Versions", ", ".join(f"{package} {version}" for package, version in facts.versions.items())],
     ]

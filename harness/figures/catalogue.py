@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from harness.figures import arrays, ceiling, paper, precision, scaling, summary, sweeps, words
+from harness.figures import arrays, ceiling, growth, paper, precision, scaling, summary, sweeps, words
 from harness.figures.chart import Chart, Table, on
 from harness.figures.timings import Machine, machines_of
 from harness.records import Run
@@ -55,6 +55,7 @@ def _charts(machine: Machine) -> list[Chart]:
         *(precision.chart(machine, name) for name in precision.NAMES),
         ceiling.chart(machine),
         *(claim(machine) for claim in claims),
+        growth.tenfold(machine),
     ]
 
 

@@ -153,7 +153,7 @@ class _Page:
             self.top += max(self._legend(p.curves, _MARGIN + i * each, each - 0.1) for i, p in enumerate(row))
 
     def _rows(self, row: Sequence[Panel]) -> None:
-        """Panels name their rows once between them, unless they show different workloads."""
+        """Panels name their rows once between them, unless they show different experiments."""
         shared = len(self.chart.experiments) == 1
         longest = max(_inches(c.label, 9) for panel in self.chart.panels for c in panel.curves) * 1.03 + 0.15
         each = (self.width - _MARGIN - longest * shared) / self.columns

@@ -12,6 +12,7 @@ from harness.figures.sweeps import against_each
 from harness.figures.timings import ARRAYS, KERNELS, SMALL, Machine, Timing, by, grouped, largest_pair
 
 HEADINGS = ("Workload", "Trajectories", "odefleet", "Fastest peer", "Peer ÷ odefleet", "Basis", "Share of the ceiling")
+_AT_FEW_SIZES = ("robertson_k1", "larger_systems", "lorenz_saves")
 NOTE = (
     "Times are medians with their spread in brackets, for data on the device; errors are the worst of a sample of "
     "trajectories. A ratio above 1 is in odefleet's favour. It is given only if both take the same fixed steps of the "
@@ -21,7 +22,7 @@ NOTE = (
 
 
 def table(machine: Machine) -> Table:
-    names = [*(name for name, experiment in EXPERIMENTS.items() if experiment.sweep), "robertson_k1"]
+    names = [*(name for name, experiment in EXPERIMENTS.items() if experiment.sweep), *_AT_FEW_SIZES]
     workloads = [
         group for name in names for group in grouped(machine.timings(name), lambda t: t.workload.label).values()
     ]
@@ -30,9 +31,9 @@ def table(machine: Machine) -> Table:
     return Table(HEADINGS, rows + [row for name in precision.NAMES for row in _interpolated(machine, name)])
 
 
-def _order(timings: Sequence[Timing]) -> tuple[bool, str, bool]:
+def _order(timings: Sequence[Timing]) -> tuple[bool, bool, str, bool]:
     workload = timings[0].workload
-    return workload.problem.endswith("sde"), workload.problem, workload.dt is None
+    return workload.problem != "lorenz", workload.problem.endswith("sde"), workload.problem, workload.dt is None
 
 
 def _side(timing: Timing) -> str:
@@ -45,6 +46,8 @@ def _row(ours: Timing, comparison: Comparison | None) -> list[str]:
     if comparison:
         peer = [_side(comparison.second), comparison.ratio.as_factor() if comparison.ratio else "–", comparison.basis]
     share = ours.share.as_share() if ours.share else "–"
+    if ours.bandwidth_share:
+        share = f"{ours.bandwidth_share.as_share()} of the memory bandwidth"
     return [words.workload(ours.workload), words.size(ours.n), _side(ours), *peer, share]
 
 

@@ -45,7 +45,13 @@ class Timing:
     @property
     def share(self) -> Spread | None:
         """Of the device's multiply-add ceiling."""
-        share = self.run.ceiling_share(self.record)
+        return self._with_spread(self.run.ceiling_share(self.record))
+
+    @property
+    def bandwidth_share(self) -> Spread | None:
+        return self._with_spread(self.run.bandwidth_share(self.record))
+
+    def _with_spread(self, share: float | None) -> Spread | None:
         return None if share is None else share * self.record.seconds / self.time
 
     @property
@@ -84,6 +90,8 @@ class Machine:
 
     def _cells_of(self, experiment: str) -> list[Timing]:
         tagged = (cell for cell in self.cells if experiment in cell.record.experiments)
+        if experiment != "tenfold":  # the bench counts its outsized ensembles to the sweeps too
+            tagged = (cell for cell in tagged if "tenfold" not in cell.record.experiments or cell.n.bit_count() == 1)
         # A result from before the experiment's workload was changed would be drawn under the wrong title.
         return [cell for cell in tagged if replace(cell.workload, n=1) in EXPERIMENTS[experiment].workloads]
 

@@ -10,7 +10,7 @@ from harness.workload import Workload
 PLAIN, RAISED = "-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹"
 _UNITS = ((1.0, "s"), (1e-3, "ms"), (1e-6, "µs"), (1e-9, "ns"), (1e-12, "ps"))
 _PROPER = (
-    *("Lorenz", "Robertson", "Pleiades", "HIRES", "Diffrax", "SciPy", "Tsit5", "RK4", "DP5", "LSODA"),
+    *("Lorenz", "Robertson", "Pleiades", "HIRES", "POLLU", "Diffrax", "SciPy", "Tsit5", "RK4", "DP5", "LSODA"),
     *("Rodas4", "Rodas5P", "Rosenbrock23", "Kvaerno5"),
 )
 _NAMES = {
@@ -76,7 +76,8 @@ def workload(of: Workload) -> str:
         steps = f"tolerance {setting(of.rtol)}"
     else:
         steps = f"rtol {setting(of.rtol)}, atol {setting(of.atol)}"
-    return f"{proper(of.problem)}, {proper(of.method)}, {steps}, {of.dtype}"
+    saves = f", {of.saves} saves" if of.saves else ""
+    return f"{proper(of.problem)}, {proper(of.method)}, {steps}, {of.dtype}{saves}"
 
 
 def processor(name: str, cores: int) -> str:

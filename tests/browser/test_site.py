@@ -18,6 +18,11 @@ QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "
 NO_LOOKUPS = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
 
 
+class QuietHandler(SimpleHTTPRequestHandler):
+    def log_message(self, *_):
+        pass
+
+
 @pytest.fixture(scope="module")
 def address(tmp_path_factory):
     repo, site = recorded_project(tmp_path_factory.mktemp("repo"), commits=2), tmp_path_factory.mktemp("site")
@@ -25,7 +30,7 @@ def address(tmp_path_factory):
     for file in (*site.glob("*.html"), *site.rglob("*.css")):
         remote = r"""(?:<(?:script|link|img|iframe)\b[^<>]*(?:src|href)=|url\(|@import )["']?(?:https?:)?//"""
         assert not re.search(remote, file.read_text(encoding="utf-8")), f"{file.name} loads from elsewhere"
-    with ThreadingHTTPServer(("127.0.0.1", 0), functools.partial(SimpleHTTPRequestHandler, directory=site)) as server:
+    with ThreadingHTTPServer(("127.0.0.1", 0), functools.partial(QuietHandler, directory=site)) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         yield f"http://127.0.0.1:{server.server_port}/"
         server.shutdown()

@@ -48,7 +48,15 @@ STAND_INS = {
     ("diffrax", "rodas5p"): "kvaerno5",
     ("gradsolve", "rodas5p"): "rosenbrock23",
 }
-WORK = {"robertson": 9, "robertson_k1": 9, "pleiades": 400, "hires": 60, "reaction_sde": 8, "linear_sde": 2}
+WORK = {
+    "robertson": 9,
+    "robertson_k1": 9,
+    "pollu": 90,
+    "pleiades": 400,
+    "hires": 60,
+    "reaction_sde": 8,
+    "linear_sde": 2,
+}
 
 
 def full_run(facts, **selection):

@@ -185,3 +185,17 @@ def test_fusing_and_cuda_graphs_are_judged_apart():
         for n, t in zip((8, BIG), own, strict=True)
     ]
     assert (verdict("Fusing steps", *records).outcome, verdict("CUDA graphs", *records).outcome) == (NO, YES)
+
+
+@pytest.mark.parametrize(("growth", "outcome"), [(10, YES), (13, NO)])
+def test_cost_in_a_tenfold_ensemble(growth, outcome):
+    records = [timed("tenfold", "cupy", n, float(k), peak_bytes=1000 * k) for n, k in ((BIG, 1), (10 * BIG, growth))]
+    records = [replace(record, experiments=("lorenz_fixed", "tenfold")) for record in records]
+    assert [verdict(f"{cost} per trajectory", *records).outcome for cost in ("Time", "Memory")] == [outcome] * 2
+    assert [row[1] for row in found(*records).summary.rows] == ["2²³"]
+
+
+def test_a_solve_that_saves_is_held_to_the_memory_bandwidth():
+    run = Run(GPU, [timed("lorenz_saves", "cupy", 2**22, 0.002, saved_bytes=3 * 10**9)], copy_rates={"cuda": 3e12})
+    (row,) = findings([run])[0].summary.rows
+    assert row[0].endswith("100 saves") and row[-1] == "50.0% (49.5–50.5) of the memory bandwidth"
