@@ -59,6 +59,10 @@ def recommend(search: Search, sweep_words: Sequence[str]) -> int:
         headings = ("back end", "method", "dtype", "step", "error", "compile", "transfer", "run", "first", "repeat")
         table(f"These meet the error, at n = {n:,}", headings, (_row(r, n) for r in once), left=4)
         say("first: one solve with compilation. repeat: each further solve. Both include the transfers.")
+        if search.wide:
+            say(f"error: the worst of {len(search.wide.rows):,} trajectories, by a tight solve that SciPy confirms.")
+        elif isinstance(search.reference, Reference):
+            say(f"error: the worst of {len(search.reference.rows)} trajectories.")
         if any(_estimated(result, n) for result in once):
             say("~: extrapolated from smaller ensembles.")
     reasons = defaultdict(list)

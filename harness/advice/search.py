@@ -22,6 +22,7 @@ import numpy as np
 import solvers
 from harness.accuracy import scaled_error
 from harness.advice.candidates import AnyReference, Recipe, Result, Timing
+from harness.advice.reference import STIFF, Reference
 from harness.crosscheck.entrants import Entrant
 from harness.pool import Pool, Stopped, Worker, WorkerError, WorkerLost
 from harness.workload import Unsupported
@@ -50,6 +51,7 @@ class Search:
         self.reference, self.wanted, self.limits, self.n = reference, wanted, limits, reference.study.n
         self.results: list[Result] = []
         self.untried: dict[str, str] = {}  # who or what, and why
+        self.wide: Reference | None = None  # more rows than SciPy has time for, by a tight solve of our own
         self._show, self._start = show, time.monotonic()
 
     def ranked(self, seconds: Callable[[Result, int], float]) -> list[Result]:
@@ -87,12 +89,26 @@ class Search:
                 self.untried[entrant.label] = str(solvers.why_unavailable(backend, device))
         while entrants:
             scout = entrants.pop(0)
+            self.wide = self.wide or self._widen(scout)
             trials = [Result(scout, recipe) for recipe in recipes]
             self._try_all([(trial, None) for trial in trials], 0.7 * self.limits.time_limit, at_least=2)
             if not all(math.isnan(trial.step) for trial in trials):
                 best = [result for result in self.ranked(Result.again) if result.entrant == scout][:FOLLOWED]
                 return [(Result(entrant, leader.recipe), leader) for leader in best for entrant in entrants]
         return []
+
+    def _widen(self, scout: Entrant) -> Reference | None:
+        reference = self.reference
+        if not isinstance(reference, Reference) or len(reference.study.sample(len(reference.rows) + 1)) <= len(
+            reference.rows
+        ):
+            return None
+        tight = Recipe("rodas5p" if reference.stiffness >= STIFF else "tsit5", "float64", fixed=False)
+        with contextlib.suppress(Unsupported, WorkerError, WorkerLost), self._pool.worker(scout.device) as worker:
+            self._begin(worker, Result(scout, tight))
+            wide: Reference | None = _step(worker, "widen", self.wanted, timeout=self.limits.timeout)
+            return wide
+        return None
 
     def _compiled_torch(self) -> list[tuple[Result, Result]]:
         ranked, trials = self.ranked(Result.again), []
@@ -178,8 +194,9 @@ class Search:
             result.step, result.error = leader.step, leader.error
         else:
             loosest = leader.step if leader else math.inf
-            question = (self.wanted, loosest, TUNING * self.limits.time_limit)
+            question = (self.wanted, loosest, TUNING * self.limits.time_limit, None if leader else self.wide)
             result.step, result.error, result.cut_short = _step(worker, "tune", *question, timeout=timeout)
+            result.error = max(result.error, leader.error if leader else 0)  # the leader's covers the wide sample
         result.meets = result.error + self.reference.uncertainty <= self.wanted
         if stochastic and result.meets:
             result.witness = _step(worker, "witness", result.step, timeout=timeout)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import math
 import os
@@ -16,6 +17,8 @@ import solvers
 from harness import timing
 from harness.accuracy.sample import Trajectory
 from harness.advice.candidates import AnyReference, Recipe, Timing, settings
+from harness.advice.outputs import outputs_of, side_by_side
+from harness.advice.reference import Reference
 from harness.crosscheck.entrants import Entrant
 from solvers.validation import Array
 
@@ -24,6 +27,8 @@ SAFETY = 2.0  # an ODE's sample aims this far below the wanted error, for the tr
 STALLED = 4  # tighter steps without a smaller error, after which rounding has taken over
 WITNESSES = 64
 FAILURES_RETRIED = 4
+WIDE_ROWS, WIDE_SECONDS, WIDE_VALUES = (256, 1024, 4096, 16384), 0.25, 2**19  # the rows grow until either is passed
+WIDE_TOLERANCE = 1e-6  # of the wanted error
 
 
 class Trial:
@@ -48,12 +53,31 @@ class Trial:
         solvers.solve(**self._arguments, **self._settings(self._ladder[0]), max_steps=1)
         return sum(os.times()[:4]) - before
 
-    def tune(self, wanted: float, loosest: float, seconds: float) -> tuple[float, float, bool]:
+    def widen(self, wanted: float) -> Reference | None:
+        """A tight solve of many more rows, to catch the few sensitive ones. It must agree with SciPy's rows."""
+        reference, how = self._reference, self._settings(max(wanted * WIDE_TOLERANCE, 1e-13))
+        assert isinstance(reference, Reference)
+        if not reference.error(solvers.solve(**reference.arguments(), **how)) <= wanted / 10:
+            return None
+        for count in WIDE_ROWS:
+            wide = dataclasses.replace(reference, rows=self._study.sample(count))
+            prepared = solvers.prepare(**wide.arguments(), **how)
+            prepared.upload()
+            seconds = timing.seconds(prepared.run)
+            solution = prepared.download()
+            values = side_by_side(outputs_of(solution))[solution.ok]
+            if len(wide.rows) < count or seconds > WIDE_SECONDS or values.size > WIDE_VALUES:
+                break
+        return dataclasses.replace(wide, rows=wide.rows[solution.ok], values=values)
+
+    def tune(
+        self, wanted: float, loosest: float, seconds: float, wide: Reference | None = None
+    ) -> tuple[float, float, bool]:
         """The loosest step that meets the error, or else the best one; its error; and whether time ran out.
 
         An ODE's next step must meet it too, since errors can cancel by luck.
         """
-        reference, late = self._reference, False
+        reference, late, widened = self._reference, False, False
         arguments, stochastic = reference.arguments(), self._study.stochastic
         aim = min(wanted - reference.uncertainty, wanted if stochastic else wanted / SAFETY)
         needed = 1 if stochastic or loosest < math.inf else 2
@@ -62,7 +86,12 @@ class Trial:
             solution = solvers.solve(**arguments, **self._settings(step))
             if not tried:  # the first solve may have compiled
                 start = _clocks()
-            tried.append((reference.error(solution), step))
+            error = reference.error(solution)
+            if wide and not widened and error <= wanted:  # errors of the two samples do not compare
+                widened, tried = True, []
+            if wide and widened:
+                error = max(error, wide.error(solvers.solve(**wide.arguments(), **self._settings(step))))
+            tried.append((error, step))
             if len(tried) >= needed and max(tried[-needed:])[0] <= aim:
                 return *tried[-needed][::-1], False
             best = min(tried)

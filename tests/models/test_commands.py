@@ -55,6 +55,7 @@ def test_the_recommended_line_meets_the_error(write, capsys, tmp_path):
     words = "bench model.py:job --grid k=1:5:600 --error 1e-6 --backend numba --device cpu --method bs3 --dtype float64"
     assert main(words.split()) == 0
     printed = capsys.readouterr().out
+    assert "the worst of 600 trajectories" in printed
     assert "count of dose" in printed and "odefleet solve model.py:job --grid k=1:5:600 --backend numba" in printed
     assert stored == sorted(ROOT.glob("results/**/*")) and not (tmp_path / "results").exists()
 
@@ -112,6 +113,19 @@ def test_an_sde_gets_the_longest_step_whose_bias_is_small_enough(write):
     assert dt in (0.02, 0.01) and bias / 2 < error < 0.1
 
 
+def test_a_sensitive_trajectory_outside_scipys_sample_decides_the_step(write):
+    write("""
+        problem = ODE(lambda t, u, k=0: [np.cos(t * np.where(k == 17, 9, 1))], [0], (0, 1))
+        job = dict(problem=problem, params={"k": np.arange(50)})
+    """)
+    reference, tight, trial = ode_reference(Study("model.py:job", 50), 2, 600), Trial(), Trial()
+    tight.begin(reference, EAGER, Recipe("tsit5", "float64", False), 50)
+    trial.begin(reference, EAGER, Recipe("rk4", "float64", True), 50)
+    alone, widened = (trial.tune(1e-4, np.inf, 600, wide)[0] for wide in (None, tight.widen(1e-4)))
+    # On this model RK4 is Simpson's rule, whose error is about (9 dt)^4 / 2880 of the answer.
+    assert alone >= 0.2 and (9 * widened) ** 4 / 2880 < 1e-4
+
+
 def test_failures_count_only_where_scipy_succeeds(write):
     write("job = dict(problem=ODE(lambda t, u, k=1: -k * u**3, [1], (0, 9)), params={'k': [0.1, np.nan, 100]})")
     trial = Trial()
@@ -131,7 +145,7 @@ def search(write):
 def result(backend, compiling, *timings, error=1e-5):
     timings = [Timing(size, seconds, 0) for size, seconds in timings]
     return Result(
-        Entrant(backend, "cpu"), Recipe("tsit5", "float64", False), 1e-5, error, error < 1e-4, compiling, timings
+        Entrant(backend, "cpu"), Recipe("tsit5", "float64", False), 1e-5, error, error < 1e-4, False, compiling, timings
     )
 
 
