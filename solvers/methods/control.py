@@ -13,7 +13,8 @@ from solvers.tracing.graph import Node, apply, cast, given, reduce, where
 from solvers.tracing.operations import REAL, ROUGH
 
 SAFETY, SMALLEST_FACTOR = 0.9, 0.2
-LOG_ERROR_FLOOR = math.log2(1e-4)
+# A remembered error below this would only slow the growth from a cautious first step.
+LOG_ERROR_FLOOR = math.log2(0.05)
 # Gains on this error and the last, times the error's order, and the largest factor.
 _CONTROLLERS = {"explicit": (0.7, 0.4, 10.0), "stiff": (1.0, 0.0, 6.0)}
 

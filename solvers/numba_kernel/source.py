@@ -48,7 +48,7 @@ class PythonSource(Writer):
 
     def __init__(self, lowered: Lowered, target: str) -> None:
         super().__init__(lowered)
-        program, self.lanes, self.on_gpu = lowered.program, target == "lanes", target == "cuda"
+        program, self.lanes = lowered.program, target == "lanes"
         self.types = {
             dtype: f"numpy.{np.dtype(kind).name.replace('bool', 'bool_')}" for dtype, kind in lowered.types.items()
         }
@@ -170,8 +170,8 @@ class PythonSource(Writer):
         return f"{target} = {value}"
 
     def loop_lines(self, index: str, start: int | str, stop: int | str) -> tuple[str, str | None]:
-        # NVVM unrolls every loop whose length it can see, and takes a minute over it.
-        return f"for {index} in range({start}, {stop}{' + zero_int' * self.on_gpu}):", None
+        # LLVM unrolls every loop whose length it can see, and takes a minute over it.
+        return f"for {index} in range({start}, {stop} + zero_int):", None
 
 
 def _indented(lines: Sequence[str]) -> list[str]:

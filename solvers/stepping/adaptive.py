@@ -65,7 +65,8 @@ class AdaptiveClock(Clock):
         return v.elapsed < v.target
 
     def can_go_on(self, v: Frame) -> Node:
-        shortest = 2 * self.system.eps * v.elapsed + float(np.finfo(self.system.dtype).tiny)
+        # Any shorter, and a rejected step could round back to its old length for ever.
+        shortest = 6 * self.system.eps * v.elapsed + float(np.finfo(self.system.dtype).tiny)
         return (v.h > shortest) & (v.attempts < given("max_steps", INT))
 
     def target_in_step(self, v: Frame) -> tuple[Node, Node]:

@@ -79,6 +79,8 @@ _NUMERIC: dict[str, Rule | str] = {
     "fmin": _dropping_nan("fmin"),
     "positive": lambda x: x,
     "conjugate": lambda x: x,
+    "real": lambda x: x,
+    "imag": lambda x: x * 0,
     "square": lambda x: x * x,
     "reciprocal": lambda x: 1 / x,
     "exp2": lambda x: apply("pow", 2, x),

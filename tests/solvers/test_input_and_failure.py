@@ -34,6 +34,7 @@ def test_a_failure_is_flagged_and_touches_no_other_trajectory(target, steps):
     assert_allclose(sol.u[..., 0], expected, rtol=1e-7)
     assert sol.ok.tolist() == [True, True, False, False, False]
     assert sol.status[3:].tolist() == [Status.NOT_FINITE] * 2
+    assert (sol.n_accepted + sol.n_rejected).max() < 5000
 
 
 def test_the_step_limit_suggests_a_stiff_method(target):

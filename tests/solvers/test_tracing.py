@@ -179,6 +179,24 @@ def test_every_operation_on_every_back_end(target, dtype, rounding):
     assert_allclose(sol.u[:, 0], np.array([every_function(0, point) for point in points], float), rtol=rounding)
 
 
+def test_division_and_roots_are_correctly_rounded(target):
+    random = np.random.default_rng(0)
+    quotients, b = random.normal(size=(2, 20_000)) * 10.0 ** random.integers(
+        [[-90], [-195]], [[90], [195]], (2, 20_000)
+    )
+    a = quotients * b * random.random(b.size)
+    a[:8], b[:8] = [0, 1, -1, 1, 4, 1e-300, 1e300, 0], [1, 0, 0, np.inf, 1e-300, 1e-305, 1e305, 0]
+
+    def rhs(t, u, a=1.0, b=1.0):  # infinity and NaN would fail the trajectory
+        return [np.where(np.isnan(x), -7, np.clip(x, -1e305, 1e305)) for x in (a / b, np.sqrt(b))]
+
+    sol = solve(ODE(rhs, [0, 0], (0, 1)), params={"a": a, "b": b}, method="euler", dt=1, **target)
+    with np.errstate(all="ignore"):
+        expected = np.transpose(rhs(0, 0, a, b))
+    # The array libraries answer for their own rounding.
+    assert_allclose(sol.u[:, 0], expected, rtol=5e-16 if target["backend"] in ("jax", "torch") else 0)
+
+
 def test_float32_arithmetic_stays_float32(target):
     problem = ODE(lambda t, u: (u * 0.5 + 2.0**-30) - u * 0.5, [1], (0, 2**30))
     assert solve(problem, method="euler", dt=2**30, dtype="float32", **target).u.item() == 1
