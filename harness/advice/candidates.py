@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -105,9 +106,9 @@ def recipes(reference: AnyReference, wanted: float, methods: Sequence[str], dtyp
     return [Recipe(method, dtype, fixed) for method, fixed in dict.fromkeys(steps) for dtype in dict.fromkeys(dtypes)]
 
 
-def settings(reference: AnyReference, entrant: Entrant, recipe: Recipe, step: float) -> dict[str, object]:
+def settings(reference: AnyReference, entrant: Entrant, recipe: Recipe, step: float) -> dict[str, Any]:
     """The arguments of `solve` that say how."""
-    steps: dict[str, object] = {"dt": step}
+    steps: dict[str, Any] = {"dt": step}
     if not recipe.fixed:
         assert isinstance(reference, Reference)
         steps = {"rtol": step, "atol": reference.atol(step)}
