@@ -115,7 +115,8 @@ def _flattened(program: Program) -> Program:
 
 
 def _sparse_product(node: Node, args: list[Node]) -> Node:
-    if node.op != "matvec" or args[0].op != "const" or not 0 < np.count_nonzero(args[0].values) < args[0].size / 2:
+    constant = node.op == "matvec" and not node.shared and args[0].op == "const"
+    if not (constant and 0 < np.count_nonzero(args[0].values) < args[0].size / 2):
         return rebuild(node, args)
     matrix = args[0].values.reshape(node.size, -1)
     rows, columns = np.nonzero(matrix)
@@ -127,7 +128,7 @@ def _sparse_product(node: Node, args: list[Node]) -> Node:
 def _on_host(node: Node) -> bool:
     if node.op == "gather" and node.args[0].size == 1:
         return False  # a repeated scalar is cheaper as a scalar
-    return node.shared and node.op != "sparse_matvec"
+    return node.shared
 
 
 def _hoisted(program: Program, flat: bool) -> Lowered:

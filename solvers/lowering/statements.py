@@ -79,10 +79,10 @@ class Writer(abc.ABC):
             self._indices += numbers
         return self.index_table(f"{self._offsets[tuple(numbers)]} + {position}")
 
-    def let(self, dtype: str, value: str) -> str:
+    def let(self, dtype: str, value: str, prefix: str = "x") -> str:
         self._count += 1
-        self._lines.append("    " * self._depth + self.declaration(f"x{self._count}", dtype, value))
-        return f"x{self._count}"
+        self._lines.append("    " * self._depth + self.declaration(f"{prefix}{self._count}", dtype, value))
+        return f"{prefix}{self._count}"
 
     def set(self, target: str, value: str) -> None:
         self._lines.append("    " * self._depth + self.assignment(target, value))
@@ -208,4 +208,5 @@ class Writer(abc.ABC):
         return self._lines
 
     def integer(self, value: str) -> str:
-        return self.let(INT, value)
+        """Names an index that is the same for all trajectories."""
+        return self.let(INT, value, prefix="k")

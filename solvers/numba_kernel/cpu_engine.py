@@ -12,7 +12,10 @@ import numpy as np
 
 from solvers.engine import Engine, Outputs, Run
 from solvers.lowering.lower import Batch, Lowered
-from solvers.numba_kernel.source import LANES, PythonSource, load
+from solvers.numba_kernel.cpu_operations import ARITHMETIC
+from solvers.numba_kernel.lanes import with_lanes
+from solvers.numba_kernel.loading import load
+from solvers.numba_kernel.source import PythonSource
 
 _TASKS_PER_THREAD = 4  # enough to even out step counts, and few enough to cost nothing
 
@@ -28,12 +31,9 @@ class CpuEngine(Engine):
 
     def __init__(self, lowered: Lowered, lanes: bool) -> None:
         self.lowered = lowered
-        self.group = LANES if lanes and self.lowered.flat else 1
-        self.source = PythonSource(self.lowered, "lanes" if self.group > 1 else "cpu")
-        # Fusing a product into a sum is the only liberty taken with the arithmetic.
-        self.kernel = numba.njit(
-            load(self.source.text).solve, nogil=True, cache=True, error_model="numpy", fastmath={"contract"}
-        )
+        self.source = with_lanes(lowered) if lanes else PythonSource(lowered)
+        self.group = self.source.lanes
+        self.kernel = numba.njit(load(self.source.text).solve, nogil=True, cache=True, **ARITHMETIC)
 
     def _arguments(self, batch: Batch) -> tuple[list[Any], Outputs]:
         outputs = {name: np.empty(*layout) for name, layout in self.lowered.output_shapes(batch).items()}

@@ -12,15 +12,29 @@ from typing import Any
 import numba
 import numpy as np
 from llvmlite import ir
-from numba.core import cgutils, types
+from numba.core import cgutils, compiler, types
 from numba.extending import intrinsic
 from numpy.polynomial import Chebyshev, Polynomial
 
 from solvers.numba_kernel.intrinsics import COMMON, Emit, define
-from solvers.numba_kernel.source import LANES
+from solvers.numba_kernel.lanes import LANES
 from solvers.tracing.operations import FUNCTIONS, SPECIAL_FUNCTIONS
 
+# Fusing a product into a sum is the only liberty taken with the arithmetic.
+ARITHMETIC: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract"}}
+
 _FLOAT, _WORD = ir.FloatType(), ir.IntType(32)
+
+
+class _DistinctArguments(compiler.Compiler):
+    """Tells LLVM that no two pointers overlap, without which it gives up on vectorising a loop over many arrays."""
+
+    def define_pipelines(self) -> Any:
+        self.state.flags.noalias = True
+        return super().define_pipelines()
+
+
+helper = numba.njit(pipeline_class=_DistinctArguments, no_cpython_wrapper=True, no_cfunc_wrapper=True, **ARITHMETIC)
 
 
 @intrinsic(prefer_literal=True)
@@ -37,7 +51,7 @@ def workspace(_: Any, size: Any, dtype: Any) -> Any:
     return types.CPointer(dtype.dtype)(size, dtype), emit
 
 
-@numba.njit(inline="always")
+@helper
 def any_set(flags: Any) -> bool:
     total = 0
     for lane in range(LANES):

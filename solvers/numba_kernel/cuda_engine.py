@@ -12,7 +12,8 @@ import numpy as np
 from solvers.engine import Device, Engine, Outputs, Run
 from solvers.errors import BackendUnavailableError
 from solvers.lowering.lower import Batch, Lowered
-from solvers.numba_kernel.source import PythonSource, load
+from solvers.numba_kernel.loading import load
+from solvers.numba_kernel.source import CudaPythonSource
 from solvers.validation import Array
 
 BLOCK_SIZE = 128
@@ -31,12 +32,13 @@ def why_no_cuda() -> str | None:
 @functools.lru_cache(maxsize=64)
 class CudaEngine(Engine):
     def __init__(self, lowered: Lowered, device: Device) -> None:
-        from solvers.numba_kernel.cuda_operations import cuda
+        from solvers.numba_kernel.cuda_operations import SIMULATED, cuda
 
         self.cuda, self.index = cuda, device.index
         self.lowered = lowered
-        self.source = PythonSource(self.lowered, "cuda")
-        self.kernel = cuda.jit(load(self.source.text).solve, cache=True)
+        self.source = CudaPythonSource(lowered)
+        bounds = {} if SIMULATED else {"launch_bounds": BLOCK_SIZE}  # known bounds save registers
+        self.kernel = cuda.jit(load(self.source.text).solve, cache=True, **bounds)
         self.compiled = False
 
     @property

@@ -33,7 +33,7 @@ def solve(first, last, n, slots, {arguments}):
         @trajectory
 """
 
-# Here each block is a loop over the lanes, which LLVM turns into vector instructions. The last group of
+# Here each block loops over the lanes, which LLVM turns into vector instructions. The last group of
 # trajectories is moved back to be full, so a few are solved twice.
 CPU_LANES = """
 def solve(first, last, n, slots, {arguments}):

@@ -1,37 +1,23 @@
-"""Writes the Python module for a program, and loads it from a file so that Numba can cache what it compiles."""
+"""Writes the Python module for a program, as the solve of one trajectory."""
 
 from __future__ import annotations
 
 import functools
-import hashlib
-import os
-import re
-import sys
-import tempfile
 from collections.abc import Mapping, Sequence
-from importlib import resources
-from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 import numpy as np
 
-from solvers.cache import cache_folder
 from solvers.lowering.lower import MOST_REAL_VALUES, VALUE_TYPES, Batch, Lowered, size_of
 from solvers.lowering.statements import Writer, lower_for_kernel
 from solvers.numba_kernel import loops
-from solvers.stepping.program import PLAIN, STALE, Block, Program, reads
+from solvers.stepping.program import PLAIN, STALE, Program
 from solvers.tracing.graph import Node
 from solvers.tracing.operations import BITS, BOOL, INFIX, INT, REAL
 
-LANES = 64
 # Scalar operations in a block. Numba's compile time grows faster than a function's length.
 FLAT_BUDGET, CRUISE_BUDGET = 6400, 1200
-_ALLOCATIONS = {
-    "cuda": "cuda.local.array({}, {})",
-    "cpu": "carray(workspace({0}, {1}), {0})",
-    "lanes": "workspace({}, {})",
-}
+MOST_STACK_BYTES = 2**22
 
 
 @functools.lru_cache(maxsize=128)
@@ -44,61 +30,47 @@ def lowered_for_numba(program: Program) -> Lowered:
 
 
 class PythonSource(Writer):
-    """`target` is "cuda", "cpu" or "lanes"."""
+    """For the CPU. The subclasses change the loop around the blocks, and where the variables live."""
 
-    def __init__(self, lowered: Lowered, target: str) -> None:
+    template, operations, imports = loops.CPU, "cpu_operations", ("any_set", "carray", "helper", "workspace")
+    lanes = 1
+
+    def __init__(self, lowered: Lowered) -> None:
         super().__init__(lowered)
-        program, self.lanes = lowered.program, target == "lanes"
-        self.types = {
-            dtype: f"numpy.{np.dtype(kind).name.replace('bool', 'bool_')}" for dtype, kind in lowered.types.items()
-        }
-        self.constants: dict[str, str] = {}
-        self.functions = {"cuda"} if target == "cuda" else {"any_set", "carray", "workspace"}
+        program = lowered.program
+        self.types = {dtype: f"numpy.{kind.__name__}" for dtype, kind in lowered.types.items()}
+        self.constants: dict[str, str] = {}  # these two map a definition to its name
+        self.helpers: dict[str, str] = {}
+        self.functions = set[str](self.imports)
 
-        parts = {
-            name: self._block(program.masked(name) if self.lanes else block) for name, block in program.blocks.items()
-        }
+        parts = {name: self.block_lines(name) for name in program.blocks}
         parts["detours"] = [
-            line for flag, name in program.detours for line in (f"while {self._test(flag)}:", *_indented(parts[name]))
+            line for flag, name in program.detours for line in (f"while {self.test(flag)}:", *indented(parts[name]))
         ]
-        parts["store_saved"] = self._store("saved", f"(slot * {program.rows('saved')} + {{}})")
-        parts["store_results"] = [line for name in program.results for line in self._store(name, "{}")]
-        allocate = _ALLOCATIONS[target]
-        arrays = (
-            {self.variable(v): (INT if v.dtype == BOOL else v.dtype, LANES) for v in program.variables}
-            if self.lanes
-            else self.arrays
-        )
-        parts["setup"] = [
-            f"{name} = {allocate.format(size, self.types[dtype])}" for name, (dtype, size) in arrays.items()
-        ]
+        parts["store_saved"] = self.store_lines("saved", f"(slot * {program.rows('saved')} + {{}})")
+        parts["store_results"] = [line for name in program.results for line in self.store_lines(name, "{}")]
+        parts["setup"] = [f"{name} = {self.allocation(*array)}" for name, array in self.arrays.items()]
         for dtype, values in lowered.values.items():
-            parts["setup"].append(
-                f"{''.join(f'{dtype}{i}, ' for i in range(len(values)))}zero_{dtype}, = {dtype}_values"
-            )
+            numbered = "".join(f"{dtype}{i}, " for i in range(len(values)))
+            parts["setup"].append(f"{numbered}zero_{dtype}, = {dtype}_values")
 
-        names = [f"{dtype}_values" for dtype in VALUE_TYPES] + ["indices"]
-        names += [
-            f"{kind}{i}"
-            for kind, nodes in (("table", lowered.tables), ("column", lowered.columns))
-            for i in range(len(nodes))
-        ]
+        inputs = [f"table{i}" for i in range(len(lowered.tables))] + [f"column{i}" for i in range(len(lowered.columns))]
         fields = {
-            "arguments": ", ".join([*names, *program.outputs]),
-            "lanes": LANES,
-            "plain": f"{self.variable(PLAIN)}{'[0]' * self.lanes}" if "cruise" in program.blocks else 0,
-            "stale": self._test(STALE) if "dense" in program.blocks else False,
+            "arguments": ", ".join(
+                [*(f"{dtype}_values" for dtype in VALUE_TYPES), "indices", *inputs, *program.outputs]
+            ),
+            "lanes": self.lanes,
+            "plain": self.variable(PLAIN) + "[0]" * (self.lanes > 1) if "cruise" in program.blocks else 0,
+            "stale": self.test(STALE) if "dense" in program.blocks else False,
         }
         parts["trajectory"] = _fill(loops.ONE_TRAJECTORY.format(**fields), parts)
-        template = {"cuda": loops.CUDA, "cpu": loops.CPU, "lanes": loops.CPU_LANES}[target]
-        operations = "cuda_operations" if target == "cuda" else "cpu_operations"
         self.text = "\n".join(
             [
-                f"# Generated by odefleet for operations {_operations_digest()}",
                 "import numpy",
-                f"from {__package__}.{operations} import {', '.join(sorted(self.functions))}",
+                f"from {__package__}.{self.operations} import {', '.join(sorted(self.functions))}",
                 *(f"{name} = {value}" for value, name in self.constants.items()),
-                *_fill(template.format(**fields), parts),
+                *(f"@helper\ndef {name}{definition}" for definition, name in self.helpers.items()),
+                *_fill(self.template.format(**fields), parts),
                 "",
             ]
         )
@@ -107,29 +79,26 @@ class PythonSource(Writer):
         """All arguments from `n` on, given the indices, the tables, the columns and the outputs, each flattened."""
         return [batch.n, batch.slots, *(tuple(batch.values[dtype]) for dtype in VALUE_TYPES), *arrays]
 
-    def _test(self, flag: Node) -> str:
-        return f"any_set({self.variable(flag)})" if self.lanes else self.variable(flag)
+    @property
+    def fits_on_stack(self) -> bool:
+        sizes = (size * np.dtype(self.lowered.types[dtype]).itemsize for dtype, size in self.arrays.values())
+        return bool(sum(sizes) * self.lanes <= MOST_STACK_BYTES)
 
-    def _block(self, block: Block) -> list[str]:
-        return self._over_lanes(self.block(block), reads(block), list(block))
+    def allocation(self, dtype: str, size: int) -> str:
+        size, kind = size * self.lanes, self.types[dtype]
+        if not self.fits_on_stack:
+            return f"numpy.empty({size}, {kind})"
+        # A bare pointer compiles quicker than an array, but Numba cannot store a boolean through one.
+        return f"carray(workspace({size}, {kind}), {size})" if dtype == BOOL else f"workspace({size}, {kind})"
 
-    def _store(self, output: str, row: str) -> list[str]:
-        lines = self.store(output, self.element(output, f"{row} * n + row"))
-        return self._over_lanes(lines, self.lowered.program.outputs[output], [])
+    def test(self, flag: Node) -> str:
+        return self.variable(flag)
 
-    def _over_lanes(self, lines: list[str], loaded: Sequence[Node], stored: Sequence[Node]) -> list[str]:
-        if not self.lanes:
-            return lines
-        lines = [re.sub(r"\bv_", "lane_", line) for line in lines]
-        loads = [f"lane_{v.attr} = v_{v.attr}[lane]{' != 0' * (v.dtype == BOOL)}" for v in loaded]
-        stores = [
-            f"v_{v.attr}[lane] = {self.types[INT if v.dtype == BOOL else v.dtype]}(lane_{v.attr})" for v in stored
-        ]
-        body = _indented(["row = base + lane", *loads, *lines, *stores])
-        # Names of its own spare Numba from tracking them through the whole function.
-        return [
-            re.sub(r"\b(lane\w*|row)\b", rf"\1_{self._count}", line) for line in (f"for lane in range({LANES}):", *body)
-        ]
+    def block_lines(self, name: str) -> list[str]:
+        return self.block(self.lowered.program.blocks[name])
+
+    def store_lines(self, output: str, row: str) -> list[str]:
+        return self.store(output, self.element(output, f"{row} * n + row"))
 
     def literal(self, value: Any, dtype: str) -> str:
         with np.errstate(over="ignore"):
@@ -174,7 +143,14 @@ class PythonSource(Writer):
         return f"for {index} in range({start}, {stop} + zero_int):", None
 
 
-def _indented(lines: Sequence[str]) -> list[str]:
+class CudaPythonSource(PythonSource):
+    template, operations, imports = loops.CUDA, "cuda_operations", ("cuda",)  # type: ignore[assignment]
+
+    def allocation(self, dtype: str, size: int) -> str:
+        return f"cuda.local.array({size}, {self.types[dtype]})"
+
+
+def indented(lines: Sequence[str]) -> list[str]:
     return [f"    {line}" for line in lines]
 
 
@@ -184,40 +160,3 @@ def _fill(template: str, parts: Mapping[str, list[str]]) -> list[str]:
         indent, marker, name = line.partition("@")
         lines += [indent + statement for statement in parts.get(name) or ["pass"]] if marker else [line]
     return lines
-
-
-@functools.cache
-def _operations_digest() -> str:
-    """Numba's cache does not notice a change in the functions that a kernel calls."""
-    files = ("intrinsics.py", "cpu_operations.py", "cuda_operations.py", "cpu_engine.py", "cuda_engine.py")
-    return hashlib.sha256(
-        b"".join(resources.files(__package__).joinpath(name).read_bytes() for name in files)
-    ).hexdigest()[:16]
-
-
-def load(text: str) -> ModuleType:
-    name = f"odefleet_kernel_{hashlib.sha256(text.encode()).hexdigest()[:32]}"
-    if name in sys.modules:
-        return sys.modules[name]
-    try:
-        path = _written(cache_folder("numba") / f"{name}.py", text)
-    except OSError:  # a read-only cache only costs time
-        path = _written(Path(_temporary_folder().name) / f"{name}.py", text)
-    module = sys.modules[name] = ModuleType(name)
-    module.__file__ = str(path)
-    exec(compile(text, path, "exec"), vars(module))
-    return module
-
-
-@functools.cache
-def _temporary_folder() -> tempfile.TemporaryDirectory[str]:
-    return tempfile.TemporaryDirectory(prefix="odefleet-")
-
-
-def _written(path: Path, text: str) -> Path:
-    if not path.exists():
-        path.parent.mkdir(parents=True, exist_ok=True)
-        partial = path.with_suffix(f".{os.getpid()}")
-        partial.write_text(text)
-        partial.replace(path)
-    return path

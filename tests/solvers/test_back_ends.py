@@ -137,6 +137,12 @@ def test_a_large_sparse_system_written_element_by_element(target, method):
     assert_allclose(sol.u[:, 0], [expm(k * matrix).sum(axis=1) for k in (0.5, 1)], atol=1e-5)
 
 
+def test_a_sparse_product_in_loops_with_nothing_swept(stand_in):
+    matrix, looped = np.eye(9, k=1) - np.eye(9), stand_in(lambda program: HostEngine(lower(program, False, True)))
+    sol = solve(ODE(lambda t, u: matrix @ u, np.ones(9), (0, 1)), method="rodas4", **looped)
+    assert_allclose(sol.u[0, 0], expm(matrix).sum(axis=1), atol=1e-6)
+
+
 def test_more_shared_numbers_than_fit_in_a_kernels_arguments(kernel_on_host):
     weights = np.random.default_rng(0).normal(size=(24, 24)) / 5
     sol = solve(ODE(lambda t, u, W=weights: W @ u, np.ones(24), (0, 1)), method="bs3", **kernel_on_host)
