@@ -1,5 +1,8 @@
 """The library's own exceptions and warnings."""
 
+import inspect
+import warnings
+
 
 class TraceError(TypeError):
     """The model does something that cannot be translated; the message gives the line and a rewrite."""
@@ -11,3 +14,11 @@ class BackendUnavailableError(RuntimeError):
 
 class SolverWarning(RuntimeWarning):
     """Trajectories failed, or the request asks for more than the precision can give."""
+
+
+def warn(message: str) -> None:
+    """A `SolverWarning` that points at the caller's line, outside this package."""
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_globals.get("__name__", "").startswith(f"{__package__}."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, SolverWarning, stacklevel=level)

@@ -8,13 +8,12 @@ from __future__ import annotations
 import dataclasses
 import functools
 import itertools
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from solvers.errors import SolverWarning
+from solvers.errors import warn
 from solvers.methods import mass
 from solvers.methods.system import System
 from solvers.problem import ODE, SDE, ModelFunction, parameter_defaults
@@ -122,11 +121,9 @@ def _directions(request: Request, rhs: Node, matrix: Node | None, events: Sequen
         )
     nodes = tuple(given(f"param:{name}", shared=request.is_shared(name)) for name in request.sensitivities)
     if has_jump(rhs, nodes):
-        warnings.warn(
+        warn(
             "the model switches on a state or on a parameter in `sensitivities`; they are right only if the "
-            "right-hand side is continuous at the switch",
-            SolverWarning,
-            stacklevel=4,
+            "right-hand side is continuous at the switch"
         )
     return nodes
 

@@ -37,6 +37,7 @@ class Prepared:
     ) -> None:
         timetable = Timetable(request)
         model = trace_model(request)
+        timetable.check_resolution(model.system.rhs, model.system.noise, *(event.condition for event in model.events))
         self._program = build_program(
             model, request.method, timetable.timing, request.u0.shape[1] > 1, request.keep_paths
         )

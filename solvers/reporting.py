@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +9,7 @@ import numpy as np
 
 from solvers import ensemble
 from solvers.engine import Engine, Outputs
-from solvers.errors import SolverWarning
+from solvers.errors import warn
 from solvers.events import EventLog
 from solvers.model import Model
 from solvers.request import Request
@@ -101,4 +100,4 @@ class Report:
             lines.append("if the model is stiff, use method='rodas5p'")
         if failures:
             message = f"{sum(failures.values()):,} of {self.request.n:,} trajectories failed: {'; '.join(lines)}"
-            warnings.warn(message, SolverWarning, stacklevel=5)
+            warn(message)

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import numbers
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from solvers.errors import SolverWarning
+from solvers.errors import warn
 from solvers.events import Event
 from solvers.methods import METHODS, Method
 from solvers.problem import REQUIRED, SDE, Problem, parameter_defaults
@@ -169,7 +168,7 @@ class Request:
         if self.dt is None and ((self.rtol < reach) & ((self.rtol > 0) | (self.atol < reach))).any():
             remedy = "use dtype='float64' or loosen it" if self.dtype == "float32" else "loosen it"
             message = f"rtol={self.rtol.min():g} is below what {self.dtype} can reach (about {reach:.0e}); {remedy}"
-            warnings.warn(message, SolverWarning, stacklevel=5)
+            warn(message)
 
     def _tolerance(self, value: Any, name: str, default: float) -> Array:
         array, shape = real_array(default if value is None else value, name), self.problem.u0.shape

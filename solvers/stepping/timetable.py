@@ -7,8 +7,11 @@ from __future__ import annotations
 
 import numpy as np
 
+from solvers.errors import warn
 from solvers.request import DEFAULT_MAX_STEPS, MOST_STEPS, Request
 from solvers.stepping.clock import Timing
+from solvers.tracing.graph import Node, ordered
+from solvers.tracing.trace import TIME
 from solvers.validation import Array
 
 _EPS = float(np.finfo(float).eps)
@@ -46,6 +49,14 @@ class Timetable:
             saves_vary=targets.shape[1] > 1,
         )
 
+    def check_resolution(self, *expressions: Node | None) -> None:
+        """Warn if the model reads a time that the precision rounds by more than a thousandth of the span."""
+        blurred = (self.clock_eps / 4 * abs(self.inputs["t0"]) > 1e-3 * self.duration) & (self.duration > 0)
+        if blurred.any() and TIME in ordered(node for node in expressions if node is not None):
+            _warn(
+                f"the model depends on t, which {self.request.dtype} holds too coarsely over tspan", self.request.dtype
+            )
+
     def _elapsed(self, times: Array) -> Array:
         elapsed: Array = self.direction * (times - self.inputs["t0"])
         return elapsed
@@ -67,6 +78,9 @@ class Timetable:
         at_start = abs(elapsed) <= self.rounding
         at_end = ~at_start & (abs(elapsed - self.duration) <= margin)
         inside = (elapsed > 0) & (elapsed < self.duration) & ~at_start & ~at_end
+        lost = np.maximum((last - first)[:, None], np.where(at_end, abs(elapsed - self.duration), 0)) > self.rounding
+        if (lost := (lost & (inside | at_end)).any(axis=1)).any():
+            _warn(f"{request.dtype} cannot tell the stop at t = {first[lost][0]:g} from its neighbour", request.dtype)
         order = np.argsort(np.where(inside, elapsed, np.inf), axis=0)
 
         def per_leg(values: Array, at_the_end: Array) -> Array:
@@ -167,3 +181,8 @@ class Timetable:
             "target_share": np.where(on_a_step, 1, share),
             "max_steps": np.array([[self.request.max_steps or last.max() + DEFAULT_MAX_STEPS]]),
         }
+
+
+def _warn(problem: str, dtype: str) -> None:
+    remedy = "use dtype='float64' or count" if dtype == "float32" else "count"
+    warn(f"{problem}; {remedy} time from nearer that point")

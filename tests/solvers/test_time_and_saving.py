@@ -111,6 +111,15 @@ def test_a_tolerance_below_the_precision_warns(kernel_on_host):
     assert_allclose(sol.u[0, 0], np.exp(-1), rtol=1e-6)
 
 
+def test_times_that_the_precision_cannot_hold_warn(kernel_on_host):
+    problem = ODE(lambda t, y: np.cos(t), [0], (1e7, 1e7 + 1))
+    with pytest.warns(SolverWarning, match="too coarsely.*float64") as caught:
+        solve(problem, dt=1e-3, dtype="float32", **kernel_on_host)
+    assert caught[0].filename == __file__
+    with pytest.warns(SolverWarning, match="cannot tell the stop at t = 1 "):
+        solve(problem, tspan=(0, 2), tstops=[1, 1 + 1e-8], dtype="float32", rtol=1e-4, **kernel_on_host)
+
+
 shares = st.lists(st.floats(0, 1), min_size=1, max_size=6)
 
 
