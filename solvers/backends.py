@@ -13,15 +13,12 @@ from typing import Any
 
 from solvers.engine import Device, Engine
 from solvers.errors import BackendUnavailableError
+from solvers.ranking import by_expected_speed
 from solvers.stepping.program import Program
-from solvers.tracing.graph import ordered
 from solvers.validation import unknown_name
 
 _PACKAGES = {"jax": "jax_vmap", "torch": "torch_batched", "cupy": "cupy_fused", "numba": "numba_kernel"}
 BACKENDS = tuple(_PACKAGES)
-# Where arrays overtake kernels; docs/findings.md has the measurements.
-_WIDE_MATRIX = 48 * 48  # elements of a dense matrix that all trajectories multiply by
-_MOST_STATES_IN_A_THREAD = 128  # on a GPU
 
 
 def why_unavailable(backend: str, device: str = "auto") -> str | None:
@@ -68,17 +65,6 @@ def _devices(name: str) -> list[Device]:
     return [Device(kind, int(index or 0))]
 
 
-@functools.lru_cache(maxsize=128)
-def _by_expected_speed(program: Program, device: Device) -> tuple[str, ...]:
-    nodes = ordered(program.blocks["advance"].values())
-    products = [node.args[0] for node in nodes if node.op == "matvec"]
-    dense = [m for m in products if m.shared and (m.op != "const" or (m.values != 0).mean() > 0.5)]
-    wide = any(matrix.size >= _WIDE_MATRIX for matrix in dense)
-    long = device.kind == "cuda" and program.states > _MOST_STATES_IN_A_THREAD
-    arrays_win = (wide or long) and not any(node.op == "lu_factor" for node in nodes)
-    return ("jax", "torch", "cupy", "numba") if arrays_win else ("cupy", "numba", "jax", "torch")
-
-
 def choose(
     backend: str, device: str, program: Program, options: Mapping[str, Any] | None
 ) -> tuple[str, Device, Engine]:
@@ -89,7 +75,7 @@ def choose(
     names = BACKENDS if backend == "auto" else (backend,)
     if backend == "auto" or why_unavailable(backend, device) is None:
         for candidate in _devices(device):
-            for name in sorted(names, key=_by_expected_speed(program, candidate).index):
+            for name in sorted(names, key=by_expected_speed(program, candidate.kind).index):
                 if _why_not(name, candidate) is None:
                     package = importlib.import_module(f"solvers.{_PACKAGES[name]}")
                     return name, candidate, package.create(program, candidate, options or {})

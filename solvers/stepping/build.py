@@ -61,8 +61,8 @@ class _Builder:
             part(frame)
             blocks[name] = block_of(frame)
         flags = tuple((declared[flag], name) for name, flag in detours.items())
-        system, outputs = self.model.system, {name: (declared[name],) for name in self.outputs}
-        return Program(system.dtype, system.size, blocks, flags, outputs).pruned()
+        outputs = {name: (declared[name],) for name in self.outputs}
+        return Program(self.model.system.dtype, blocks, flags, outputs).pruned()
 
     def start(self, v: Frame) -> None:
         system = self.model.system

@@ -37,7 +37,6 @@ BEHIND, STALE, PLAIN = variable("behind", BOOL), variable("stale", BOOL), variab
 @dataclass(frozen=True, eq=False)
 class Program:
     dtype: str
-    states: int
     blocks: Mapping[str, Block]  # `cruise` and `dense` are absent where there is no use for them
     detours: tuple[tuple[Node, str], ...]
     outputs: Mapping[str, tuple[Node, ...]]  # `saved` and the results, each as variables laid end to end
