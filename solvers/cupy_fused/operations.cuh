@@ -26,10 +26,12 @@ INLINE unsigned mullo(unsigned a, unsigned b) { return wide_product(a, b); }
 #ifdef __CUDA_ARCH__
 #define APPROXIMATE(name, type, instruction, constraint, exact) \
     INLINE type name(type x) { type y; asm(instruction " %0, %1;" : "=" constraint(y) : constraint(x)); return y; }
-#else
+#else  // built for the host, to be tested there
+INLINE double six_digits(double x) { return __builtin_bit_cast(double, __builtin_bit_cast(long long, x) >> 32 << 32); }
 #define APPROXIMATE(name, type, instruction, constraint, exact) INLINE type name(type x) { return exact; }
 #endif
-APPROXIMATE(fast_reciprocal, double, "rcp.approx.ftz.f64", "d", 1 / x)
+APPROXIMATE(fast_reciprocal, double, "rcp.approx.ftz.f64", "d", six_digits(1 / x))
+APPROXIMATE(fast_reciprocal_sqrt, double, "rsqrt.approx.ftz.f64", "d", six_digits(1 / sqrt(x)))
 APPROXIMATE(fast_reciprocal, float, "rcp.approx.ftz.f32", "f", 1 / x)
 APPROXIMATE(fast_sqrt, float, "sqrt.approx.ftz.f32", "f", sqrtf(x))
 APPROXIMATE(fast_log2, float, "lg2.approx.ftz.f32", "f", log2f(x))
@@ -44,6 +46,31 @@ INLINE float minimum(float a, float b) { float y; asm("min.NaN.f32 %0, %1, %2;" 
 
 // Refining the approximation avoids the branches of a correctly rounded division.
 template <class T> INLINE T reciprocal(T x) {
-    const T guess = fast_reciprocal(x), error = 1 - x * guess;
-    return guess + guess * (error + error * error);
+    const T guess = fast_reciprocal(x), error = fma(-x, guess, T(1));
+    return fma(guess, fma(error, error, error), guess);
+}
+
+// CUDA's own division and root of doubles branch off for rare operands, which keeps a thread from overlapping them.
+// These round as well (Markstein, IBM J. Res. Dev. 34, 1990), and rescale those operands instead.
+INLINE float divide(float a, float b) { return a / b; }
+INLINE double divide(double a, double b) {
+    const double scale = fabs(b) < 0x1p-600 ? 0x1p600 : fabs(b) > 0x1p600 ? 0x1p-600 : 1;
+    a *= scale, b *= scale;
+    double inverse = reciprocal(b);
+    inverse = fma(inverse, fma(-b, inverse, 1.0), inverse);
+    const double first = a * inverse, quotient = fma(fma(-b, first, a), inverse, first);
+    return quotient == quotient ? quotient : a * fast_reciprocal(b);  // zeros and infinities
+}
+
+INLINE float root(float x) { return sqrtf(x); }
+INLINE double root(double x) {
+    const bool tiny = x < 0x1p-900;
+    const double scaled = x * (tiny ? 0x1p600 : 1), guess = fast_reciprocal_sqrt(scaled);
+    double y = scaled * guess, half_inverse = 0.5 * guess;
+    for (int round = 0; round < 2; ++round) {
+        const double error = fma(-half_inverse, y, 0.5);
+        y = fma(y, error, y), half_inverse = fma(half_inverse, error, half_inverse);
+    }
+    y = fma(fma(-y, y, scaled), half_inverse, y) * (tiny ? 0x1p-300 : 1);
+    return y == y || x < 0 ? y : x;  // zero and infinity
 }

@@ -14,7 +14,7 @@ from solvers.lowering.statements import Writer
 from solvers.tracing.graph import Node
 from solvers.tracing.operations import BITS, BOOL, INFIX, INT, REAL, ROUGH
 
-_RENAMED = {"abs": "fabs", "fmax": "larger", "fmin": "smaller"}
+_RENAMED = {"abs": "fabs", "fmax": "larger", "fmin": "smaller", "truediv": "divide", "sqrt": "root"}
 _SIGNATURE = "const Arguments& in, long long row"
 
 
@@ -98,7 +98,7 @@ class CudaSource(Writer):
         return f"({float(number)!r}{'f' * (self.types[dtype] == 'float')})"
 
     def operation(self, op: str, dtype: str, args: Sequence[str], operand_type: str) -> str:
-        if op in INFIX:
+        if op in INFIX and op not in _RENAMED:
             return f"({args[0]} {INFIX[op]} {args[1]})"
         special = {"neg": "(-{})", "not": "(!{})", "where": "({} ? {} : {})", "cast": f"({self.types[dtype]})({{}})"}
         return special[op].format(*args) if op in special else f"{_RENAMED.get(op, op)}({', '.join(args)})"
