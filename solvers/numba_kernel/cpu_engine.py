@@ -2,12 +2,8 @@
 
 from __future__ import annotations
 
-import collections
 import functools
-import math
 import os
-import time
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -22,12 +18,11 @@ from solvers.numba_kernel.loading import load
 from solvers.numba_kernel.source import PythonSource
 
 _TASKS_PER_THREAD = 4  # enough to even out step counts, and few enough to cost nothing
-_LEAST_WORK = 1e-4  # seconds; a thread with less to do costs more to wake than it saves
 
 
 @functools.cache
-def _pool(process: int) -> ThreadPoolExecutor:  # threads do not survive a fork
-    return ThreadPoolExecutor(numba.config.NUMBA_NUM_THREADS, thread_name_prefix="odefleet")
+def _pool(threads: int, process: int) -> ThreadPoolExecutor:  # threads do not survive a fork
+    return ThreadPoolExecutor(threads, thread_name_prefix="odefleet")
 
 
 @functools.lru_cache(maxsize=64)
@@ -38,7 +33,6 @@ class CpuEngine(Engine):
         self.lowered = lowered
         self.source = with_lanes(lowered) if lanes else PythonSource(lowered)
         self.group = self.source.lanes
-        self.seconds_per_group = math.inf  # as in the last run
         self.kernel = numba.njit(load(self.source.text).solve, nogil=True, cache=True, **ARITHMETIC)
 
     def _arguments(self, batch: Batch) -> tuple[list[Any], Outputs]:
@@ -53,30 +47,15 @@ class CpuEngine(Engine):
     def upload(self, batch: Batch) -> Run:
         batch = batch.padded(self.group)
         arguments, outputs = self._arguments(batch)
+        threads = numba.config.NUMBA_NUM_THREADS
+        size = self.group * -(-batch.n // (self.group * threads * _TASKS_PER_THREAD))
 
-        def work(firsts: Iterator[int], size: int) -> float:
-            start = time.perf_counter()
-            for first in firsts:
-                self.kernel(first, min(first + size, batch.n), *arguments)
-            return time.perf_counter() - start
+        def task(first: int) -> None:
+            self.kernel(first, min(first + size, batch.n), *arguments)
 
         def run() -> Outputs:
-            done = 0
-            if self.seconds_per_group < _LEAST_WORK:  # the last run was quick, but this one's span may be longer
-                self.seconds_per_group, done = work(iter([0]), self.group), self.group
-            groups = -((done - batch.n) // self.group)
-            if not groups:
-                return outputs
-            worth_waking = groups * self.seconds_per_group / _LEAST_WORK
-            threads = max(1, int(min(numba.config.NUMBA_NUM_THREADS, groups, worth_waking)))
-            size = self.group * -(-groups // (threads * _TASKS_PER_THREAD if threads > 1 else 1))
-            firsts = iter(range(done, batch.n, size))  # shared: each thread takes the next task when it is free
-            others = [_pool(os.getpid()).submit(work, firsts, size) for _ in range(threads - 1)]
-            try:
-                seconds = work(firsts, size)
-            finally:
-                collections.deque(firsts, maxlen=0)  # after Ctrl-C, leave the others nothing more to take
-            self.seconds_per_group = (seconds + sum(other.result() for other in others)) / groups
+            firsts = range(0, batch.n, size)
+            list((_pool(threads, os.getpid()).map if len(firsts) > 1 and threads > 1 else map)(task, firsts))
             return outputs
 
         return run

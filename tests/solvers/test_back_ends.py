@@ -149,14 +149,6 @@ def test_more_shared_numbers_than_fit_in_a_kernels_arguments(kernel_on_host):
     assert_allclose(sol.u[0, 0], expm(weights).sum(axis=1), atol=1e-4)
 
 
-@pytest.mark.parametrize("n", [1, 64, 65, 1000])
-def test_threads_cover_every_trajectory_however_quick_the_last_run_was(n):
-    start = np.arange(1.0, n + 1)
-    for dt in (1, 1, 1e-5, 1):
-        sol = solve(ODE(lambda t, y: 1, [0], (0, 1)), u0=start + dt, dt=dt, **available("numba", "cpu"))
-        assert_allclose(sol.u.ravel(), start + dt + 1)
-
-
 def test_the_pivot_order_avoids_fill():
     arrow = frozenset(entry for i in range(20) for entry in ((0, i), (i, 0)))
     plan = sparse_lu.plan(20, arrow)
