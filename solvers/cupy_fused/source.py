@@ -97,7 +97,7 @@ class CudaSource(Writer):
             return f"({self.types[dtype]})__int_as_float({np.float32(number).view(np.int32)})"
         return f"({float(number)!r}{'f' * (self.types[dtype] == 'float')})"
 
-    def operation(self, op: str, dtype: str, args: Sequence[str], operand_type: str) -> str:
+    def operation(self, op: str, dtype: str, args: Sequence[str]) -> str:
         if op in INFIX and op not in _RENAMED:
             return f"({args[0]} {INFIX[op]} {args[1]})"
         special = {"neg": "(-{})", "not": "(!{})", "where": "({} ? {} : {})", "cast": f"({self.types[dtype]})({{}})"}

@@ -22,7 +22,7 @@ def _reduce(w: Writer, node: Node, result: Result) -> None:
     with w.loop(0, node.size) as row:
         total = w.let(node.dtype, w.at(x, f"{row} * {width}"))
         with w.loop(1, width) as i:
-            w.set(total, w.operation(node.attr, node.dtype, [total, w.at(x, f"{row} * {width} + {i}")], node.dtype))
+            w.set(total, w.operation(node.attr, node.dtype, [total, w.at(x, f"{row} * {width} + {i}")]))
         w.set(result(row), total)
 
 
@@ -72,13 +72,13 @@ def _lu_factor(w: Writer, node: Node, lu: Result) -> None:
     bad = w.let(BOOL, w.literal(False, BOOL))
     with w.loop(0, len(plan.pivots)) as k:
         row = w.integer(w.listed([pivot.row for pivot in plan.pivots], k))
-        size = w.let(REAL, w.operation("abs", REAL, [lu(row)], REAL))
+        size = w.let(REAL, w.operation("abs", REAL, [lu(row)]))
         w.set(bad, f"{bad} | ({size} <= {w.at(floor, row)}) | ({size} > {w.at(ceiling, row)})")
         reciprocal = w.let(REAL, f"{w.literal(1, REAL)} / {lu(row)}")
         w.set(lu(row), reciprocal)
         _each(w, [p.below for p in plan.pivots], k, lambda slot, _: w.set(lu(slot), f"{lu(slot)} * {reciprocal}"))
         _each(w, [p.updates for p in plan.pivots], k, lambda a, b, c: w.set(lu(a), f"{lu(a)} - {lu(b)} * {lu(c)}"))
-    w.set(lu(plan.slots), w.operation("where", REAL, [bad, w.literal(0, REAL), w.literal(1, REAL)], REAL))
+    w.set(lu(plan.slots), w.operation("where", REAL, [bad, w.literal(0, REAL), w.literal(1, REAL)]))
 
 
 def _lu_solve(w: Writer, node: Node, x: Result) -> None:

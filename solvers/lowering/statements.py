@@ -43,7 +43,7 @@ class Writer(abc.ABC):
     def literal(self, value: Any, dtype: str) -> str: ...
 
     @abc.abstractmethod
-    def operation(self, op: str, dtype: str, args: Sequence[str], operand_type: str) -> str: ...
+    def operation(self, op: str, dtype: str, args: Sequence[str]) -> str: ...
 
     @abc.abstractmethod
     def read(self, leaf: Node, index: str) -> str:
@@ -157,7 +157,7 @@ class Writer(abc.ABC):
         if node.op == "take":
             return self.at(node.args[0], self.at(node.args[1]))
         if node.op != "gather":
-            return self.operation(node.op, node.dtype, [self.at(arg, index) for arg in node.args], node.args[-1].dtype)
+            return self.operation(node.op, node.dtype, [self.at(arg, index) for arg in node.args])
         source, picks = node.args[0], node.attr
         if len(set(picks)) == 1:
             return self.at(source, picks[0])

@@ -106,7 +106,7 @@ class PythonSource(Writer):
         text = f"{self.types[dtype]}({number!r})" if np.isfinite(number) else f"{self.types[dtype]}('{number}')"
         return self.constants.setdefault(text, f"c{len(self.constants)}")
 
-    def operation(self, op: str, dtype: str, args: Sequence[str], operand_type: str) -> str:
+    def operation(self, op: str, dtype: str, args: Sequence[str]) -> str:
         if op in INFIX:
             text = f"({args[0]} {INFIX[op]} {args[1]})"
             return f"{self.types[dtype]}{text}" if dtype in (INT, BITS) else text  # Numba widens integers
