@@ -6,7 +6,7 @@ import argparse
 import importlib
 import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib import metadata
 
 __all__ = ["main"]
@@ -37,15 +37,21 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = parser.parse_args(words)
     before = signal.signal(signal.SIGTERM, signal.default_int_handler)  # a scheduler's stop is a Ctrl-C
     try:
-        return int(module.run(arguments))
+        return exit_status(f"odefleet {arguments.command}", module.run, arguments)
+    finally:
+        signal.signal(signal.SIGTERM, before)
+
+
+def exit_status(command: str, work: Callable[[argparse.Namespace], int], arguments: argparse.Namespace) -> int:
+    """What `work` returns, or the status for bad input or Ctrl-C after one line that says so."""
+    try:
+        return int(work(arguments))
     except (ValueError, OSError) as error:
-        print(f"odefleet {arguments.command}: {error}", file=sys.stderr)
+        print(f"{command}: {error}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         print("Interrupted.", file=sys.stderr)
         return INTERRUPTED
-    finally:
-        signal.signal(signal.SIGTERM, before)
 
 
 def _version() -> str:

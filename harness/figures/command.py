@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import argparse
-import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from harness.cli import INTERRUPTED
+from harness.cli import exit_status
 from harness.figures import paper
 from harness.figures.catalogue import Findings, findings
 from harness.results import load_runs
@@ -29,12 +28,4 @@ def findings_for(arguments: argparse.Namespace) -> list[Findings]:
 
 
 def run(parser: argparse.ArgumentParser, work: Callable[[argparse.Namespace], int], argv: Sequence[str] | None) -> int:
-    arguments = parser.parse_args(argv)
-    try:
-        return work(arguments)
-    except (ValueError, OSError) as error:
-        print(f"{parser.prog}: {error}", file=sys.stderr)
-        return 2
-    except KeyboardInterrupt:
-        print("Interrupted.", file=sys.stderr)
-        return INTERRUPTED
+    return exit_status(parser.prog, work, parser.parse_args(argv))

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import re
-import time
 from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
+
+from harness.timing import seconds
 
 SAMPLES = 7
 # x -> SLOPE * x + OFFSET tends to 1, so no chain overflows or meets slow subnormal numbers.
@@ -32,13 +33,7 @@ def fma_rate(device: str, dtype: str) -> float:
     else:
         raise ValueError(f"device must be 'cpu', 'cuda' or 'cuda:K', not {device!r}")
     call()
-    return instructions / min(_seconds(call) for _ in range(SAMPLES))
-
-
-def _seconds(call: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    call()
-    return time.perf_counter() - start
+    return instructions / min(seconds(call) for _ in range(SAMPLES))
 
 
 def cuda_options(dtype: str) -> tuple[str, ...]:

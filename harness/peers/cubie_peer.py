@@ -5,16 +5,15 @@ from __future__ import annotations
 import dataclasses
 import os
 from collections.abc import Mapping
-from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
-import platformdirs
 
 from harness.peers.common import Ensemble, choose_method, require_ode, why_missing, with_defaults
 from harness.peers.equations import translate
 from harness.workload import Outcome, Solve, Workload
+from solvers.cache import cache_folder
 
 FRAMEWORK = "numba"
 EMBEDDED = {name: name for name in ("bs3", "dp5", "tsit5", "vern7", "rosenbrock23", "rodas4", "rodas5p")}
@@ -38,8 +37,7 @@ def why_unavailable(device: str) -> str | None:
 def _cuda() -> Any:
     """cubie's own build of Numba's `cuda`, whose device arrays it takes as they are."""
     # Left alone, cubie writes its generated code into the working folder.
-    cache = Path(os.environ.get("ODEFLEET_CACHE") or platformdirs.user_cache_dir("odefleet"))
-    os.environ.setdefault("CUBIE_CACHE_DIR", str(cache / "cubie"))
+    os.environ.setdefault("CUBIE_CACHE_DIR", str(cache_folder("cubie")))
     from cubie._cudasim_extensions import cuda
 
     return cuda

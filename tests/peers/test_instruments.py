@@ -19,7 +19,7 @@ def test_the_cpu_load_does_the_work_that_is_counted(dtype):
 def test_the_rate_is_the_work_over_the_best_time(monkeypatch):
     monkeypatch.setattr(fma, "cuda_load", lambda *arguments: (lambda: 0.0, 1000))
     times = iter([4.0, 2.0] + [3.0] * fma.SAMPLES)
-    monkeypatch.setattr(fma, "_seconds", lambda call: next(times))
+    monkeypatch.setattr(fma, "seconds", lambda call: next(times))
     assert fma_rate("cuda:0", "float32") == 500
 
 
