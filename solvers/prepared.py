@@ -85,7 +85,7 @@ class Prepared:
     def _run_in_chunks(self) -> Results:
         whole = Results({}, {})
         for start in range(0, self.n, self.chunk_size):
-            batch = self._batch(start)
+            batch = self._batch(start) if start else self._first
             # Padding the last chunk spares a back end that compiles for one size.
             part = self._report.results(self._engine.upload(batch.padded(self.chunk_size))(), batch.n, on_device=False)
             whole.insert(part, start, self.n)

@@ -136,8 +136,7 @@ class _Builder:
         rows = [*([kept] if self.keep_paths else []), *self.summaries.of_save(self.clock.of_save(v, "save_time"), u)]
         self._output(v, "saved", concat(rows or [const(0)]))
         if not self.keep_paths:
-            v.last_save = kept
-            self.outputs.append("last_save")
+            self._output(v, "last_save", kept)
 
     def finish(self, v: Frame) -> None:
         arrived = where(reduce("and", is_finite(v.u)), v.halt, Status.NOT_FINITE)
