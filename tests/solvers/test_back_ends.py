@@ -171,7 +171,7 @@ def test_the_cuda_source_compiles_for_sm_90(stand_in, feature, flat):
     )._engine
     _, program = nvrtc.nvrtcCreateProgram(engine.source.text.encode(), b"solve.cu", 0, [], [])
     (status,) = nvrtc.nvrtcCompileProgram(program, 1, [b"-arch=sm_90"])
-    log = b" " * nvrtc.nvrtcGetProgramLogSize(program)[1]
+    log = bytes(nvrtc.nvrtcGetProgramLogSize(program)[1])
     nvrtc.nvrtcGetProgramLog(program, log)
     assert status == nvrtc.nvrtcResult.NVRTC_SUCCESS, log.decode()
 
