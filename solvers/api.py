@@ -49,7 +49,7 @@ def prepare(
     ensemble's size when none of them does. `dt` selects fixed steps. Otherwise steps adapt to `rtol` (1e-6) and `atol`
     (1e-9), up to `max_steps` (100,000) attempts. docs/solver.md describes every argument.
     """
-    return Prepared(Request(problem, dict(locals())), backend, device, chunk_size, backend_options)
+    return Prepared(Request(problem, locals()), backend, device, chunk_size, backend_options)
 
 
 def solve(problem: ODE | SDE, *, on_device: bool = False, **arguments: Any) -> Solution:

@@ -9,6 +9,7 @@ import importlib.util
 import re
 import sys
 from collections.abc import Mapping
+from types import ModuleType
 from typing import Any
 
 from solvers.engine import Device, Engine
@@ -70,13 +71,19 @@ def choose(
 ) -> tuple[str, Device, Engine]:
     if backend == "auto" and options:
         raise ValueError("backend_options belong to one back end, so name it in backend")
-    if options is not None and not isinstance(options, Mapping):
+    if options is not None and not isinstance(options, (dict, Mapping)):
         raise TypeError(f"backend_options must be a mapping, not {type(options).__name__}")
+    hashable = isinstance(backend, str) and isinstance(device, str)
+    name, chosen, package = (_fastest if hashable else _fastest.__wrapped__)(backend, device, program)
+    return name, chosen, package.create(program, chosen, options or {})
+
+
+@functools.lru_cache(maxsize=128)
+def _fastest(backend: str, device: str, program: Program) -> tuple[str, Device, ModuleType]:
     names = BACKENDS if backend == "auto" else (backend,)
     if backend == "auto" or why_unavailable(backend, device) is None:
         for candidate in _devices(device):
             for name in sorted(names, key=by_expected_speed(program, candidate.kind).index):
                 if _why_not(name, candidate) is None:
-                    package = importlib.import_module(f"solvers.{_PACKAGES[name]}")
-                    return name, candidate, package.create(program, candidate, options or {})
+                    return name, candidate, importlib.import_module(f"solvers.{_PACKAGES[name]}")
     raise BackendUnavailableError("\n".join(f"{name}: {why_unavailable(name, device)}" for name in names))

@@ -10,10 +10,12 @@ import functools
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from solvers.errors import warn
+from solvers.memo import Memo
 from solvers.methods import mass
 from solvers.methods.system import System
 from solvers.problem import ODE, SDE, ModelFunction, parameter_defaults
@@ -21,6 +23,7 @@ from solvers.request import Request
 from solvers.sensitivities import has_jump, with_tangents
 from solvers.tracing.graph import Node, concat, const, gather, given, substitute, where
 from solvers.tracing.scalarize import scalarize
+from solvers.tracing.snapshot import Snapshot, snapshot
 from solvers.tracing.trace import TIME, Tracer, state
 from solvers.tracing.vectorize import vectorize
 
@@ -50,11 +53,50 @@ class Model:
     summaries: tuple[TracedSummary, ...]
 
 
+_TRACED = Memo[tuple[Model, bool, Snapshot]]()
+
+
 def in_window(index: int, t: Node) -> Node:
     return (t >= given(f"window{index}_start")) & (t <= given(f"window{index}_end"))
 
 
 def trace_model(request: Request) -> Model:
+    """The model is traced unless a snapshot proves that it is the same as in an earlier solve."""
+    objects, facts = _read_by_tracing(request)
+    before = snapshot(objects)
+    if before and (known := _TRACED.get((before.key, facts))):
+        model, jumps, _ = known
+    else:
+        model, jumps = _trace(request)
+        if before and (after := snapshot(objects)) and after.key == before.key:  # or it changes what it reads
+            _TRACED.keep((before.key, facts), (model, jumps, before))
+    if jumps:
+        warn(
+            "the model switches on a state or on a parameter in `sensitivities`; they are right only if the "
+            "right-hand side is continuous at the switch"
+        )
+    return model
+
+
+def _read_by_tracing(request: Request) -> tuple[list[Any], tuple[Any, ...]]:
+    """All that the result of `_trace` depends on: the user's own objects, and plain values."""
+    problem = request.problem
+    objects: list[Any] = [problem.rhs, problem.mass] if isinstance(problem, ODE) else [problem.drift, problem.diffusion]
+    facts: list[Any] = [problem.u0.size, request.dtype, request.sensitivities, *problem.takes.items()]
+    for name, parameter in request.parameters.items():
+        facts.append(parameter.form or name)
+        objects.append(parameter.example if parameter.may_be_compiled_in else None)
+    for event in request.events.values():
+        facts.append((event.direction, event.terminal, event.record))
+        objects += [event.condition if event.times is None else None, event.action]
+    for summary in request.summaries.values():
+        facts.append((summary.kind, summary.window is None))
+        objects.append(summary.of)
+    return objects, tuple(facts)
+
+
+def _trace(request: Request) -> tuple[Model, bool]:
+    """The model, and whether it jumps where its sensitivities need it to be continuous."""
     problem, size = request.problem, request.problem.u0.size
     tracer = Tracer(request.u0[:, 0].astype(float), (float(request.t0[0]), float(request.t1[0])), request.parameters)
 
@@ -92,12 +134,13 @@ def trace_model(request: Request) -> Model:
     ]
     if matrix is not None and any(event.action is not None for event in events):
         raise ValueError("events: an action could break a DAE's algebraic equations, so it needs a regular mass matrix")
-    directions = _directions(request, rhs, matrix, events)
+    directions = _directions(request, matrix, events)
     summaries = tuple(
         TracedSummary(summary.kind, node, shape, summary.window is not None)
         for summary, (node, shape) in zip(request.summaries.values(), expressions, strict=True)
     )
-    return _assemble(System(rhs, request.dtype, noise, noises, matrix), directions, tuple(events), summaries)
+    model = _assemble(System(rhs, request.dtype, noise, noises, matrix), directions, tuple(events), summaries)
+    return model, bool(directions) and has_jump(rhs, directions)
 
 
 def _noise(node: Node, shape: tuple[int, ...], size: int) -> tuple[Node, int | None]:
@@ -110,7 +153,7 @@ def _noise(node: Node, shape: tuple[int, ...], size: int) -> tuple[Node, int | N
     return node, shape[1]
 
 
-def _directions(request: Request, rhs: Node, matrix: Node | None, events: Sequence[TracedEvent]) -> tuple[Node, ...]:
+def _directions(request: Request, matrix: Node | None, events: Sequence[TracedEvent]) -> tuple[Node, ...]:
     """The parameters to differentiate by, once it is clear that the forward equations hold."""
     if not request.sensitivities:
         return ()
@@ -119,13 +162,7 @@ def _directions(request: Request, rhs: Node, matrix: Node | None, events: Sequen
         raise ValueError(
             "sensitivities are not supported for an SDE, a DAE, or an event with a condition that acts or stops"
         )
-    nodes = tuple(given(f"param:{name}", shared=request.is_shared(name)) for name in request.sensitivities)
-    if has_jump(rhs, nodes):
-        warn(
-            "the model switches on a state or on a parameter in `sensitivities`; they are right only if the "
-            "right-hand side is continuous at the switch"
-        )
-    return nodes
+    return tuple(given(f"param:{name}", shared=request.is_shared(name)) for name in request.sensitivities)
 
 
 @functools.lru_cache(maxsize=64)

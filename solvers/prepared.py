@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Mapping
 from typing import Any
@@ -12,13 +13,14 @@ import psutil
 from solvers import backends, ensemble
 from solvers.engine import Outputs, Run
 from solvers.lowering.counting import operations_per_step
-from solvers.lowering.lower import Batch
+from solvers.lowering.lower import Batch, Lowered
 from solvers.model import trace_model
 from solvers.reporting import Report, Results
 from solvers.request import Request
 from solvers.solution import Solution
 from solvers.stepping.build import build_program
-from solvers.stepping.timetable import Timetable
+from solvers.stepping.timetable import timetable_of
+from solvers.tolerances import tolerance_inputs
 from solvers.validation import Array, whole_number
 
 _SURELY_FITS = 2**26  # bytes
@@ -35,9 +37,9 @@ class Prepared:
     def __init__(
         self, request: Request, backend: str, device: str, chunk_size: int | None, options: Mapping[str, Any] | None
     ) -> None:
-        timetable = Timetable(request)
+        timetable = timetable_of(request)
         model = trace_model(request)
-        timetable.check_resolution(model.system.rhs, model.system.noise, *(event.condition for event in model.events))
+        timetable.check_resolution(model)
         self._program = build_program(
             model, request.method, timetable.timing, request.u0.shape[1] > 1, request.keep_paths
         )
@@ -92,16 +94,15 @@ class Prepared:
         return whole
 
     def _batch(self, start: int) -> Batch:
-        first = {"first_trajectory": np.array([[self._request.first_trajectory + start]])}
+        first = {"first_trajectory": np.array(self._request.first_trajectory + start, ndmin=2)}
         rows = slice(start, min(start + self.chunk_size, self.n))
         return self._engine.lowered.batch(self._inputs | first, rows, self._slots, self._engine.host_buffer)
 
     def _choose_chunk_size(self, wanted: int | None) -> int:
         lowered, request = self._engine.lowered, self._request
-        itemsize = np.dtype(request.dtype).itemsize
-        saved = self._slots * self._program.rows("saved") * itemsize
-        results = sum(map(self._program.rows, self._program.results)) * itemsize
-        inputs = sum(len(self._inputs[column.attr[0]]) for column in lowered.columns) * itemsize
+        itemsize, per_save, results = _bytes_of_outputs(lowered)
+        saved = self._slots * per_save
+        inputs = sum([len(self._inputs[column.attr[0]]) for column in lowered.columns]) * itemsize
         each, kept = saved + results + inputs + self._engine.working_bytes, results + saved * request.keep_paths
         size = min(self.n, _MOST_AT_ONCE, self.n if wanted is None else whole_number(wanted, "chunk_size", 1, 2**32))
         if self.n * each <= _SURELY_FITS:
@@ -125,6 +126,14 @@ class Prepared:
         return math.ceil(self.n / math.ceil(self.n / max(most, 1)))
 
 
+@functools.lru_cache(maxsize=128)
+def _bytes_of_outputs(lowered: Lowered) -> tuple[int, int, int]:
+    """Of one number, of one trajectory's save, and of its results."""
+    program = lowered.program
+    itemsize = np.dtype(program.dtype).itemsize
+    return itemsize, program.rows("saved") * itemsize, sum(map(program.rows, program.results)) * itemsize
+
+
 def _gb(size: int) -> str:
     return f"{size / 1e9:,.1f} GB"
 
@@ -134,13 +143,8 @@ def _inputs(request: Request, size: int) -> dict[str, Array]:
     states, copies = len(request.u0), 1 + len(request.sensitivities)
     inputs = {f"param:{name}": values for name, values in request.values.items()}
     inputs["u0"] = request.u0 if size == states else np.pad(request.u0, ((0, size - states), (0, 0)))
-    # Above zero, so that a state at zero has a tolerance to divide by.
-    atol = np.maximum(request.atol, 4 * np.finfo(request.dtype).tiny)
-    for name, tolerance in (("rtol", request.rtol), ("atol", atol)):
-        inputs[name] = np.concatenate([*[tolerance] * copies, np.full(size - states * copies, tolerance.max())])[
-            :, None
-        ]
+    inputs |= tolerance_inputs(request.tolerances, copies, size)
     numbers: dict[str, float] = {"seed_low": request.seed % 2**32, "seed_high": request.seed >> 32}
     for index, summary in enumerate(request.summaries.values()):
         numbers |= ensemble.inputs_of(index, summary)
-    return inputs | {name: np.array([[number]]) for name, number in numbers.items()}
+    return inputs | {name: np.array(number, ndmin=2) for name, number in numbers.items()}

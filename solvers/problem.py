@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import types
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -19,6 +20,13 @@ def parameter_defaults(function: ModelFunction, role: str) -> dict[str, Any]:
     """The arguments after `t, u`, each with its default or `REQUIRED`."""
     if not callable(function):
         raise TypeError(f"{role} must be a function of (t, u, ...), not {type(function).__name__}")
+    if type(function) is types.FunctionType and not vars(function):
+        code = function.__code__
+        if code.co_posonlyargcount <= 2 <= code.co_argcount and not code.co_kwonlyargcount:
+            # The usual case, which `inspect` is slow over, and which each solve meets for its events and summaries.
+            names = code.co_varnames[2 : code.co_argcount]
+            defaults = zip(reversed(names), reversed(function.__defaults__ or ()), strict=False)
+            return dict.fromkeys(names, REQUIRED) | dict(defaults)
     arguments = list(inspect.signature(function).parameters.values())
     leading = [a for a in arguments[:2] if a.kind in (a.POSITIONAL_ONLY, a.POSITIONAL_OR_KEYWORD)]
     if len(leading) < 2:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from dataclasses import dataclass
 from typing import Any
 
@@ -32,7 +33,7 @@ class Results:
             self.statistics[name] = self.statistics[name].merge(statistic) if name in self.statistics else statistic
 
 
-@dataclass(frozen=True)
+@dataclass
 class Report:
     request: Request
     model: Model
@@ -56,11 +57,12 @@ class Report:
         return Results(arrays, statistics)
 
     def solution(self, results: Results, on_device: bool) -> Solution:
-        request, arrays, xp = self.request, results.arrays, self.engine.xp if on_device else np
+        request, arrays = self.request, results.arrays
         size, n = len(request.u0), request.n
-        with self.engine.context():
+        with self.engine.context() if on_device else contextlib.nullcontext():
             if request.keep_paths:
-                times, paths = self.saves, xp.moveaxis(arrays["saved"][: len(self.saves)], -1, 0)
+                times, saved = self.saves, arrays["saved"][: len(self.saves)]
+                paths = self.engine.xp.moveaxis(saved, -1, 0) if on_device else saved.transpose(2, 0, 1)
             else:
                 times, paths = request.t1[None], arrays["last_save"].T[:, None]
             summaries = {
@@ -89,7 +91,7 @@ class Report:
                     name: paths[..., size * k : size * (k + 1)] for k, name in enumerate(request.sensitivities, 1)
                 },
             )
-            if solution.status.max():
+            if solution.status.max() if on_device else np.count_nonzero(solution.status):
                 self._warn(np.bincount(on_host(solution.status)))
         return solution
 

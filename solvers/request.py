@@ -11,18 +11,22 @@ import numpy as np
 from solvers.errors import warn
 from solvers.events import Event
 from solvers.methods import METHODS, Method
-from solvers.problem import REQUIRED, SDE, Problem, parameter_defaults
+from solvers.problem import ODE, REQUIRED, SDE, Problem, parameter_defaults
 from solvers.summaries import ALONG_PATH, Summary
+from solvers.tolerances import read_tolerances
 from solvers.tracing.trace import Parameter
 from solvers.validation import Array, positive_number, real_array, unknown_name, whole_number
 
 MOST_STEPS = 2**31 - 2
 MOST_TRAJECTORIES = 2**32
-DEFAULT_RTOL, DEFAULT_ATOL, DEFAULT_MAX_STEPS = 1e-6, 1e-9, 100_000
+DEFAULT_MAX_STEPS = 100_000
+_DTYPES = ("float32", "float64")
+_PLAIN = (float, int)
+_NO_TIMES = np.empty(0)
 
 
 class Request:
-    def __init__(self, problem: Problem, arguments: Mapping[str, Any]) -> None:
+    def __init__(self, problem: ODE | SDE, arguments: Mapping[str, Any]) -> None:
         if not isinstance(problem, Problem):
             raise TypeError(f"problem must be an ODE or an SDE, not {type(problem).__name__}")
         self.problem = problem
@@ -61,11 +65,11 @@ class Request:
     def _read_parameters(self, given: Any) -> None:
         if hasattr(given, "columns"):
             given = {column: np.asarray(given[column]) for column in given.columns}
-        if given is not None and not isinstance(given, Mapping):
+        if given is not None and not isinstance(given, (dict, Mapping)):
             raise TypeError(f"params must map names to values or be a DataFrame, not {type(given).__name__}")
-        functions = [f for event in self.events.values() for f in (event.condition, event.action)]
         defaults: dict[str, Any] = dict.fromkeys(self.problem.parameter_names, REQUIRED) | self.problem.params
-        for function in filter(None, [*functions, *(summary.of for summary in self.summaries.values())]):
+        functions = [f for event in self.events.values() for f in (event.condition, event.action)]
+        for function in filter(None, functions + [summary.of for summary in self.summaries.values()]):
             for name, default in parameter_defaults(function, "function").items():
                 if defaults.get(name, REQUIRED) is REQUIRED:
                     defaults[name] = default
@@ -79,18 +83,25 @@ class Request:
             value = given.get(name, default)
             if value is REQUIRED:
                 raise ValueError(f"params: {name!r} has no default, so it needs a value")
-            if not _is_numeric(value) and (name not in given or not _is_numeric(default)):
-                self.parameters[name] = Parameter(value)
+            if type(value) in _PLAIN and type(default) in _PLAIN:  # the usual case needs none of the checks below
+                self.values[name] = np.array(value, float, ndmin=2)
+                self.parameters[name] = Parameter(value, (name, (), True))
                 continue
-            # With no default to show the shape, a leading axis is the trajectories'.
-            shape = np.shape(default) if _is_numeric(default) else np.shape(value)[1:]
+            shape = _numeric_shape(default)
+            if shape is None:
+                if _numeric_shape(value) is None:
+                    self.parameters[name] = Parameter(value)
+                    continue
+                shape = np.shape(value)[1:]  # with no default to show the shape, a leading axis is the trajectories'
             self.values[name] = self._rows(value, f"params[{name!r}]", shape)
             shared = self.is_shared(name)
             example = value if shared else self.values[name][:, 0].astype(float).reshape(shape)
-            self.parameters[name] = Parameter.numeric(name, example, shared)
+            self.parameters[name] = Parameter(example, (name, shape, shared))
 
     def _initial_states(self, u0: Any) -> Array:
         states, default = self.problem.states, self.problem.u0
+        if u0 is None:
+            return self._rows(default, "u0", default.shape)
         if hasattr(u0, "columns"):
             u0 = {column: np.asarray(u0[column]) for column in u0.columns}
         if isinstance(u0, Mapping):
@@ -102,15 +113,16 @@ class Request:
             ]
             self._ensemble_size(None)
             return np.stack(np.broadcast_arrays(*rows))
-        if u0 is not None and default.size == 1 and real_array(u0, "u0").ndim < 2:
+        if default.size == 1 and real_array(u0, "u0").ndim < 2:
             return self._rows(np.squeeze(u0), "u0", ())
-        return self._rows(default if u0 is None else u0, "u0", default.shape)
+        return self._rows(u0, "u0", default.shape)
 
     def _read_times(self, tspan: Any, saveat: Any, tstops: Any) -> None:
-        self.t0, self.t1 = _finite(self._rows(self.problem.tspan if tspan is None else tspan, "tspan", (2,)), "tspan")
+        span = _finite(self._rows(self.problem.tspan if tspan is None else tspan, "tspan", (2,)), "tspan")
+        self.t0, self.t1 = span[0], span[1]
         if isinstance(self.problem, SDE) and (self.t1 < self.t0).any():
             raise ValueError("tspan: an Itô equation runs forwards only")
-        self.tstops = _finite(real_array(() if tstops is None else tstops, "tstops"), "tstops")
+        self.tstops = _NO_TIMES if tstops is None else _finite(real_array(tstops, "tstops"), "tstops")
         if self.tstops.ndim > 1:
             raise ValueError("tstops must be one list of times, shared by all trajectories")
         self.saveat: Array | None = None
@@ -135,6 +147,8 @@ class Request:
         return next(iter(lengths.values()), 1)
 
     def _sensitivities(self, names: Sequence[str] | str | None) -> tuple[str, ...]:
+        if names is None:
+            return ()
         chosen = tuple(dict.fromkeys([names] if isinstance(names, str) else names or ()))
         for name in chosen:
             if name not in self.values:
@@ -149,10 +163,10 @@ class Request:
         return chosen
 
     def _read_stepping(self, arguments: Mapping[str, Any]) -> None:
-        self.dt, self.first_step, self.max_step = (
-            None if arguments[name] is None else positive_number(arguments[name], name, infinite=name == "max_step")
-            for name in ("dt", "first_step", "max_step")
-        )
+        dt, first_step, max_step = arguments["dt"], arguments["first_step"], arguments["max_step"]
+        self.dt = None if dt is None else positive_number(dt, "dt")
+        self.first_step = None if first_step is None else positive_number(first_step, "first_step")
+        self.max_step = None if max_step is None else positive_number(max_step, "max_step", infinite=True)
         limit = arguments["max_steps"]
         self.max_steps = None if limit is None else whole_number(limit, "max_steps", 1, MOST_STEPS)
         if self.dt is None and not self.method.adaptive:
@@ -160,54 +174,49 @@ class Request:
         for name in ("rtol", "atol", "first_step", "max_step"):
             if self.dt is not None and arguments[name] is not None:
                 raise ValueError(f"dt selects fixed steps, which have no use for {name}; give one or the other")
-        self.rtol = self._tolerance(arguments["rtol"], "rtol", DEFAULT_RTOL)
-        self.atol = self._tolerance(arguments["atol"], "atol", DEFAULT_ATOL)
-        if not (self.rtol + self.atol).all():
-            raise ValueError("rtol and atol cannot both be zero")
-        reach = 4 * float(np.finfo(self.dtype).eps)
-        if self.dt is None and ((self.rtol < reach) & ((self.rtol > 0) | (self.atol < reach))).any():
-            remedy = "use dtype='float64' or loosen it" if self.dtype == "float32" else "loosen it"
-            message = f"rtol={self.rtol.min():g} is below what {self.dtype} can reach (about {reach:.0e}); {remedy}"
-            warn(message)
-
-    def _tolerance(self, value: Any, name: str, default: float) -> Array:
-        array, shape = real_array(default if value is None else value, name), self.problem.u0.shape
-        if array.shape not in ((), shape) or not ((array >= 0) & (array < np.inf)).all():
-            raise ValueError(f"{name} must be one number or one per state, finite and not negative")
-        return array * np.ones(shape)
+        self.tolerances = read_tolerances(arguments["rtol"], arguments["atol"], self.problem.u0.size, self.dtype)
+        self.rtol, self.atol = self.tolerances.rtol, self.tolerances.atol
+        if self.tolerances.warning and self.dt is None:
+            warn(self.tolerances.warning)
 
 
-def _is_numeric(value: Any) -> bool:
-    if isinstance(value, (numbers.Number, np.bool_)):
-        return True
+def _numeric_shape(value: Any) -> tuple[int, ...] | None:
+    """None unless `value` is a number or an array of them."""
+    if isinstance(value, (float, int, numbers.Number, np.bool_)):
+        return ()
     if hasattr(value, "_fields") or not (isinstance(value, (list, tuple, range)) or hasattr(value, "__array__")):
-        return False  # a named tuple is read by field
+        return None  # a named tuple is read by field
     try:
-        return bool(np.size(value)) and np.asarray(value).dtype.kind in "biufc"
+        array = np.asarray(value)
     except ValueError:
-        return False
+        return None
+    return array.shape if array.size and array.dtype.kind in "biufc" else None
 
 
 def _finite(array: Array, name: str) -> Array:
-    if not np.isfinite(array).all():
+    if np.count_nonzero(np.isfinite(array)) < array.size:
         raise ValueError(f"{name} must be finite")
     return array.astype(float, copy=False)
 
 
 def _dtype(value: Any) -> str:
+    if type(value) is str and value in _DTYPES:
+        return value
     try:
         name = np.dtype(value).name
     except TypeError:
         name = str(value).rpartition(".")[2]
-    if name not in ("float32", "float64"):
+    if name not in _DTYPES:
         raise ValueError(f"dtype must be 'float32' or 'float64', not {value!r}")
     return name
 
 
 def _named(items: Any, argument: str, kind: type) -> dict[str, Any]:
-    if items is not None and not (isinstance(items, Mapping) and all(isinstance(x, kind) for x in items.values())):
+    if items is None:
+        return {}
+    if not (isinstance(items, Mapping) and all(isinstance(x, kind) for x in items.values())):
         raise TypeError(f"{argument} must map names to {kind.__name__} objects")
-    return dict(items or {})
+    return dict(items)
 
 
 def _method(name: Any, problem: Problem) -> Method:

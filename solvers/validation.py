@@ -12,15 +12,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
+_FLOAT64 = np.dtype(np.float64)
 
 
 def real_array(value: Any, name: str) -> Array:
     """`value` as a floating-point array; a large float32 or float64 array is not copied."""
     try:
-        array = np.ma.filled(value.astype(float), np.nan) if np.ma.isMaskedArray(value) else np.asarray(value)
+        masked = hasattr(value, "mask") and np.ma.isMaskedArray(value)  # np.ma is slow to import
+        array = np.ma.filled(value.astype(float), np.nan) if masked else np.asarray(value)
     except (ValueError, TypeError, RuntimeError) as error:
         raise ValueError(f"{name} must be numbers in a rectangular array in host memory: {error}") from None
-    if array.dtype == np.float64 or (array.dtype == np.float32 and array.size > 4096):
+    if array.dtype == _FLOAT64 or (array.dtype == np.float32 and array.size > 4096):
         return array
     if array.dtype.kind in "biuf" or (array.dtype == object and all(isinstance(x, numbers.Real) for x in array.flat)):
         return array.astype(np.float64)
@@ -29,7 +31,7 @@ def real_array(value: Any, name: str) -> Array:
 
 
 def positive_number(value: Any, name: str, *, infinite: bool = False) -> float:
-    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+    if isinstance(value, bool) or not isinstance(value, (float, numbers.Real)):
         raise TypeError(f"{name} must be one number, not {type(value).__name__}")
     number = float(value)
     if not number > 0 or (math.isinf(number) and not infinite):
@@ -38,6 +40,8 @@ def positive_number(value: Any, name: str, *, infinite: bool = False) -> float:
 
 
 def whole_number(value: Any, name: str, low: int, high: int) -> int:
+    if type(value) is int and low <= value <= high:
+        return value
     if isinstance(value, float) and value.is_integer():
         value = int(value)
     if isinstance(value, bool) or not isinstance(value, numbers.Integral):

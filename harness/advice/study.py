@@ -21,7 +21,7 @@ from solvers import SDE, prepare
 from solvers.model import trace_model
 from solvers.problem import REQUIRED, ModelFunction, parameter_defaults
 from solvers.request import Request
-from solvers.stepping.timetable import Timetable
+from solvers.stepping.timetable import timetable_of
 from solvers.validation import Array
 
 SURVEYED = 2**17  # rows that samples are taken from; one more than a prime, so as not to fall in step with a grid
@@ -89,7 +89,7 @@ class Study:
         arguments.apply_defaults()
         try:
             request = Request(self.benchmark.problem, arguments.arguments)
-            Timetable(request)
+            timetable_of(request)
             trace_model(request)
         except (TypeError, ValueError) as error:
             raise ValueError(f"{self.model}: {error}") from error

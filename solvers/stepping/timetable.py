@@ -5,68 +5,106 @@ Every array is rows x (1 or trajectories).
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import numpy as np
 
 from solvers.errors import warn
+from solvers.memo import by_value
+from solvers.model import Model
 from solvers.request import DEFAULT_MAX_STEPS, MOST_STEPS, Request
 from solvers.stepping.clock import Timing
-from solvers.tracing.graph import Node, ordered
+from solvers.tracing.graph import ordered
 from solvers.tracing.trace import TIME
 from solvers.validation import Array
 
 _EPS = float(np.finfo(float).eps)
 
 
+class Settings(NamedTuple):
+    """What a timetable needs of a request, beside its arrays of times."""
+
+    dtype: str
+    dt: float | None
+    first_step: float | None
+    max_step: float | None
+    max_steps: int | None
+    events: tuple[str, ...]
+    windows: tuple[tuple[float, float], ...]
+
+
+def timetable_of(request: Request) -> Timetable:
+    """Solves with the same times share one timetable, and each gets its warnings."""
+    windows = tuple([summary.window for summary in request.summaries.values() if summary.window])
+    settings = Settings(
+        request.dtype,
+        request.dt,
+        request.first_step,
+        request.max_step,
+        request.max_steps,
+        tuple(request.events),
+        windows,
+    )
+    event_times = [event.times for event in request.events.values()]
+    timetable = _shared_timetable(settings, request.t0, request.t1, request.saveat, request.tstops, *event_times)
+    if timetable.lost_stop is not None:
+        _warn(f"{request.dtype} cannot tell the stop at t = {timetable.lost_stop:g} from its neighbour", request.dtype)
+    return timetable
+
+
 class Timetable:
-    def __init__(self, request: Request) -> None:
-        self.request = request
-        t0, t1 = request.t0[None], request.t1[None]
+    def __init__(
+        self, settings: Settings, t0: Array, t1: Array, saveat: Array | None, tstops: Array, *event_times: Array | None
+    ) -> None:
+        self.settings, self.lost_stop = settings, None
+        t0, t1 = t0[None], t1[None]
         self.direction = np.where(t1 < t0, -1.0, 1.0)
         self.duration = abs(t1 - t0)
         # Times closer than this are one time: the host's rounding, or what the clock cannot tell apart.
         self.rounding = 4 * _EPS * (abs(t0) + abs(t1))
-        self.clock_eps = 4 * float(np.finfo(request.dtype).eps)
-        if request.dt is None and (self.duration > np.finfo(request.dtype).max).any():
-            raise ValueError(f"tspan is too long for {request.dtype}")
+        self.clock_eps = 4 * float(np.finfo(settings.dtype).eps)
+        if settings.dt is None and (self.duration > np.finfo(settings.dtype).max).any():
+            raise ValueError(f"tspan is too long for {settings.dtype}")
         self.inputs: dict[str, Array] = {"t0": t0, "t1": t1, "direction": self.direction}
 
-        self.saves: Array = t1 if request.saveat is None else request.saveat
-        has_stops = self._plan_legs()
-        targets = self._targets()
+        self.blurs_time = ((self.clock_eps / 4 * abs(t0) > 1e-3 * self.duration) & (self.duration > 0)).any()
+        self.saves: Array = t1 if saveat is None else saveat
+        self.inputs["save_time"] = self.saves
+        has_stops = self._plan_legs(tstops, {i: times for i, times in enumerate(event_times) if times is not None})
+        targets = self.duration if saveat is None else self._targets()
         self.slots = len(targets)
-        if request.dt is None:
-            self.inputs |= {"target": targets, "max_steps": np.array([[request.max_steps or DEFAULT_MAX_STEPS]])}
-            self.inputs["max_step"] = np.array([[request.max_step or np.inf]])
-            self.inputs["first_step"] = np.array([[request.first_step or 0.0]])
+        if settings.dt is None:
+            self.inputs |= {"target": targets, "max_steps": np.array([[settings.max_steps or DEFAULT_MAX_STEPS]])}
+            self.inputs["max_step"] = np.array([[settings.max_step or np.inf]])
+            self.inputs["first_step"] = np.array([[settings.first_step or 0.0]])
         else:
-            self._count_steps(request.dt, targets)
+            self._count_steps(settings.dt, targets)
         self.timing = Timing(
-            adaptive=request.dt is None,
-            chooses_first_step=request.first_step is None,
+            adaptive=settings.dt is None,
+            chooses_first_step=settings.first_step is None,
             has_stops=has_stops,
-            has_saves=request.saveat is not None,
+            has_saves=saveat is not None,
             spans_vary=t0.size > 1,
             saves_vary=targets.shape[1] > 1,
         )
 
-    def check_resolution(self, *expressions: Node | None) -> None:
+    def check_resolution(self, model: Model) -> None:
         """Warn if the model reads a time that the precision rounds by more than a thousandth of the span."""
-        blurred = (self.clock_eps / 4 * abs(self.inputs["t0"]) > 1e-3 * self.duration) & (self.duration > 0)
-        if blurred.any() and TIME in ordered(node for node in expressions if node is not None):
-            _warn(
-                f"the model depends on t, which {self.request.dtype} holds too coarsely over tspan", self.request.dtype
-            )
+        if not self.blurs_time:
+            return
+        expressions = (model.system.rhs, model.system.noise, *(event.condition for event in model.events))
+        if TIME in ordered(node for node in expressions if node is not None):
+            dtype = self.settings.dtype
+            _warn(f"the model depends on t, which {dtype} holds too coarsely over tspan", dtype)
 
     def _elapsed(self, times: Array) -> Array:
         elapsed: Array = self.direction * (times - self.inputs["t0"])
         return elapsed
 
-    def _plan_legs(self) -> bool:
+    def _plan_legs(self, tstops: Array, timed: dict[int, Array]) -> bool:
         """Cut the span at the stops. Trajectories with fewer stops get empty legs at the end."""
-        request, t0, t1 = self.request, self.inputs["t0"], self.inputs["t1"]
-        timed = {i: event.times for i, event in enumerate(request.events.values()) if event.times is not None}
-        windows = [summary.window for summary in request.summaries.values() if summary.window]
-        stops = np.concatenate([request.tstops.ravel(), *timed.values(), *windows])
+        settings, t0, t1 = self.settings, self.inputs["t0"], self.inputs["t1"]
+        stops = np.concatenate([tstops.ravel(), *timed.values(), *settings.windows])
         if not (stops.size or timed):
             self.inputs |= {"leg_start": t0, "leg_end": self.duration}
             self.inputs |= {"earliest": np.minimum(t0, t1), "latest": np.maximum(t0, t1)}
@@ -80,16 +118,16 @@ class Timetable:
         inside = (elapsed > 0) & (elapsed < self.duration) & ~at_start & ~at_end
         lost = np.maximum((last - first)[:, None], np.where(at_end, abs(elapsed - self.duration), 0)) > self.rounding
         if (lost := (lost & (inside | at_end)).any(axis=1)).any():
-            _warn(f"{request.dtype} cannot tell the stop at t = {first[lost][0]:g} from its neighbour", request.dtype)
+            self.lost_stop = first[lost][0]
         order = np.argsort(np.where(inside, elapsed, np.inf), axis=0)
 
         def per_leg(values: Array, at_the_end: Array) -> Array:
             rows = np.take_along_axis(np.where(inside, values, at_the_end), order, axis=0)
             return np.concatenate([rows, at_the_end, at_the_end])  # one more, read after the last arrival
 
-        def beside(times: Array, towards: Array, nudged: Array | bool = True) -> Array:
-            rounded = times.astype(request.dtype)
-            return np.where(nudged, np.nextafter(rounded, (towards * np.inf).astype(request.dtype)), rounded)
+        def beside(times: Array, towards: Array, nudged: Array | np.bool_ | bool = True) -> Array:
+            rounded = times.astype(settings.dtype)
+            return np.where(nudged, np.nextafter(rounded, (towards * np.inf).astype(settings.dtype)), rounded)
 
         forwards = self.direction > 0
         near, far = (np.where(forwards, a[:, None], b[:, None]) for a, b in ((first, last), (last, first)))
@@ -107,9 +145,9 @@ class Timetable:
         for i, times in timed.items():
             due = np.bincount(np.searchsorted(last, times), minlength=last.size)[:, None]
             if (due > 1).any():
-                name = list(request.events)[i]
+                name = settings.events[i]
                 raise ValueError(
-                    f"events[{name!r}] has the time {first[due.argmax()]:g} twice, as far as {request.dtype} can tell"
+                    f"events[{name!r}] has the time {first[due.argmax()]:g} twice, as far as {settings.dtype} can tell"
                 )
             self.inputs[f"due_at_start{i}"] = (due * at_start).sum(axis=0, keepdims=True)
             self.inputs[f"due{i}"] = per_leg(due, (due * at_end).sum(axis=0, keepdims=True))
@@ -118,7 +156,7 @@ class Timetable:
     def _merged(self, stops: Array) -> tuple[Array, Array]:
         """The first and last time of each group of stops that differ only by rounding."""
         stops = np.unique(stops)
-        t0 = self.request.t0
+        t0 = self.inputs["t0"]
         distance = np.maximum(abs(stops - t0.min()), abs(stops - t0.max()))
         apart = np.diff(stops) > self.rounding.max() + self.clock_eps * distance[1:]
         return stops[np.r_[True, apart][: stops.size]], stops[np.r_[apart, True][: stops.size]]
@@ -135,9 +173,6 @@ class Timetable:
 
     def _targets(self) -> Array:
         """The saves as elapsed times, then the end of the span if it is not the last of them."""
-        self.inputs["save_time"] = self.saves
-        if self.request.saveat is None:
-            return self.duration
         elapsed = self._elapsed(self.saves)
         if (elapsed < -self.rounding).any() or (elapsed > self.duration + self.rounding).any():
             raise ValueError("saveat must lie within tspan")
@@ -179,8 +214,11 @@ class Timetable:
             "last_step": last,
             "target_step": self._at_leg(last - counts, leg) + step,
             "target_share": np.where(on_a_step, 1, share),
-            "max_steps": np.array([[self.request.max_steps or last.max() + DEFAULT_MAX_STEPS]]),
+            "max_steps": np.array([[self.settings.max_steps or last.max() + DEFAULT_MAX_STEPS]]),
         }
+
+
+_shared_timetable = by_value(Timetable)
 
 
 def _warn(problem: str, dtype: str) -> None:

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import dis
+import math
 import numbers
+import random
 import traceback
 import warnings
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -32,21 +34,29 @@ def state(size: int) -> Node:
     return variable("model_state", REAL, size)
 
 
-@dataclass(frozen=True)
-class Parameter:
+class Parameter(NamedTuple):
     """A parameter as a model sees it. Anything but numbers has no node and is passed as it is."""
 
     example: Any  # the first trajectory's value
-    node: Node | None = None
+    form: tuple[str, tuple[int, ...], bool] | None = None  # of numbers: the name, the shape and whether they are shared
 
     @classmethod
     def numeric(cls, name: str, example: Any, shared: bool) -> Parameter:
-        return cls(example, given(f"param:{name}", REAL, int(np.size(example)), shared))
+        return cls(example, (name, np.shape(example), shared))
 
     @property
-    def may_be_structural(self) -> bool:
-        """Whether it could be a count or an index, which must be known while tracing."""
-        return self.node is not None and self.node.shared and np.asarray(self.example).dtype.kind in "biu"
+    def node(self) -> Node | None:
+        if self.form is None:
+            return None
+        name, shape, shared = self.form
+        return given(f"param:{name}", REAL, math.prod(shape), shared)
+
+    @property
+    def may_be_compiled_in(self) -> bool:
+        """Whether tracing may read its value: it is not numbers, or it could be a count or an index."""
+        if self.form is None:
+            return True
+        return self.form[2] and type(self.example) is not float and np.asarray(self.example).dtype.kind in "biu"
 
 
 @dataclass(frozen=True)
@@ -75,7 +85,7 @@ class Tracer:
         try:
             return self._trace(function, parameters)
         except (TypeError, IndexError, ValueError):
-            fixed = {name: Parameter(p.example) for name, p in parameters.items() if p.may_be_structural}
+            fixed = {name: Parameter(p.example) for name, p in parameters.items() if p.form and p.may_be_compiled_in}
             if not fixed:
                 raise
         return self._trace(function, {**parameters, **fixed})
@@ -87,7 +97,7 @@ class Tracer:
 
         def run() -> Node | None:
             arguments = {
-                name: rebind(p.example) if p.node is None else from_node(p.node, np.shape(p.example))
+                name: rebind(p.example) if (node := p.node) is None else from_node(node, np.shape(p.example))
                 for name, p in parameters.items()
             }
             try:
@@ -112,12 +122,12 @@ class Tracer:
         return node, shapes.pop()
 
     def _verify(self, role: str, function: Callable[..., Any], parameters: Mapping[str, Parameter], node: Node) -> None:
-        random = np.random.default_rng(0)
+        draw = random.Random(0).uniform  # np.random is slow to import
         start, end = self.tspan
         known = {p.node: p.example for p in parameters.values() if p.node is not None}
         for spread in (0.0, 0.1, 0.9):
-            t = np.float64(start + (end - start) * spread * random.random())
-            u = self.u0 + spread * (np.abs(self.u0) + 0.1) * random.uniform(-0.5, 1, self.u0.size)
+            t = np.float64(start + (end - start) * spread * draw(0, 1))
+            u = self.u0 + spread * (np.abs(self.u0) + 0.1) * np.array([draw(-0.5, 1) for _ in self.u0])
             try:
                 with warnings.catch_warnings(action="ignore"):
                     arguments = {name: _as_called(p) for name, p in parameters.items()}
@@ -139,7 +149,7 @@ class Tracer:
 
 def _as_called(parameter: Parameter) -> Any:
     example = parameter.example
-    if parameter.node is None or isinstance(example, numbers.Integral):
+    if parameter.form is None or isinstance(example, numbers.Integral):
         return example
     return np.array(example) if np.ndim(example) else np.float64(example)
 

@@ -1,0 +1,56 @@
+"""A solve's tolerances: checked, and in the form that step control reads."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from solvers.memo import by_value
+from solvers.validation import Array, real_array
+
+DEFAULT_RTOL, DEFAULT_ATOL = 1e-6, 1e-9
+
+
+class Tolerances:
+    """`rtol` and `atol` with one number per state, and a `warning` if the precision cannot reach them."""
+
+    def __init__(self, rtol: Array | float, atol: Array | float, states: int, dtype: str) -> None:
+        self.rtol, self.atol, self.dtype = _per_state(rtol, "rtol", states), _per_state(atol, "atol", states), dtype
+        if not (self.rtol + self.atol).all():
+            raise ValueError("rtol and atol cannot both be zero")
+        reach, self.warning = 4 * float(np.finfo(dtype).eps), None
+        if ((self.rtol < reach) & ((self.rtol > 0) | (self.atol < reach))).any():
+            remedy = "use dtype='float64' or loosen it" if dtype == "float32" else "loosen it"
+            self.warning = f"rtol={self.rtol.min():g} is below what {dtype} can reach (about {reach:.0e}); {remedy}"
+
+
+_shared_tolerances = by_value(Tolerances)
+
+
+def read_tolerances(rtol: Any, atol: Any, states: int, dtype: str) -> Tolerances:
+    """Solves with the same tolerances share one object."""
+    return _shared_tolerances(_given(rtol, "rtol", DEFAULT_RTOL), _given(atol, "atol", DEFAULT_ATOL), states, dtype)
+
+
+@functools.lru_cache(maxsize=64)
+def tolerance_inputs(tolerances: Tolerances, copies: int, size: int) -> dict[str, Array]:
+    """For `copies` of the user's states, then as many more as make `size`, which take the loosest tolerance."""
+    # Above zero, so that a state at zero has a tolerance to divide by.
+    atol = np.maximum(tolerances.atol, 4 * np.finfo(tolerances.dtype).tiny)
+    return {
+        name: np.concatenate([*[each] * copies, np.full(size - len(each) * copies, each.max())])[:, None]
+        for name, each in (("rtol", tolerances.rtol), ("atol", atol))
+    }
+
+
+def _given(value: Any, name: str, default: float) -> Array | float:
+    return default if value is None else value if type(value) is float else real_array(value, name)
+
+
+def _per_state(value: Array | float, name: str, states: int) -> Array:
+    array = np.asarray(value)
+    if array.shape not in ((), (states,)) or not ((array >= 0) & (array < np.inf)).all():
+        raise ValueError(f"{name} must be one number or one per state, finite and not negative")
+    return array * np.ones(states)
