@@ -46,7 +46,8 @@ def timetable_of(request: Request) -> Timetable:
         windows,
     )
     event_times = [event.times for event in request.events.values()]
-    timetable = _shared_timetable(settings, request.t0, request.t1, request.saveat, request.tstops, *event_times)
+    make = _shared_timetable if request.t0.size == 1 else Timetable  # spans x saves or stops is too much to keep
+    timetable = make(settings, request.t0, request.t1, request.saveat, request.tstops, *event_times)
     if timetable.lost_stop is not None:
         _warn(f"{request.dtype} cannot tell the stop at t = {timetable.lost_stop:g} from its neighbour", request.dtype)
     return timetable

@@ -13,6 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from solvers import ODE, SDE, Event, SolverWarning, Summary, lookup, memo, model, prepare, solve
 from solvers.problem import parameter_defaults
 from solvers.request import Request
+from solvers.stepping.timetable import timetable_of
 from solvers.tracing.interpreter import evaluate
 from solvers.tracing.snapshot import MOST_BYTES, snapshot
 from solvers.tracing.trace import TIME, state
@@ -218,6 +219,12 @@ def test_defaults_are_read_as_inspect_reads_them(arguments):
     function = script(f"def f({arguments}): local = 1")["f"]
     named = [a for a in inspect.signature(function).parameters.values() if len(a.name) == 1][2:]
     assert list(parameter_defaults(function, "f").items()) == [(a.name, a.default) for a in named]
+
+
+@pytest.mark.parametrize(("tspan", "kept"), [((0, 1), True), ([(0, 1), (0, 2)], False)])
+def test_only_the_timetable_of_a_shared_span_is_kept(tspan, kept):
+    first, second = (Request(ODE(decay, [1], (0, 1)), DEFAULTS | {"tspan": tspan}) for _ in range(2))
+    assert (timetable_of(first) is timetable_of(second)) == kept
 
 
 def test_by_value_keeps_its_own_copy_of_small_arrays_only():
