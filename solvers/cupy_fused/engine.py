@@ -9,15 +9,18 @@ from typing import Any
 
 import numpy as np
 
+from solvers.cupy_fused.memory import Arena, Output, host_buffer
 from solvers.cupy_fused.source import CudaSource
 from solvers.engine import Device, Engine, Outputs, Run, read_options
 from solvers.lowering.lower import Batch, Lowered
+from solvers.lowering.refilling import resident_grid
 from solvers.lowering.statements import lower_for_kernel
+from solvers.lowering.teams.choice import THREADS, lower_for_team
 from solvers.stepping.program import Program
 from solvers.validation import Array
 
 FLAT_BUDGET = 16_000  # scalar operations in a block, beyond which NVRTC takes too long over them
-_PINNED_BYTES = range(2**20, 2**30)  # below, pinning gains nothing; above, it would lock too much of the host's memory
+_LIMITS = 16, 81  # cudaDevAttrMultiProcessorCount and cudaDevAttrMaxSharedMemoryPerMultiprocessor
 
 
 def why_unavailable(device: Device) -> str | None:
@@ -28,25 +31,25 @@ def why_unavailable(device: Device) -> str | None:
 
 
 def create(program: Program, device: Device, options: Mapping[str, Any]) -> Engine:
-    return CupyEngine(
-        lower_for_kernel(program, FLAT_BUDGET),
-        device,
-        read_options(options, block_size=range(32, 1025, 32)).get("block_size", 128),
-    )
+    options = read_options(options, block_size=range(32, 1025, 32), threads=THREADS, refill=(True, False))
+    lowered = lower_for_team(program, FLAT_BUDGET, options.get("threads")) or lower_for_kernel(program, FLAT_BUDGET)
+    return CupyEngine(lowered, device, options.get("block_size", 128), options.get("refill", True))
 
 
 @functools.lru_cache(maxsize=64)
 class CupyEngine(Engine):
-    def __init__(self, lowered: Lowered, device: Device, block_size: int) -> None:
+    def __init__(self, lowered: Lowered, device: Device, block_size: int, refill: bool) -> None:
         import cupy
 
-        self.xp, self.index, self.block_size = cupy, device.index, block_size
-        self.lowered = lowered
-        self.source = CudaSource(self.lowered, block_size)
-        self.kernel = cupy.RawKernel(self.source.text, "solve")
-        with self.context():
-            self.kernel.compile()
-            self.indices = cupy.asarray(self.source.indices)
+        self.xp, self.index, self.lowered = cupy, device.index, lowered
+        self.source = CudaSource(lowered, block_size, refill)
+        with self.context() as here:
+            compiled = cupy.RawKernel(self.source.text, "solve")
+            self.kernel, self.indices = compiled.kernel, cupy.asarray(self.source.indices)
+            self.most_blocks, self.threads = 2**31, self.source.threads
+            if self.source.refills:
+                limits = (cupy.cuda.runtime.deviceGetAttribute(attribute, here.id) for attribute in _LIMITS)
+                self.most_blocks, self.threads = resident_grid(block_size, compiled.local_size_bytes, *limits)
 
     def context(self) -> Any:
         return self.xp.cuda.Device(self.index)
@@ -55,35 +58,36 @@ class CupyEngine(Engine):
         """The kernel serves every batch."""
 
     def upload(self, batch: Batch) -> Run:
-        cupy, device = self.xp, self.context()
+        arrays = [np.zeros(1, np.uint32), *batch.tables, *batch.columns]
+        layouts, device = self.lowered.output_shapes(batch), self.context()
         with device:
-            inputs = [self.indices]
-            for array in (*batch.tables, *batch.columns):
-                inputs.append(cupy.empty(array.shape, array.dtype))
-                inputs[-1].set(array)
-            outputs = {name: cupy.empty(*layout) for name, layout in self.lowered.output_shapes(batch).items()}
-            device.synchronize()
-        arguments = (self.source.pack(batch, [array.data.ptr for array in (*inputs, *outputs.values())]),)
-        grid, block = (-(-batch.n // self.block_size),), (self.block_size,)
+            inputs = Arena(self.xp, (array.nbytes for array in arrays))
+            results = Arena(self.xp, (math.prod(shape) * np.dtype(dtype).itemsize for shape, dtype in layouts.values()))
+            inputs.fill(arrays)
+        outputs = {name: Output(results, at, *layouts[name]) for name, at in zip(layouts, results.offsets, strict=True)}
+        taken, *addresses = inputs.addresses
+        arguments = (self.source.pack(batch, [taken, self.indices.data.ptr, *addresses, *results.addresses]),)
+        blocks = -(-batch.n // min(self.source.lanes, self.threads))
+        grid, block = (min(blocks, self.most_blocks),), (self.threads,)
+        current_stream = self.xp.cuda.get_current_stream
 
-        def run(_alive: Any = inputs) -> Outputs:  # the kernel holds only their addresses
+        def run(_alive: Arena = inputs) -> Outputs:  # the kernel holds only its address
             with device:
                 self.kernel(grid, block, arguments)
-                device.synchronize()
+                results.mirror = None
+                current_stream().synchronize()
             return outputs
 
         return run
 
     def host_buffer(self, shape: tuple[int, ...], dtype: Any) -> Array:
-        import cupyx
+        return host_buffer(shape, dtype)
 
-        pinned = math.prod(shape) * np.dtype(dtype).itemsize in _PINNED_BYTES
-        buffer: Array = (cupyx.empty_pinned if pinned else np.empty)(shape, dtype)
-        return buffer
+    def as_array(self, output: Output) -> Any:
+        return output.on_device()
 
-    def to_host(self, output: Any) -> Array:
-        array: Array = output.get(out=self.host_buffer(output.shape, output.dtype))
-        return array
+    def to_host(self, output: Output) -> Array:
+        return output.on_host()
 
     def free_memory(self) -> int:
         with self.context() as device:

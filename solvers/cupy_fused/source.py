@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from solvers.lowering import refilling
 from solvers.lowering.lower import VALUE_TYPES, Batch, Lowered
-from solvers.lowering.statements import Writer
+from solvers.lowering.teams.writing import TeamWriter
 from solvers.tracing.graph import Node
 from solvers.tracing.operations import BITS, BOOL, INFIX, INT, REAL, ROUGH
 
@@ -18,13 +19,15 @@ _RENAMED = {"abs": "fabs", "fmax": "larger", "fmin": "smaller", "truediv": "divi
 _SIGNATURE = "const Arguments& in, long long row"
 
 
-class CudaSource(Writer):
-    def __init__(self, lowered: Lowered, block_size: int) -> None:
+class CudaSource(TeamWriter):
+    def __init__(self, lowered: Lowered, block_size: int, refill: bool = True) -> None:
         super().__init__(lowered)
         program = lowered.program
         real = "float" if program.dtype == "float32" else "double"
         self.types = {REAL: real, ROUGH: "float", INT: "int", BITS: "unsigned", BOOL: "bool"}
+        self.refills = refill and refilling.can_refill(lowered)
         self.pointers = {
+            "taken": "unsigned",
             "indices": "const int",
             **{f"table{i}": f"const {self.types[node.dtype]}" for i, node in enumerate(lowered.tables)},
             **{f"column{i}": f"const {self.types[node.dtype]}" for i, node in enumerate(lowered.columns)},
@@ -32,14 +35,20 @@ class CudaSource(Writer):
         }
         self.layout = np.dtype(
             [
-                *((name, np.uint64) for name in (*self.pointers, "n", "slots")),
+                *((name, np.uint64) for name in (*self.pointers, "n")),
+                ("slots", np.int32),
                 *((dtype, lowered.types[dtype], len(lowered.values[dtype]) + 1) for dtype in VALUE_TYPES),
             ],
             align=True,
         )
-        methods = self._methods()
+        methods, board = self._methods(), lowered.board
+        self.lanes, self.threads = (board.lanes, board.threads) if board else (block_size, block_size)
         settings = {
-            "BLOCK_SIZE": block_size,
+            "THREADS": self.threads,
+            "LANES": self.lanes,
+            "BLOCKS": board.blocks_at_once if board else 0,
+            "BURST": refilling.BURST,
+            "PATIENCE": refilling.PATIENCE,
             "CRUISES": int("cruise" in program.blocks),
             "INTERPOLATES": int("dense" in program.blocks),
         }
@@ -49,14 +58,15 @@ class CudaSource(Writer):
                 *(f"#define {name} {value}" for name, value in settings.items()),
                 f"constexpr int UNROLL = {unroll};",
                 resources.files(__package__).joinpath("operations.cuh").read_text(),
+                f"__shared__ {real} board[{board.places * board.lanes}];" if board else "",
                 *_braced("struct Arguments", self._arguments(), ";"),
                 *_braced("struct Trajectory", self._members(methods), ";"),
-                resources.files(__package__).joinpath("loop.cu").read_text(),
+                resources.files(__package__).joinpath("refilling_loop.cu" if self.refills else "loop.cu").read_text(),
             ]
         )
 
     def pack(self, batch: Batch, addresses: Sequence[int]) -> np.ndarray:
-        """The `Arguments`, given the addresses of the indices, the tables, the columns and the outputs."""
+        """The `Arguments`, given the addresses of a counter, the indices, the tables, the columns and the outputs."""
         return np.array(
             [(*addresses, batch.n, batch.slots, *(batch.values[dtype] for dtype in VALUE_TYPES))], self.layout
         )
@@ -64,15 +74,16 @@ class CudaSource(Writer):
     def _arguments(self) -> list[str]:
         return [
             *(f"{kind}* __restrict__ {name};" for name, kind in self.pointers.items()),
-            "long long n, slots;",
+            "long long n;",
+            "int slots;",
             *(f"{self.types[dtype]} {dtype}_values[{len(self.lowered.values[dtype]) + 1}];" for dtype in VALUE_TYPES),
         ]
 
     def _methods(self) -> dict[str, list[str]]:
         program = self.lowered.program
         return {
-            **{name: self.block(block) for name, block in program.blocks.items()},
-            "take_detours": [f"while ({self.variable(flag)}) {name}(in, row);" for flag, name in program.detours],
+            **{name: self.block(self.block_of(name)) for name in program.blocks},
+            "take_detours": [f"while (due({self.variable(flag)})) {name}(in, row);" for flag, name in program.detours],
             "store_saved": self.store("saved", f"in.saved[(slot * {program.rows('saved')} + {{}}) * in.n + row]"),
             "store_results": [
                 line for name in program.results for line in self.store(name, f"in.{name}[{{}} * in.n + row]")
@@ -80,7 +91,8 @@ class CudaSource(Writer):
         }
 
     def _members(self, methods: dict[str, list[str]]) -> list[str]:
-        lines = [f"{self.types[v.dtype]} {self.variable(v)};" for v in self.lowered.program.variables if v.size == 1]
+        lines = ["const int member = threadIdx.x / LANES, lane = threadIdx.x % LANES;"]
+        lines += [f"{self.types[v.dtype]} {self.variable(v)};" for v in self.lowered.program.variables if v.size == 1]
         lines += [f"{self.types[dtype]} {name}[{size}];" for name, (dtype, size) in self.arrays.items()]
         for name, body in methods.items():
             lines += _braced(f"INLINE void {name}({_SIGNATURE}{', long long slot' * (name == 'store_saved')})", body)
@@ -113,6 +125,17 @@ class CudaSource(Writer):
         )
         return place if leaf.dtype == BOOL else f"__ldg(&{place})"
 
+    def read_wide(self, table: Node, index: str, count: int) -> list[str]:
+        name = self.fresh_name()
+        self.emit(f"const auto {name} = load_wide(in.table{table.attr} + {index});")
+        return [f"{name}.{part}" for part in "xyzw"[:count]]
+
+    def wait(self) -> str:
+        return "__syncthreads();"
+
+    def only_if(self, condition: str, statement: str) -> str:
+        return f"if ({condition}) {statement}"
+
     def index_table(self, position: str) -> str:
         return f"__ldg(&in.indices[{position}])"
 
@@ -122,10 +145,10 @@ class CudaSource(Writer):
     def assignment(self, target: str, value: str) -> str:
         return f"{target} = {value};"
 
-    def loop_lines(self, index: str, start: int | str, stop: int | str) -> tuple[str, str | None]:
+    def loop_lines(self, index: str, start: int | str, stop: int | str, unroll: int) -> tuple[str, str | None]:
         # Left alone, the compiler unrolls every loop of known length, and takes minutes.
         header = f"for (int {index} = {start}, {index}_end = {stop}; {index} < {index}_end; ++{index})"
-        return f'_Pragma("unroll 4") {header} {{', "}"
+        return f'_Pragma("unroll {unroll}") {header} {{', "}"
 
 
 def _braced(header: str, body: Sequence[str], after: str = "") -> list[str]:

@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from solvers.lowering.teams.board import Board
 from solvers.stepping.program import Program
 from solvers.tracing.graph import Node, apply, cast, concat, fold, make, ordered, rebuild, substitute
 from solvers.tracing.interpreter import evaluate
@@ -51,6 +52,7 @@ class Lowered:
     values: Mapping[str, list[Node]]  # these three in terms of the solve's inputs
     tables: list[Node]
     columns: list[Node]
+    board: Board | None  # if a team of threads shares each trajectory
 
     @functools.cached_property
     def types(self) -> dict[str, Any]:
@@ -101,7 +103,7 @@ def lower(program: Program, flat: bool, sparse: bool = False) -> Lowered:
         program = _flattened(program)
     elif sparse:
         program = program.rewritten(lambda nodes: fold(nodes, _sparse_product))
-    return _hoisted(program, flat)
+    return hoisted(program, flat)
 
 
 def _flattened(program: Program) -> Program:
@@ -131,7 +133,7 @@ def _on_host(node: Node) -> bool:
     return node.shared
 
 
-def _hoisted(program: Program, flat: bool) -> Lowered:
+def hoisted(program: Program, flat: bool, board: Board | None = None) -> Lowered:
     values: dict[str, list[Node]] = {dtype: [] for dtype in VALUE_TYPES}
     tables: list[Node] = []
     columns: list[Node] = []
@@ -158,4 +160,4 @@ def _hoisted(program: Program, flat: bool) -> Lowered:
     if spilled:
         table = numbered("table", tables, concat([*spilled, spilled[0]]))  # a table has at least two elements
         leaves |= {node: table[i] for i, node in enumerate(spilled)}
-    return Lowered(program.rewritten(lambda nodes: substitute(nodes, leaves)), flat, values, tables, columns)
+    return Lowered(program.rewritten(lambda nodes: substitute(nodes, leaves)), flat, values, tables, columns, board)

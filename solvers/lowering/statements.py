@@ -59,7 +59,7 @@ class Writer(abc.ABC):
     def assignment(self, target: str, value: str) -> str: ...
 
     @abc.abstractmethod
-    def loop_lines(self, index: str, start: int | str, stop: int | str) -> tuple[str, str | None]: ...
+    def loop_lines(self, index: str, start: int | str, stop: int | str, unroll: int) -> tuple[str, str | None]: ...
 
     def element(self, array: str, index: int | str) -> str:
         return f"{array}[{index}]"
@@ -79,24 +79,31 @@ class Writer(abc.ABC):
             self._indices += numbers
         return self.index_table(f"{self._offsets[tuple(numbers)]} + {position}")
 
-    def let(self, dtype: str, value: str, prefix: str = "x") -> str:
+    def emit(self, statement: str) -> None:
+        self._lines.append("    " * self._depth + statement)
+
+    def fresh_name(self, prefix: str = "x") -> str:
         self._count += 1
-        self._lines.append("    " * self._depth + self.declaration(f"{prefix}{self._count}", dtype, value))
         return f"{prefix}{self._count}"
 
+    def let(self, dtype: str, value: str, prefix: str = "x") -> str:
+        name = self.fresh_name(prefix)
+        self.emit(self.declaration(name, dtype, value))
+        return name
+
     def set(self, target: str, value: str) -> None:
-        self._lines.append("    " * self._depth + self.assignment(target, value))
+        self.emit(self.assignment(target, value))
 
     @contextlib.contextmanager
-    def loop(self, start: int | str, stop: int | str) -> Iterator[str]:
-        self._count += 1
-        index = f"i{self._count}"
-        header, footer = self.loop_lines(index, start, stop)
-        self._lines.append("    " * self._depth + header)
+    def loop(self, start: int | str, stop: int | str, unroll: int = 4) -> Iterator[str]:
+        index = self.fresh_name("i")
+        header, footer = self.loop_lines(index, start, stop, unroll)
+        self.emit(header)
         self._depth += 1
         yield index
         self._depth -= 1
-        self._lines += ["    " * self._depth + footer] if footer else []
+        if footer:
+            self.emit(footer)
 
     def block(self, block: Block) -> list[str]:
         self._lines: list[str] = []
@@ -109,7 +116,7 @@ class Writer(abc.ABC):
         readers = Counter(arg for args in inputs.values() for arg in args)
         readers.update(arg for value in block.values() for arg in self._inputs(value, stored) | {value})
         for node in filter(stored.__contains__, nodes):
-            self._compute(node)
+            self._names[node] = self.compute(node)
             for arg in sorted(inputs[node], key=self._names.__getitem__):
                 readers[arg] -= 1
                 if not readers[arg] and arg.size > 1:
@@ -163,21 +170,22 @@ class Writer(abc.ABC):
             return self.at(source, picks[0])
         return self.at(source, f"{picks[0]} + {index}" if len(runs(picks)) == 1 else self.listed(picks, str(index)))
 
-    def _compute(self, node: Node) -> None:
+    def compute(self, node: Node) -> str:
+        """Write the statements for a node, and give its name."""
         if node.op in linear_algebra.WRITERS:
-            name = self._array(node) if node.size > 1 else self.let(node.dtype, self.literal(0, node.dtype))
+            name = self.scratch(node) if node.size > 1 else self.let(node.dtype, self.literal(0, node.dtype))
             linear_algebra.WRITERS[node.op](self, node, lambda i: name if node.size == 1 else self.element(name, i))
         elif node.size == 1:
             name = self.let(node.dtype, self._expression(node, 0))
         else:
-            name, offset = self._array(node), 0
+            name, offset = self.scratch(node), 0
             for part in node.args if node.op == "concat" else [node]:
                 with self.loop(0, part.size) if part.size > 1 else contextlib.nullcontext("0") as i:
                     self.set(self.element(name, f"{offset} + {i}" if offset else i), self.at(part, i))
                 offset += part.size
-        self._names[node] = name
+        return name
 
-    def _array(self, node: Node) -> str:
+    def scratch(self, node: Node) -> str:
         name = next((name for name in self._free if self.arrays[name] == (node.dtype, node.size)), None)
         if name:
             self._free.remove(name)

@@ -40,10 +40,13 @@ class RungeKutta(Method):
 
     def _stages(self, system: System, t: Node, u: Node, h: Node, k: list[Node], count: int) -> list[Node]:
         for i in range(len(k), count):
-            k.append(system.f(t + float(self.c[i]) * h, _advance(u, h, self.a[i - 1], k)))
+            weights = self.a[i - 1]
+            k.append(system.f(t + float(self.c[i]) * h, _advance(u, h, weights, k, inner=(*weights, 0) != self.b)))
         return k
 
 
-def _advance(u: Node, h: Node, weights: Numbers, k: Sequence[Node]) -> Node:
-    # A shared step is multiplied into the weights on the host, which saves an operation per state and stage.
-    return combine(weights, k, onto=u, scale=h) if h.shared else u + h * combine(weights, k)
+def _advance(u: Node, h: Node, weights: Numbers, k: Sequence[Node], inner: bool = False) -> Node:
+    # Multiplying the step into the weights saves an operation per state, and costs one per weight unless the host
+    # can do it. It also rounds more often, which matters little within a step.
+    scaled = h.shared or (inner and sum(map(bool, weights)) < u.size)
+    return combine(weights, k, onto=u, scale=h) if scaled else u + h * combine(weights, k)

@@ -1,4 +1,4 @@
-"""Numba: one thread per trajectory on CUDA, and SIMD lanes and threads on the CPU. `loops.py` has both loops."""
+"""Numba: a thread or a team per trajectory on CUDA (`cuda_loops.py`), and SIMD lanes on the CPU (`loops.py`)."""
 
 from __future__ import annotations
 
@@ -6,7 +6,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from solvers.engine import Device, Engine, read_options
-from solvers.numba_kernel.source import lowered_for_numba
+from solvers.lowering.teams.choice import THREADS, lower_for_team
+from solvers.numba_kernel.source import FLAT_BUDGET, lowered_for_numba
 from solvers.stepping.program import Program
 
 __all__ = ["create", "why_unavailable"]
@@ -23,11 +24,12 @@ def why_unavailable(device: Device) -> str | None:
 
 
 def create(program: Program, device: Device, options: Mapping[str, Any]) -> Engine:
-    lanes = read_options(options, lanes=(True, False)).get("lanes", True)
+    options = read_options(options, lanes=(True, False), threads=THREADS, refill=(True, False))
     if device.kind == "cpu":
         from solvers.numba_kernel.cpu_engine import CpuEngine
 
-        return CpuEngine(lowered_for_numba(program), lanes)
+        return CpuEngine(lowered_for_numba(program), options.get("lanes", True))
     from solvers.numba_kernel.cuda_engine import CudaEngine
 
-    return CudaEngine(lowered_for_numba(program), device)
+    teamed = lower_for_team(program, FLAT_BUDGET, options.get("threads"))
+    return CudaEngine(teamed or lowered_for_numba(program), device, options.get("refill", True))

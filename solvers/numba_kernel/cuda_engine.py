@@ -12,11 +12,10 @@ import numpy as np
 from solvers.engine import Device, Engine, Outputs, Run
 from solvers.errors import BackendUnavailableError
 from solvers.lowering.lower import Batch, Lowered
+from solvers.lowering.refilling import resident_grid
+from solvers.numba_kernel.cuda_source import CudaPythonSource
 from solvers.numba_kernel.loading import load
-from solvers.numba_kernel.source import CudaPythonSource
 from solvers.validation import Array
-
-BLOCK_SIZE = 128
 
 
 def why_no_cuda() -> str | None:
@@ -31,15 +30,16 @@ def why_no_cuda() -> str | None:
 
 @functools.lru_cache(maxsize=64)
 class CudaEngine(Engine):
-    def __init__(self, lowered: Lowered, device: Device) -> None:
+    def __init__(self, lowered: Lowered, device: Device, refill: bool = True) -> None:
         from solvers.numba_kernel.cuda_operations import SIMULATED, cuda
 
         self.cuda, self.index = cuda, device.index
         self.lowered = lowered
-        self.source = CudaPythonSource(lowered)
-        bounds = {} if SIMULATED else {"launch_bounds": BLOCK_SIZE}  # known bounds save registers
+        self.source = CudaPythonSource(lowered, refill)
+        bounds = {} if SIMULATED else {"launch_bounds": self.source.bounds}  # known bounds save registers
         self.kernel = cuda.jit(load(self.source.text).solve, cache=True, **bounds)
-        self.compiled = False
+        self.compiled, self.thins = False, self.source.refills and not SIMULATED
+        self.most_blocks, self.threads = 2**31, self.source.threads
 
     @property
     def xp(self) -> Any:  # type: ignore[override]
@@ -55,6 +55,11 @@ class CudaEngine(Engine):
         if not self.compiled:
             self._launcher(batch.resized(1), rows=0)()
             self.compiled = True
+            if self.thins:
+                with self.context():
+                    device, (spilled,) = self.cuda.get_current_device(), self.kernel.get_local_mem_per_thread().values()
+                    limits = device.MULTIPROCESSOR_COUNT, device.MAX_SHARED_MEMORY_PER_MULTIPROCESSOR
+                self.most_blocks, self.threads = resident_grid(self.threads, spilled, *limits)
 
     def upload(self, batch: Batch) -> Run:
         return self._launcher(batch, batch.n)
@@ -69,8 +74,10 @@ class CudaEngine(Engine):
             layouts = self.lowered.output_shapes(batch)
             flat = {name: cuda.device_array(int(np.prod(shape)), dtype) for name, (shape, dtype) in layouts.items()}
             outputs = {name: (flat[name], shape) for name, (shape, _) in layouts.items()}
-            arguments = [rows, *self.source.arguments(batch, [*inputs, *flat.values()])[1:]]
-            launch = self.kernel[-(-batch.n // BLOCK_SIZE), BLOCK_SIZE]
+            _, slots, *rest = self.source.arguments(batch, [*inputs, *flat.values()])
+            arguments = [rows, slots, cuda.to_device(np.zeros(1, np.uint32)), *rest]
+            blocks = -(-batch.n // min(self.source.rows, self.threads))
+            launch = self.kernel[min(blocks, self.most_blocks), self.threads]
             cuda.synchronize()
 
         def run() -> Outputs:

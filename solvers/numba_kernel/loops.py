@@ -17,15 +17,6 @@ for slot in range(slots):
 @store_results
 """
 
-CUDA = """
-def solve(n, slots, {arguments}):
-    row = numpy.int64(cuda.blockIdx.x) * cuda.blockDim.x + cuda.threadIdx.x
-    if row >= n:
-        return
-    @setup
-    @trajectory
-"""
-
 CPU = """
 def solve(first, last, n, slots, {arguments}):
     @setup

@@ -49,7 +49,7 @@ class PythonSource(Writer):
         ]
         parts["store_saved"] = self.store_lines("saved", f"(slot * {program.rows('saved')} + {{}})")
         parts["store_results"] = [line for name in program.results for line in self.store_lines(name, "{}")]
-        parts["setup"] = [f"{name} = {self.allocation(*array)}" for name, array in self.arrays.items()]
+        parts["setup"] = self.setup_lines()
         for dtype, values in lowered.values.items():
             numbered = "".join(f"{dtype}{i}, " for i in range(len(values)))
             parts["setup"].append(f"{numbered}zero_{dtype}, = {dtype}_values")
@@ -62,6 +62,7 @@ class PythonSource(Writer):
             "lanes": self.lanes,
             "plain": self.variable(PLAIN) + "[0]" * (self.lanes > 1) if "cruise" in program.blocks else 0,
             "stale": self.test(STALE) if "dense" in program.blocks else False,
+            **self.more_fields(),
         }
         parts["trajectory"] = _fill(loops.ONE_TRAJECTORY.format(**fields), parts)
         self.text = "\n".join(
@@ -83,6 +84,12 @@ class PythonSource(Writer):
     def fits_on_stack(self) -> bool:
         sizes = (size * np.dtype(self.lowered.types[dtype]).itemsize for dtype, size in self.arrays.values())
         return bool(sum(sizes) * self.lanes <= MOST_STACK_BYTES)
+
+    def more_fields(self) -> dict[str, Any]:
+        return {}
+
+    def setup_lines(self) -> list[str]:
+        return [f"{name} = {self.allocation(*array)}" for name, array in self.arrays.items()]
 
     def allocation(self, dtype: str, size: int) -> str:
         size, kind = size * self.lanes, self.types[dtype]
@@ -138,16 +145,9 @@ class PythonSource(Writer):
     def assignment(self, target: str, value: str) -> str:
         return f"{target} = {value}"
 
-    def loop_lines(self, index: str, start: int | str, stop: int | str) -> tuple[str, str | None]:
+    def loop_lines(self, index: str, start: int | str, stop: int | str, unroll: int) -> tuple[str, str | None]:
         # LLVM unrolls every loop whose length it can see, and takes a minute over it.
         return f"for {index} in range({start}, {stop} + zero_int):", None
-
-
-class CudaPythonSource(PythonSource):
-    template, operations, imports = loops.CUDA, "cuda_operations", ("cuda",)  # type: ignore[assignment]
-
-    def allocation(self, dtype: str, size: int) -> str:
-        return f"cuda.local.array({size}, {self.types[dtype]})"
 
 
 def indented(lines: Sequence[str]) -> list[str]:

@@ -40,6 +40,7 @@ class Program:
     blocks: Mapping[str, Block]  # `cruise` and `dense` are absent where there is no use for them
     detours: tuple[tuple[Node, str], ...]
     outputs: Mapping[str, tuple[Node, ...]]  # `saved` and the results, each as variables laid end to end
+    uneven: bool  # it has one slot, and trajectories take as many steps as each needs
 
     @property
     def variables(self) -> list[Node]:

@@ -30,13 +30,13 @@ def scalarize(outputs: Sequence[Node], split_variables: bool = False) -> list[li
             return [apply(node.op, *row, dtype=node.dtype) for row in rows]
         return _structural(node, args)
 
-    tables = [node.args[0] for node in ordered(outputs) if node.op == "take" and _in_memory(node.args[0])]
+    tables = [node.args[0] for node in ordered(outputs) if node.op == "take" and in_memory(node.args[0])]
     # A table may be huge: split it only if something else reads it element by element.
     read = {arg for node in ordered(outputs) for arg in node.args[node.op == "take" :]}.union(outputs)
     return fold(outputs, rule, {table: [] for table in tables if table not in read})
 
 
-def _in_memory(node: Node) -> bool:
+def in_memory(node: Node) -> bool:
     return node.shared or node.op == "input"
 
 
@@ -48,7 +48,7 @@ def _structural(node: Node, args: list[list[Node]]) -> list[Node]:
             return [element for part in args for element in part]
         case "take":
             source, (index,) = args
-            if _in_memory(node.args[0]):
+            if in_memory(node.args[0]):
                 return [take(node.args[0], index)]
             chosen = source[0]
             for i, element in enumerate(source[1:], 1):

@@ -13,24 +13,13 @@ from solvers.cupy_fused.engine import FLAT_BUDGET
 from solvers.cupy_fused.source import CudaSource
 from solvers.engine import Engine
 from solvers.lowering.statements import lower_for_kernel
+from solvers.lowering.teams.choice import lower_for_team
 
-BLOCK_SIZE = 32
-SHIM = """
-#include <math.h>
-#define __global__
-#define __device__
-#define __forceinline__ inline
-#define __launch_bounds__(threads)
-static struct { unsigned x; } blockIdx, threadIdx;
-template <class T> T __ldg(const T* place) { return *place; }
-static float __int_as_float(int bits) { return __builtin_bit_cast(float, bits); }
-"""
+BLOCK_SIZE, TEAM_LANES, MOST_REFILLED_BLOCKS = 4, 2, 2
+SHIM = Path(__file__).with_name("cuda_on_host.h").read_text()
 LAUNCH = """
 extern "C" unsigned argument_bytes() { return sizeof(Arguments); }
-extern "C" void launch(const Arguments* in) {
-    for (blockIdx.x = 0; blockIdx.x * BLOCK_SIZE < in->n; ++blockIdx.x)
-        for (threadIdx.x = 0; threadIdx.x < BLOCK_SIZE; ++threadIdx.x) solve(*in);
-}
+extern "C" int launch(const Arguments* in, unsigned blocks) { return run_grid(blocks, THREADS, [in] { solve(*in); }); }
 """
 
 
@@ -43,8 +32,9 @@ class HostEngine(Engine):
 
     @staticmethod
     @functools.cache
-    def create(program):
-        return HostEngine(lower_for_kernel(program, FLAT_BUDGET))
+    def create(program, threads=None):
+        teamed = lower_for_team(program, FLAT_BUDGET, threads, TEAM_LANES)
+        return HostEngine(teamed or lower_for_kernel(program, FLAT_BUDGET))
 
     def __init__(self, lowered):
         self.lowered, self.source = lowered, CudaSource(lowered, BLOCK_SIZE)
@@ -62,11 +52,13 @@ class HostEngine(Engine):
         outputs = {
             name: np.full(shape, 77, dtype) for name, (shape, dtype) in self.lowered.output_shapes(batch).items()
         }
-        arrays = [self.source.indices, *batch.tables, *batch.columns, *outputs.values()]
+        blocks = -(-batch.n // self.source.lanes)
+        blocks = min(blocks, MOST_REFILLED_BLOCKS) if self.source.refills else blocks
+        arrays = [np.zeros(1, np.uint32), self.source.indices, *batch.tables, *batch.columns, *outputs.values()]
 
         def run():
             arguments = self.source.pack(batch, [array.ctypes.data for array in arrays])
-            self.library.launch(ctypes.c_void_p(arguments.ctypes.data))
+            assert self.library.launch(ctypes.c_void_p(arguments.ctypes.data), blocks), "a thread left a meeting"
             return outputs
 
         return run

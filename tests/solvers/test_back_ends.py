@@ -30,6 +30,7 @@ LORENZ, RHO = ODE(lorenz, [1, 0, 0], (0, 1)), np.linspace(0, 21, 5)
 SWEEP = {"params": {"rho": RHO}}
 FEATURES = {
     "fixed": (LORENZ, {**SWEEP, "dt": 0.01, "dtype": "float32"}),
+    "adaptive": (LORENZ, {**SWEEP, "method": "bs3", "rtol": 1e-3}),
     "stiff": (LORENZ, {**SWEEP, "method": "rodas4", "saveat": [0.3, 1], "rtol": 1e-4}),
     "noise": (
         SDE(lorenz, lambda t, u: np.outer(u, [0.1, 0.2]), [1, 0, 0], (0, 1)),
@@ -115,6 +116,7 @@ def test_vectors_give_what_scalars_give(target, stand_in, monkeypatch, feature):
         target = stand_in(lambda program: HostEngine(lower(program, flat=False, sparse=True)))
     else:
         monkeypatch.setattr("solvers.cupy_fused.engine.FLAT_BUDGET", 0)
+        target["backend_options"] = {"threads": 1}
         monkeypatch.setattr("solvers.numba_kernel.lowered_for_numba", lambda program: lower(program, False, True))
     prepared = prepare(problem, **arguments, **target)
     assert not prepared._engine.lowered.flat
@@ -149,6 +151,24 @@ def test_more_shared_numbers_than_fit_in_a_kernels_arguments(kernel_on_host):
     assert_allclose(sol.u[0, 0], expm(weights).sum(axis=1), atol=1e-4)
 
 
+@pytest.mark.parametrize(
+    "backend", ["stand-in", *(pytest.param(name, marks=pytest.mark.gpu) for name in ("cupy", "numba"))]
+)
+def test_threads_that_finish_early_take_every_other_trajectory_once(kernel_on_host, backend):
+    where, n = (kernel_on_host, 101) if backend == "stand-in" else (available(backend, "cuda"), 2**20 + 1)
+    rates = np.random.default_rng(0).permutation(np.geomspace(0.1, 100, n))
+    spring = ODE(lambda t, u, rate=1.0: [rate * u[1], -rate * u[0]], [0, 1], (0, 1))
+    prepared = prepare(spring, params={"rate": rates}, rtol=1e-8, **where)
+    prepared.upload()
+    for _ in range(2):
+        if prepared._outputs:  # a second launch must find the counter at zero
+            prepared._engine.as_array(prepared._outputs["saved"])[:] = 0
+        prepared.run()
+        sol = prepared.download()
+        assert sol.n_accepted.max() > 50 * sol.n_accepted.min()
+        assert_allclose(sol.u[:, 0, 0], np.sin(rates), atol=1e-5)
+
+
 def test_the_pivot_order_avoids_fill():
     arrow = frozenset(entry for i in range(20) for entry in ((0, i), (i, 0)))
     plan = sparse_lu.plan(20, arrow)
@@ -177,10 +197,12 @@ def test_the_cuda_source_compiles_for_sm_90(stand_in, feature, flat):
 
 
 SIMULATION = """
-from solvers import backends, solve
+from solvers import ODE, backends, solve
+from solvers.lowering.teams.choice import lower_for_team
 from solvers.numba_kernel.source import lowered_for_numba
 from solvers.numba_kernel.cuda_engine import CudaEngine
 from tests.solvers.test_back_ends import FEATURES, HostEngine, assert_same
+from tests.solvers.test_teams import MODELS
 
 def run(create, problem, arguments):
     backends.choose = lambda backend, device, program, options: ("stand-in", "cpu", create(program))
@@ -190,6 +212,14 @@ for case in FEATURES.values():
     simulated = run(lambda program: CudaEngine(lowered_for_numba(program), backends.Device("cuda")), *case)
     assert_same(simulated, run(HostEngine.create, *case))
     print("same")
+
+def team(program):
+    return CudaEngine(lower_for_team(program, 1000, threads=2, lanes=2), backends.Device("cuda"))
+
+size, dense = MODELS["dense"]
+case = ODE(dense, range(size), (0, 1)), {"params": {"k": [1, 2, 3]}, "rtol": 1e-3, "saveat": [0.5, 1]}
+assert_same(run(team, *case), run(HostEngine.create, *case))
+print("same")
 """
 
 
@@ -197,7 +227,7 @@ def test_numbas_cuda_kernel_in_its_simulator():
     pytest.importorskip("numba_cuda")
     environment = {**os.environ, "NUMBA_ENABLE_CUDASIM": "1"}
     output = subprocess.check_output([sys.executable, "-c", SIMULATION], env=environment, cwd=Path(__file__).parents[2])
-    assert output.split() == [b"same"] * len(FEATURES)
+    assert output.split() == [b"same"] * (len(FEATURES) + 1)
 
 
 def test_back_ends_import_neither_each_other_nor_a_method():

@@ -1,0 +1,37 @@
+// The loop of loop.cu for trajectories that save once and may differ in length; see lowering/refilling.py.
+
+INLINE unsigned next_row(const Arguments& in) {
+    const unsigned row = atomicAdd(in.taken, 1u);
+    // Each thread asks once too often. The last to do so readies the counter for the next launch.
+    if (row + 1 == (unsigned)in.n + gridDim.x * blockDim.x) *in.taken = 0;
+    return row;
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS) solve(const Arguments in) {
+    Trajectory path;
+    path.v_behind = false;
+    const unsigned n = in.n;
+    for (unsigned row = next_row(in); __any_sync(WHOLE_WARP, row < n);) {
+        if (row < n && !path.v_behind) {
+            path.start(in, row);
+            path.aim(in, row);
+        }
+        for (int wasted = 0; wasted < PATIENCE;) {
+            const unsigned idle = __ballot_sync(WHOLE_WARP, !path.v_behind);
+            if (idle == WHOLE_WARP) break;
+            wasted += __popc(idle);
+#pragma unroll 1
+            for (int left = BURST; left > 0 && path.v_behind; --left) {
+                path.advance(in, row);
+                path.take_detours(in, row);
+            }
+        }
+        if (row < n && !path.v_behind) {
+            path.sample(in, row);
+            path.store_saved(in, row, 0);
+            path.finish(in, row);
+            path.store_results(in, row);
+            row = next_row(in);
+        }
+    }
+}

@@ -1,0 +1,99 @@
+"""The statements that only a team needs."""
+
+from __future__ import annotations
+
+import abc
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from solvers.lowering.statements import Writer
+from solvers.stepping.program import Block
+from solvers.tracing.graph import Node
+from solvers.tracing.operations import INT, REAL
+
+WIDE_LOAD = 16  # bytes
+_PRODUCTS_AT_ONCE = 64  # in one pass of a loop: enough to hide the loads
+
+
+class TeamWriter(Writer):
+    """For a GPU, with or without a team. The kernel defines `member`, `lane` and the array `board`."""
+
+    @abc.abstractmethod
+    def wait(self) -> str:
+        """The statement at which a block's threads meet."""
+
+    @abc.abstractmethod
+    def only_if(self, condition: str, statement: str) -> str: ...
+
+    @abc.abstractmethod
+    def read_wide(self, table: Node, index: str, count: int) -> list[str]:
+        """Load `WIDE_LOAD` bytes, which start at a multiple of that."""
+
+    def block_of(self, name: str) -> Block:
+        """A team's lanes must all reach each wait, so those with nothing to do go through the motions."""
+        program = self.lowered.program
+        return program.masked(name) if self.lowered.board else program.blocks[name]
+
+    def at(self, node: Node, index: int | str = 0) -> str:
+        return "member" if node.op == "member" else super().at(node, index)
+
+    def compute(self, node: Node) -> str:
+        if node.op == "post":
+            return self._post(node)
+        if node.op == "collect":
+            return self.let(REAL, self._place(self.at(node.args[1]), node.attr))
+        return self._product(node) if node.op == "board_product" else super().compute(node)
+
+    def _place(self, varying: str, fixed: int) -> str:
+        assert self.lowered.board
+        return self.element(
+            "board", f"({varying}) * {self.lowered.board.lanes} + lane + {fixed * self.lowered.board.lanes}"
+        )
+
+    def _post(self, node: Node) -> str:
+        if node.attr.overwrites:
+            self.emit(self.wait())
+        for value, (start, stride) in zip(node.args[1:], node.attr.places, strict=False):
+            self.set(self._place(f"member * {stride}", start), self.at(value))
+        self.emit(self.wait())
+        return ""
+
+    def _product(self, node: Node) -> str:
+        assert self.lowered.board
+        team, matrix, (start, width) = self.lowered.board.team, node.args[1], node.attr
+        rows, count = matrix.size // width, WIDE_LOAD // np.dtype(self.lowered.program.dtype).itemsize
+        count = 1 if width % count else count
+        hands, (across, along) = team.hands(rows), team.strides(rows)
+        totals = [self.let(REAL, self.literal(0, REAL)) for _ in hands]
+        with self.loop(0, width // count, unroll=max(1, _PRODUCTS_AT_ONCE // (count * len(hands)))) as j:
+            xs = [self.let(REAL, self._place(f"{j} * {count}", start + k)) for k in range(count)]
+            first = self.integer(f"member * {across * width} + {j} * {count}")
+            for slot, (total, hand) in enumerate(zip(totals, hands, strict=True)):
+                at = f"{first} + {slot * along * width}"
+                if len(hand) < team.members:
+                    at = self.operation("where", INT, [f"(member < {len(hand)})", at, "0"])
+                entries = self.read_wide(matrix, at, count) if count > 1 else [self.at(matrix, at)]
+                for entry, x in zip(entries, xs, strict=True):
+                    self.set(total, f"{total} + {entry} * {x}")
+        if node.size == 1:
+            return totals[0]
+        name = self.scratch(node)
+        for slot, total in enumerate(totals):
+            self.set(self.element(name, slot), total)
+        return name
+
+    def store(self, output: str, place: str) -> list[str]:
+        return list(self._store_own(output, place)) if self.lowered.board else super().store(output, place)
+
+    def _store_own(self, output: str, place: str) -> Iterator[Any]:
+        assert self.lowered.board
+        team, row = self.lowered.board.team, 0
+        for part in self.lowered.program.outputs[output]:
+            across, along = team.strides(part.size)
+            for slot, (held, hand) in enumerate(zip(team.variables(part), team.hands(part.size), strict=True)):
+                target = place.format(f"({row + slot * along} + member * {across})")
+                statement = self.assignment(target, self.variable(held))
+                yield statement if len(hand) == team.members else self.only_if(f"member < {len(hand)}", statement)
+            row += part.size

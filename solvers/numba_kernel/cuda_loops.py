@@ -1,0 +1,64 @@
+"""The time loops on CUDA, as templates like those of `loops.py`."""
+
+# Spare threads repeat the last trajectory, since the others will wait for them. The saves within one step have a
+# loop of their own, so that the compiler does their common work once.
+PLAIN = """
+def solve(n, slots, taken, {arguments}):
+    if n == 0:
+        return
+    member, lane = numpy.int32(cuda.threadIdx.x // {rows}), numpy.int32(cuda.threadIdx.x % {rows})
+    row = min(numpy.int64(cuda.blockIdx.x) * {rows} + lane, n - 1)
+    @setup
+    @start
+    @aim
+    slot = 0
+    while slot < slots:
+        if {behind}:
+            while True:
+                for _ in range({plain}):
+                    @cruise
+                @advance
+                @detours
+                if not {behind}:
+                    break
+            @dense
+        while True:
+            @sample
+            @store_saved
+            slot += 1
+            if slot == slots:
+                break
+            @aim
+            if {behind_nearby}:
+                break
+    @finish
+    @store_results
+"""
+
+# For trajectories that save once and may differ in length; see lowering/refilling.py.
+REFILLING = """
+def solve(n, slots, taken, {arguments}):
+    @setup
+    slot, row = 0, next_row(taken, n)
+    while any_in_warp(row < n):
+        if (row < n) & (not v_behind):
+            @start
+            @aim
+        wasted = numpy.int32(0)
+        while wasted < {patience}:
+            idle = count_in_warp(not v_behind)
+            if idle == 32:
+                break
+            wasted = numpy.int32(wasted + idle)
+            left = numpy.int32({burst})
+            while (left > 0) & v_behind:
+                left = numpy.int32(left - 1)
+                @advance
+                @detours
+        if (row < n) & (not v_behind):
+            @sample
+            @store_saved
+            @finish
+            @store_results
+            row = next_row(taken, n)
+"""

@@ -1,0 +1,74 @@
+"""Writes the Python module of a CUDA kernel."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from solvers.lowering import refilling
+from solvers.lowering.lower import Lowered
+from solvers.lowering.teams.writing import TeamWriter
+from solvers.numba_kernel import cuda_loops
+from solvers.numba_kernel.source import PythonSource
+from solvers.stepping.program import BEHIND
+from solvers.tracing.graph import Node
+from solvers.tracing.operations import BOOL, REAL
+
+BLOCK_SIZE = 128
+
+
+class CudaPythonSource(PythonSource, TeamWriter):
+    operations, imports = "cuda_operations", ("any_in_warp", "count_in_warp", "cuda", "next_row")
+
+    def __init__(self, lowered: Lowered, refill: bool = True) -> None:
+        board, self.refills = lowered.board, refill and refilling.can_refill(lowered)
+        self.template = cuda_loops.REFILLING if self.refills else cuda_loops.PLAIN
+        self.rows, self.threads = (board.lanes, board.threads) if board else (BLOCK_SIZE, BLOCK_SIZE)
+        self.bounds = (board.threads, board.blocks_at_once) if board else BLOCK_SIZE
+        super().__init__(lowered)
+
+    def more_fields(self) -> dict[str, Any]:
+        behind = self.test(BEHIND)
+        return {
+            "rows": self.rows,
+            "behind": behind,
+            "behind_nearby": behind if self.lowered.board else f"any_in_warp({behind})",
+            "burst": refilling.BURST,
+            "patience": refilling.PATIENCE,
+        }
+
+    def setup_lines(self) -> list[str]:
+        lines = super().setup_lines()
+        if board := self.lowered.board:
+            lines.append(f"board = cuda.shared.array({board.places * board.lanes}, {self.types[REAL]})")
+        if self.refills:  # Numba wants a value on every path
+            scalars = (v for v in self.lowered.program.variables if v.size == 1)
+            lines += [self.assignment(self.variable(v), self.literal(0, v.dtype)) for v in scalars]
+        return lines
+
+    def allocation(self, dtype: str, size: int) -> str:
+        return f"cuda.local.array({size}, {self.types[dtype]})"
+
+    def test(self, flag: Node) -> str:
+        name = self.variable(flag)
+        return f"cuda.syncthreads_or(numpy.int32({name}))" if self.lowered.board else name
+
+    def block_lines(self, name: str) -> list[str]:
+        return self.block(self.block_of(name))
+
+    def read(self, leaf: Node, index: str) -> str:
+        if leaf.op != "table" or leaf.dtype == BOOL:
+            return super().read(leaf, index)
+        self.functions.add("load")
+        return f"load(table{leaf.attr}, {index})"
+
+    def read_wide(self, table: Node, index: str, count: int) -> list[str]:
+        self.functions.add("load_wide")
+        names = [self.fresh_name() for _ in range(count)]
+        self.set(", ".join(names), f"load_wide(table{table.attr}, {index})")
+        return names
+
+    def wait(self) -> str:
+        return "cuda.syncthreads()"
+
+    def only_if(self, condition: str, statement: str) -> str:
+        return f"if {condition}: {statement}"
