@@ -10,14 +10,16 @@ import dataclasses
 import functools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 import numpy as np
 
 from solvers.lowering.teams.board import Board
+from solvers.memo import MOST_BYTES, Memo
 from solvers.stepping.program import Program
 from solvers.tracing.graph import Node, apply, cast, concat, fold, make, ordered, rebuild, substitute
-from solvers.tracing.interpreter import evaluate
+from solvers.tracing.interpreter import Schedule
 from solvers.tracing.operations import BITS, BOOL, INT, REAL, ROUGH, numpy_types
 from solvers.tracing.scalarize import components, scalar_cost, scalarize
 from solvers.validation import Array
@@ -59,34 +61,53 @@ class Lowered:
         return numpy_types(self.program.dtype)
 
     @functools.cached_property
-    def _shared(self) -> tuple[list[Node], list[Node]]:
-        outputs = [*(node for dtype in VALUE_TYPES for node in self.values[dtype]), *self.tables]
-        return outputs, [node for node in ordered(outputs) if node.op == "input"]
+    def _schedules(self) -> tuple[Schedule, Schedule]:
+        return Schedule([node for dtype in VALUE_TYPES for node in self.values[dtype]]), Schedule(self.tables)
 
+    @functools.cached_property
+    def _outputs(self) -> list[tuple[str, int, Any]]:
+        program = self.program
+        return [(name, program.rows(name), self.types[parts[0].dtype]) for name, parts in program.outputs.items()]
+
+    @functools.cached_property
+    def _known_values(self) -> Memo[dict[str, Array]]:
+        return Memo()
+
+    def _values_given(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
+        schedule = self._schedules[0]
+        arrays = [inputs[leaf.attr[0]] for leaf in schedule.inputs]
+        key = tuple(map(np.ndarray.tobytes, arrays))  # an input's name decides its type
+        values = self._known_values.get(key)
+        if values is None:
+            results = iter(schedule(arrays))
+            # Each ends with a zero, since an array may not be empty in C.
+            values = {d: np.array([*islice(results, len(self.values[d])), 0], self.types[d]) for d in VALUE_TYPES}
+            if sum(map(len, key)) <= MOST_BYTES:
+                self._known_values.keep(key, values)
+        return {dtype: array.copy() for dtype, array in values.items()}
+
+    @np.errstate(all="ignore")
     def batch(
         self, inputs: Mapping[str, Array], rows: slice, slots: int, empty: Callable[..., Array] = np.empty
     ) -> Batch:
         """The trajectories `rows` of `inputs`, whose arrays are elements x (1 or trajectories)."""
-        (outputs, leaves), types, n = self._shared, self.types, rows.stop - rows.start
-        results = iter(evaluate(outputs, {leaf: inputs[leaf.attr[0]][:, 0] for leaf in leaves}))
-        with np.errstate(over="ignore"):
-            # Each ends with a zero, since an array may not be empty in C.
-            values = {d: np.array([*(next(results) for _ in self.values[d]), 0], types[d]) for d in VALUE_TYPES}
-            tables = [np.array(next(results), types[table.dtype]).ravel() for table in self.tables]
-            columns = []
-            for column in self.columns:
-                array = inputs[column.attr[0]]
-                # Always a copy, so that the caller may change its arrays afterwards.
-                columns.append(empty((len(array), n), types[column.dtype]))
-                columns[-1][:] = array[:, rows] if array.shape[1] > 1 else array
-        return Batch(n, slots, values, tables, columns)
+        of_tables, types, n = self._schedules[1], self.types, rows.stop - rows.start
+        tables, columns = [], []
+        if self.tables:
+            results = of_tables([inputs[leaf.attr[0]] for leaf in of_tables.inputs])
+            tables = [np.array(x, types[node.dtype]).ravel() for node, x in zip(self.tables, results, strict=True)]
+        for column in self.columns:
+            array = inputs[column.attr[0]]
+            # Always a copy, so that the caller may change its arrays afterwards.
+            columns.append(empty((len(array), n), types[column.dtype]))
+            columns[-1][:] = array[:, rows] if array.shape[1] > 1 else array
+        return Batch(n, slots, self._values_given(inputs), tables, columns)
 
     def output_shapes(self, batch: Batch) -> dict[str, tuple[tuple[int, ...], Any]]:
         """The shape and type of `saved` (slots x rows x trajectories) and of each result (rows x trajectories)."""
-        program = self.program
         return {
-            name: ((*[batch.slots][: name == "saved"], program.rows(name), batch.n), self.types[parts[0].dtype])
-            for name, parts in program.outputs.items()
+            name: ((batch.slots, rows, batch.n) if name == "saved" else (rows, batch.n), dtype)
+            for name, rows, dtype in self._outputs
         }
 
 

@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from solvers.tracing.graph import Node, fold, runs
+from solvers.tracing.graph import Node, fold, ordered, runs
 from solvers.tracing.operations import HOST_TYPES, MEANING
+from solvers.validation import Array
 
 REDUCTIONS = {"add": "sum", "mul": "prod", "maximum": "amax", "minimum": "amin", "and": "all", "or": "any"}
 MOST_SLICES = 4  # a gather of up to this many runs is done with slices, which compilers fuse better
@@ -62,9 +63,30 @@ class Interpreter:
 
 def evaluate(outputs: Sequence[Node], leaves: Mapping[Node, Any]) -> list[Any]:
     """The outputs in float64, given the values of the inputs and variables."""
-    known = {
-        leaf: np.asarray(value, HOST_TYPES[leaf.dtype]).reshape(() if leaf.size == 1 else -1)[()]
-        for leaf, value in leaves.items()
-    }
     with np.errstate(all="ignore"):
-        return fold(outputs, Interpreter(), known)
+        return fold(outputs, Interpreter(), {leaf: _as_value(leaf, value) for leaf, value in leaves.items()})
+
+
+def _as_value(leaf: Node, value: Any) -> Any:
+    array = np.asarray(value, HOST_TYPES[leaf.dtype]).ravel()
+    return array[0] if leaf.size == 1 else array
+
+
+class Schedule:
+    """`evaluate` for outputs that are needed again and again: the graph is put in order once."""
+
+    def __init__(self, outputs: Sequence[Node]) -> None:
+        nodes = ordered(outputs)
+        self.outputs, self.interpreter = outputs, Interpreter()
+        self.inputs = [node for node in nodes if node.op == "input"]
+        self.constants = {node: self.interpreter(node, []) for node in nodes if node.op == "const"}
+        self.steps = [node for node in nodes if node.args]
+
+    def __call__(self, values: Sequence[Array]) -> list[Any]:
+        """The outputs, given an array for each of `inputs`. The caller decides what NumPy warns of."""
+        known = self.constants.copy()
+        for leaf, array in zip(self.inputs, values, strict=True):
+            known[leaf] = HOST_TYPES[leaf.dtype](array.item()) if leaf.size == 1 else _as_value(leaf, array)
+        for node in self.steps:
+            known[node] = self.interpreter(node, [known[arg] for arg in node.args])
+        return [known[node] for node in self.outputs]
