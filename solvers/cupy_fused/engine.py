@@ -13,9 +13,9 @@ from solvers.cupy_fused.memory import Arena, Output, host_buffer
 from solvers.cupy_fused.source import CudaSource
 from solvers.engine import Device, Engine, Outputs, Run, read_options
 from solvers.lowering.lower import Batch, Lowered
-from solvers.lowering.refilling import resident_grid
 from solvers.lowering.statements import lower_for_kernel
 from solvers.lowering.teams.choice import THREADS, lower_for_team
+from solvers.lowering.warps import resident_grid
 from solvers.stepping.program import Program
 from solvers.validation import Array
 

@@ -1,4 +1,4 @@
-// The loop of loop.cu for trajectories that save once and may differ in length; see lowering/refilling.py.
+// The loop of loop.cu for trajectories that save once and may differ in length; see lowering/warps.py.
 
 INLINE unsigned next_row(const Arguments& in) {
     const unsigned row = atomicAdd(in.taken, 1u);
@@ -17,9 +17,9 @@ extern "C" __global__ void __launch_bounds__(THREADS) solve(const Arguments in) 
             path.aim(in, row);
         }
         for (int wasted = 0; wasted < PATIENCE;) {
-            const unsigned idle = __ballot_sync(WHOLE_WARP, !path.v_behind);
-            if (idle == WHOLE_WARP) break;
-            wasted += __popc(idle);
+            const int busy = count_in_warp(path.v_behind);
+            if (!busy) break;
+            wasted += warpSize - busy;
 #pragma unroll 1
             for (int left = BURST; left > 0 && path.v_behind; --left) {
                 path.advance(in, row);

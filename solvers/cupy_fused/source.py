@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Sequence
-from importlib import resources
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from solvers.lowering import refilling
+from solvers.lowering import warps
 from solvers.lowering.lower import VALUE_TYPES, Batch, Lowered
 from solvers.lowering.teams.writing import TeamWriter
-from solvers.tracing.graph import Node
+from solvers.tracing.graph import Node, ordered
 from solvers.tracing.operations import BITS, BOOL, INFIX, INT, REAL, ROUGH
 
 _RENAMED = {"abs": "fabs", "fmax": "larger", "fmin": "smaller", "truediv": "divide", "sqrt": "root"}
+_LONG_FUNCTIONS, _MOST_INLINED = ("sin", "cos", "tan", "pow", "fmod"), 64  # more outgrow the instruction cache
 _SIGNATURE = "const Arguments& in, long long row"
 
 
@@ -25,7 +27,9 @@ class CudaSource(TeamWriter):
         program = lowered.program
         real = "float" if program.dtype == "float32" else "double"
         self.types = {REAL: real, ROUGH: "float", INT: "int", BITS: "unsigned", BOOL: "bool"}
-        self.refills = refill and refilling.can_refill(lowered)
+        self.refills = refill and warps.can_refill(lowered)
+        self.ring = warps.ring_slots(lowered, block_size) if refill else 0
+        loop = "refilling_loop.cu" if self.refills else "ring_loop.cu" if self.ring else "loop.cu"
         self.pointers = {
             "taken": "unsigned",
             "indices": "const int",
@@ -41,14 +45,18 @@ class CudaSource(TeamWriter):
             ],
             align=True,
         )
+        uses = Counter(node.op for node in ordered(program.blocks["advance"].values()) if node.op in _LONG_FUNCTIONS)
+        self.called = sorted(uses) if uses.total() > _MOST_INLINED else []
         methods, board = self._methods(), lowered.board
         self.lanes, self.threads = (board.lanes, board.threads) if board else (block_size, block_size)
         settings = {
             "THREADS": self.threads,
             "LANES": self.lanes,
             "BLOCKS": board.blocks_at_once if board else 0,
-            "BURST": refilling.BURST,
-            "PATIENCE": refilling.PATIENCE,
+            "BURST": warps.BURST,
+            "PATIENCE": warps.PATIENCE,
+            "RING": self.ring,
+            "ROWS": program.rows("saved"),
             "CRUISES": int("cruise" in program.blocks),
             "INTERPOLATES": int("dense" in program.blocks),
         }
@@ -57,11 +65,13 @@ class CudaSource(TeamWriter):
             [
                 *(f"#define {name} {value}" for name, value in settings.items()),
                 f"constexpr int UNROLL = {unroll};",
-                resources.files(__package__).joinpath("operations.cuh").read_text(),
+                Path(__file__).with_name("operations.cuh").read_text(),
+                *(f"CALLED({op})" for op in self.called),
                 f"__shared__ {real} board[{board.places * board.lanes}];" if board else "",
+                f"__shared__ {real} ring[RING][ROWS][THREADS];" if self.ring else "",
                 *_braced("struct Arguments", self._arguments(), ";"),
                 *_braced("struct Trajectory", self._members(methods), ";"),
-                resources.files(__package__).joinpath("refilling_loop.cu" if self.refills else "loop.cu").read_text(),
+                Path(__file__).with_name(loop).read_text(),
             ]
         )
 
@@ -81,10 +91,11 @@ class CudaSource(TeamWriter):
 
     def _methods(self) -> dict[str, list[str]]:
         program = self.lowered.program
+        place = "ring[slot][{}][threadIdx.x]" if self.ring else "in.saved[(slot * ROWS + {}) * in.n + row]"
         return {
             **{name: self.block(self.block_of(name)) for name in program.blocks},
             "take_detours": [f"while (due({self.variable(flag)})) {name}(in, row);" for flag, name in program.detours],
-            "store_saved": self.store("saved", f"in.saved[(slot * {program.rows('saved')} + {{}}) * in.n + row]"),
+            "store_saved": self.store("saved", place),
             "store_results": [
                 line for name in program.results for line in self.store(name, f"in.{name}[{{}} * in.n + row]")
             ],
@@ -112,6 +123,8 @@ class CudaSource(TeamWriter):
     def operation(self, op: str, dtype: str, args: Sequence[str]) -> str:
         if op in INFIX and op not in _RENAMED:
             return f"({args[0]} {INFIX[op]} {args[1]})"
+        if op in self.called:
+            return f"called_{op}({', '.join(args)})"
         special = {"neg": "(-{})", "not": "(!{})", "where": "({} ? {} : {})", "cast": f"({self.types[dtype]})({{}})"}
         return special[op].format(*args) if op in special else f"{_RENAMED.get(op, op)}({', '.join(args)})"
 

@@ -12,7 +12,7 @@ import numpy as np
 from solvers.engine import Device, Engine, Outputs, Run
 from solvers.errors import BackendUnavailableError
 from solvers.lowering.lower import Batch, Lowered
-from solvers.lowering.refilling import resident_grid
+from solvers.lowering.warps import resident_grid
 from solvers.numba_kernel.cuda_source import CudaPythonSource
 from solvers.numba_kernel.loading import load
 from solvers.validation import Array
@@ -38,7 +38,7 @@ class CudaEngine(Engine):
         self.source = CudaPythonSource(lowered, refill)
         bounds = {} if SIMULATED else {"launch_bounds": self.source.bounds}  # known bounds save registers
         self.kernel = cuda.jit(load(self.source.text).solve, cache=True, **bounds)
-        self.compiled, self.thins = False, self.source.refills and not SIMULATED
+        self.compiled, self.simulated = False, SIMULATED
         self.most_blocks, self.threads = 2**31, self.source.threads
 
     @property
@@ -52,10 +52,15 @@ class CudaEngine(Engine):
         return self.cuda.gpus[self.index]
 
     def compile(self, batch: Batch) -> None:
+        if not self.simulated:
+            # Leaving `context` must not leave the thread without one, since CuPy looks only once.
+            with self.cuda.cudadrv.driver.driver.get_active_context() as active:
+                if not active:
+                    self.cuda.select_device(self.index)
         if not self.compiled:
             self._launcher(batch.resized(1), rows=0)()
             self.compiled = True
-            if self.thins:
+            if self.source.refills and not self.simulated:
                 with self.context():
                     device, (spilled,) = self.cuda.get_current_device(), self.kernel.get_local_mem_per_thread().values()
                     limits = device.MULTIPROCESSOR_COUNT, device.MAX_SHARED_MEMORY_PER_MULTIPROCESSOR

@@ -35,7 +35,7 @@ def solve(n, slots, taken, {arguments}):
     @store_results
 """
 
-# For trajectories that save once and may differ in length; see lowering/refilling.py.
+# For trajectories that save once and may differ in length; see lowering/warps.py.
 REFILLING = """
 def solve(n, slots, taken, {arguments}):
     @setup
@@ -46,10 +46,10 @@ def solve(n, slots, taken, {arguments}):
             @aim
         wasted = numpy.int32(0)
         while wasted < {patience}:
-            idle = count_in_warp(not v_behind)
-            if idle == 32:
+            busy = count_in_warp(v_behind)
+            if busy == 0:
                 break
-            wasted = numpy.int32(wasted + idle)
+            wasted = numpy.int32(wasted + cuda.warpsize - busy)
             left = numpy.int32({burst})
             while (left > 0) & v_behind:
                 left = numpy.int32(left - 1)
@@ -61,4 +61,43 @@ def solve(n, slots, taken, {arguments}):
             @finish
             @store_results
             row = next_row(taken, n)
+"""
+
+# For trajectories that save often and take different steps; see lowering/warps.py.
+RING = """
+def solve(n, slots, taken, {arguments}):
+    if n == 0:
+        return
+    lane = numpy.int32(cuda.threadIdx.x)
+    row = min(numpy.int64(cuda.blockIdx.x) * {rows} + lane, n - 1)
+    @setup
+    @start
+    @aim
+    slot, written, slots, place = numpy.int32(0), numpy.int32(0), numpy.int32(slots), row
+    while written < slots:
+        stepping = v_behind
+        began = count_in_warp(stepping)
+        while began > 0:
+            if v_behind:
+                @advance
+                @detours
+            if 2 * count_in_warp(v_behind) <= began:
+                break
+        if stepping & (not v_behind):
+            @dense
+        last = numpy.int32(min(written + {ring}, slots))
+        while (slot < last) & (not v_behind):
+            @sample
+            @store_saved
+            slot = numpy.int32(slot + 1)
+            if slot < slots:
+                @aim
+        while not any_in_warp(slot == written):
+            for i in range({saved_rows}):
+                held = ((written & {ring} - 1) * {saved_rows} + i) * {rows} + lane
+                saved[numpy.uint64(place)] = ring[numpy.uint64(held)]
+                place += n
+            written = numpy.int32(written + 1)
+    @finish
+    @store_results
 """

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from solvers.lowering import refilling
+from solvers.lowering import warps
 from solvers.lowering.lower import Lowered
 from solvers.lowering.teams.writing import TeamWriter
 from solvers.numba_kernel import cuda_loops
@@ -20,8 +20,10 @@ class CudaPythonSource(PythonSource, TeamWriter):
     operations, imports = "cuda_operations", ("any_in_warp", "count_in_warp", "cuda", "next_row")
 
     def __init__(self, lowered: Lowered, refill: bool = True) -> None:
-        board, self.refills = lowered.board, refill and refilling.can_refill(lowered)
-        self.template = cuda_loops.REFILLING if self.refills else cuda_loops.PLAIN
+        board, self.refills = lowered.board, refill and warps.can_refill(lowered)
+        self.ring = warps.ring_slots(lowered, BLOCK_SIZE) if refill else 0
+        self.template = cuda_loops.REFILLING if self.refills else cuda_loops.RING if self.ring else cuda_loops.PLAIN
+        self.saved_rows = lowered.program.rows("saved")
         self.rows, self.threads = (board.lanes, board.threads) if board else (BLOCK_SIZE, BLOCK_SIZE)
         self.bounds = (board.threads, board.blocks_at_once) if board else BLOCK_SIZE
         super().__init__(lowered)
@@ -32,14 +34,18 @@ class CudaPythonSource(PythonSource, TeamWriter):
             "rows": self.rows,
             "behind": behind,
             "behind_nearby": behind if self.lowered.board else f"any_in_warp({behind})",
-            "burst": refilling.BURST,
-            "patience": refilling.PATIENCE,
+            "ring": self.ring,
+            "saved_rows": self.saved_rows,
+            "burst": warps.BURST,
+            "patience": warps.PATIENCE,
         }
 
     def setup_lines(self) -> list[str]:
         lines = super().setup_lines()
         if board := self.lowered.board:
             lines.append(f"board = cuda.shared.array({board.places * board.lanes}, {self.types[REAL]})")
+        if self.ring:
+            lines.append(f"ring = cuda.shared.array({self.ring * self.saved_rows * BLOCK_SIZE}, {self.types[REAL]})")
         if self.refills:  # Numba wants a value on every path
             scalars = (v for v in self.lowered.program.variables if v.size == 1)
             lines += [self.assignment(self.variable(v), self.literal(0, v.dtype)) for v in scalars]
@@ -54,6 +60,12 @@ class CudaPythonSource(PythonSource, TeamWriter):
 
     def block_lines(self, name: str) -> list[str]:
         return self.block(self.block_of(name))
+
+    def store_lines(self, output: str, row: str) -> list[str]:
+        if output != "saved" or not self.ring:
+            return super().store_lines(output, row)
+        held = f"((slot & {self.ring - 1}) * {self.saved_rows} + {{}}) * {BLOCK_SIZE} + lane"
+        return self.store(output, self.element("ring", held))
 
     def read(self, leaf: Node, index: str) -> str:
         if leaf.op != "table" or leaf.dtype == BOOL:

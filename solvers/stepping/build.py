@@ -62,8 +62,8 @@ class _Builder:
             blocks[name] = block_of(frame)
         flags = tuple((declared[flag], name) for name, flag in detours.items())
         outputs = {name: (declared[name],) for name in self.outputs}
-        uneven = self.timing.adaptive and not self.timing.has_saves
-        return Program(self.model.system.dtype, blocks, flags, outputs, uneven).pruned()
+        dtype, timing = self.model.system.dtype, self.timing
+        return Program(dtype, blocks, flags, outputs, timing.adaptive, timing.has_saves).pruned()
 
     def start(self, v: Frame) -> None:
         system = self.model.system

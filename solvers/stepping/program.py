@@ -40,7 +40,8 @@ class Program:
     blocks: Mapping[str, Block]  # `cruise` and `dense` are absent where there is no use for them
     detours: tuple[tuple[Node, str], ...]
     outputs: Mapping[str, tuple[Node, ...]]  # `saved` and the results, each as variables laid end to end
-    uneven: bool  # it has one slot, and trajectories take as many steps as each needs
+    adaptive: bool
+    has_saves: bool  # or else one slot
 
     @property
     def variables(self) -> list[Node]:

@@ -99,7 +99,7 @@ class _Recorder:
         if node.size == 1:
             return source[node.attr[0]]
         slices = runs(node.attr)
-        if len(slices) > MOST_SLICES:
+        if len(slices) > (1 if self.device.type == "cuda" else MOST_SLICES):  # on a GPU, joining slices costs more
             return source.index_select(0, self.indices(node.attr))
         return torch.cat([source[part] for part in slices]) if len(slices) > 1 else source[slices[0]]
 

@@ -7,8 +7,10 @@
 
 #define __global__
 #define __device__
+#define __noinline__
 #define __shared__ static
 #define __forceinline__ inline
+#define warpSize blockDim.x
 #define __launch_bounds__(...)
 
 static struct { unsigned x; } blockIdx, threadIdx, gridDim, blockDim;
@@ -33,7 +35,7 @@ static unsigned meet(bool vote) {
 static void __syncthreads() { meet(false); }
 static bool __syncthreads_or(bool vote) { return meet(vote); }
 static bool __any_sync(unsigned, bool vote) { return meet(vote); }
-static unsigned __ballot_sync(unsigned, bool vote) { return meet(vote) | ~0ull << blockDim.x; }  // the rest agree
+static unsigned __ballot_sync(unsigned, bool vote) { return meet(vote); }
 
 // Whether all of a block's threads came to every meeting.
 template <class Kernel> bool run_grid(unsigned blocks, unsigned threads, Kernel kernel) {

@@ -169,6 +169,28 @@ def test_threads_that_finish_early_take_every_other_trajectory_once(kernel_on_ho
         assert_allclose(sol.u[:, 0, 0], np.sin(rates), atol=1e-5)
 
 
+@pytest.mark.parametrize(
+    "backend", ["stand-in", *(pytest.param(name, marks=pytest.mark.gpu) for name in ("cupy", "numba"))]
+)
+@pytest.mark.filterwarnings("ignore::solvers.SolverWarning")
+def test_threads_that_step_at_different_rates_keep_their_saves_apart(kernel_on_host, backend):
+    where = kernel_on_host if backend == "stand-in" else available(backend, "cuda")
+    rates, times = np.random.default_rng(0).permutation(np.geomspace(0.01, 30, 203)), np.linspace(0, 1, 75)
+    rates[7] = np.nan
+    spring = ODE(lambda t, u, rate=1.0: [rate * u[1], -rate * u[0]], [0, 1], (0, 1))
+    sol = solve(spring, params={"rate": rates}, rtol=1e-8, saveat=times[1:], **where)
+    assert_allclose(sol.u[..., 0], np.sin(np.outer(rates, times[1:])), atol=1e-6)
+
+
+def test_many_long_functions_are_called(kernel_on_host):
+    phases = np.arange(14.0)
+    prepared = prepare(ODE(lambda t, u: np.cos(t + phases), np.sin(phases), (0, 1)), rtol=1e-9, **kernel_on_host)
+    assert prepared._engine.source.called == ["cos"]
+    prepared.upload()
+    prepared.run()
+    assert_allclose(prepared.download().u[0, 0], np.sin(1 + phases), atol=1e-7)
+
+
 def test_the_pivot_order_avoids_fill():
     arrow = frozenset(entry for i in range(20) for entry in ((0, i), (i, 0)))
     plan = sparse_lu.plan(20, arrow)
@@ -214,7 +236,7 @@ for case in FEATURES.values():
     print("same")
 
 def team(program):
-    return CudaEngine(lower_for_team(program, 1000, threads=2, lanes=2), backends.Device("cuda"))
+    return CudaEngine(lower_for_team(program, 6400, threads=2, lanes=2), backends.Device("cuda"))
 
 size, dense = MODELS["dense"]
 case = ODE(dense, range(size), (0, 1)), {"params": {"k": [1, 2, 3]}, "rtol": 1e-3, "saveat": [0.5, 1]}

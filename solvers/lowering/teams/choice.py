@@ -10,15 +10,17 @@ import numpy as np
 
 from solvers.lowering.lower import Lowered, hoisted, size_of
 from solvers.lowering.teams.board import MOST_THREADS, WARP, posted, rounds, with_board
-from solvers.lowering.teams.dealing import Dealer, Team, UnsuitedError, dealt
+from solvers.lowering.teams.dealing import Dealer, Team, UnsuitedError, dealt, is_dense
 from solvers.stepping.program import Block, Program
 from solvers.tracing.graph import Node, ordered
-from solvers.tracing.operations import MEANING, REAL
+from solvers.tracing.operations import FUNCTIONS, MEANING, REAL
 
 THREADS = range(1, MOST_THREADS + 1)
 _ONE_THREAD, _ONE_MEMBER = 320, 144  # registers' worth of vectors that each holds without harm
-_TRIP, _WAIT = 6, 40  # the cost of a trip to or from the board and of a wait, in arithmetic operations
-_MOST_OVERHEAD = 12  # about what a thread pays for keeping all its vectors in memory
+_ONE_HAND = 32  # a member's registers for any one vector
+_LONGEST, _LONGEST_TWICE = 4000, 1500  # operations in a member's step, and in one that also gets a `cruise`
+_FUNCTION, _TRIP, _WAIT = 16, 6, 40  # the cost of a function, of a trip to or from the board and of a wait
+_SLOWEST = 16  # what a thread pays for keeping all its vectors in memory
 _SIZES_TRIED = 3
 
 
@@ -30,11 +32,11 @@ def lower_for_team(program: Program, budget: int, threads: int | None = None, la
     """
     if threads == 1 or (threads is None and size_of(program) <= budget and _demand(program) <= _ONE_THREAD):
         return None
-    program = program.without_cruise()
     try:
-        team = _best(program, budget, threads)
-        if team is None:
+        if not (best := _best(program, budget, threads)):
             return None
+        team, length = best
+        program = program.without_cruise() if length > _LONGEST_TWICE else program
         dealt_program, board = with_board(dealt(program, team), team, lanes)
     except UnsuitedError as reason:
         if threads is None:
@@ -43,41 +45,74 @@ def lower_for_team(program: Program, budget: int, threads: int | None = None, la
     return hoisted(dealt_program, flat=True, board=board)
 
 
-def _best(program: Program, budget: int, threads: int | None) -> Team | None:
+def _best(program: Program, budget: int, threads: int | None) -> tuple[Team, int] | None:
+    """The cheapest team and the length of its code, unless one thread is cheaper still."""
     step, size = program.blocks["advance"], size_of(program)
-    vectors = Counter(node.size for node in ordered(step.values(), _is_shared) if _is_work(node))
-    fewest = min(max(2, math.ceil(_registers(program) / _ONE_MEMBER)), MOST_THREADS)
-    sizes = [threads] if threads else range(fewest, min(2 * fewest, MOST_THREADS) + 1)
+    nodes = ordered(step.values(), _is_shared)
+    work = Counter[int]()  # by the length of the vectors
+    for node in nodes:
+        work[node.size] += _weight(node)
 
     def padded_work(members: int) -> int:
-        return sum(count * members * -(-length // members) for length, count in vectors.items())
+        return sum(weight * members * -(-length // members) for length, weight in work.items())
 
+    fewest = _fewest_members(program, nodes)
+    sizes = [threads] if threads else range(min(fewest, MOST_THREADS // 2), min(2 * fewest, MOST_THREADS) + 1)
     sizes = [members for members in sorted(sizes, key=padded_work) if padded_work(members) <= budget * members]
     if not sizes:
         raise UnsuitedError("it is too large")
-    teams = [Team(members, cyclic) for members in sizes[:_SIZES_TRIED] for cyclic in (False, True)]
-    costs = {team: _cost(Dealer(team).block(step)) for team in teams}
-    best = min(teams, key=lambda team: team.members * costs[team][0])
+
+    slowdown = min(4 * _demand(program) / _ONE_THREAD, _SLOWEST) if size <= budget else _SLOWEST
+    alone = slowdown * (size + sum(node.size * (_weight(node) - 1) for node in nodes if _weight(node)))
+    if not threads and min(sizes) * _TRIP * sum(map(_longest_sparse_row, nodes)) > alone / 2:
+        return None  # the others would wait for the member with that row
+    costs: dict[Team, tuple[int, int]] = {}
+    for members in sizes[:_SIZES_TRIED]:
+        costs |= {team: _cost(team, step) for team in (Team(members, False), Team(members, True))}
+        if min(costs.values())[0] > 1.25 * alone:
+            break  # other sizes will not make up for that
+    best = min(costs, key=costs.__getitem__)
     cost, length = costs[best]
-    overhead = min(2 * _demand(program) / _ONE_THREAD, _MOST_OVERHEAD) if size <= budget else _MOST_OVERHEAD
-    return best if threads or (best.members * cost <= overhead * size and length <= budget) else None
+    return (best, length) if threads or (cost <= alone and length <= budget) else None
+
+
+def _fewest_members(program: Program, nodes: list[Node]) -> int:
+    loads = 4 * max((node.size for node in nodes if _is_dense_product(node)), default=0)
+    # A lane that sits a step out keeps the last one's stages.
+    kept = sum(_words(target, program) for target in program.blocks["advance"] if target not in nodes)
+    widest = max(_words(node, program) for node in nodes if not node.shared)
+    length = sum(node.size * _weight(node) for node in nodes)
+    needs = ((_registers(program) + loads + kept) / _ONE_MEMBER, widest / _ONE_HAND, length / _LONGEST)
+    return math.ceil(max(2, *needs))
 
 
 def _is_shared(node: Node) -> bool:
     return node.shared
 
 
-def _is_work(node: Node) -> bool:
-    return node.op in MEANING and not node.shared
+def _is_dense_product(node: Node) -> bool:
+    return node.op == "matvec" and not node.shared and is_dense(node.args[0])
 
 
-def _cost(block: Block) -> tuple[int, int]:
-    """What a dealt block costs one member, and its length as code."""
+def _longest_sparse_row(node: Node) -> int:
+    if node.op != "matvec" or node.shared or node.args[0].op != "const" or is_dense(node.args[0]):
+        return 0
+    return int(np.count_nonzero(node.args[0].values.reshape(node.size, -1), axis=1).max())
+
+
+def _weight(node: Node) -> int:
+    """Arithmetic operations for each element."""
+    return 0 if node.shared or node.op not in MEANING else _FUNCTION if node.op in (*FUNCTIONS, "truediv") else 1
+
+
+def _cost(team: Team, step: Block) -> tuple[int, int]:
+    """What a step costs the whole team, and its length as code."""
+    block = Dealer(team).block(step)
     nodes, plan = ordered(block.values(), _is_shared), rounds(block)
     trips = sum(len(fetches) + sum(map(len, posted(fetches))) for fetches in plan)
     products = sum(node.attr * (2 * node.size + _TRIP) for node in nodes if node.op == "fetch_product")
-    arithmetic = sum(map(_is_work, nodes))
-    return arithmetic + products + _TRIP * trips + _WAIT * len(plan), arithmetic + trips
+    arithmetic = sum(map(_weight, nodes))
+    return team.members * (arithmetic + products + _TRIP * trips + _WAIT * len(plan)), arithmetic + trips
 
 
 @functools.lru_cache(maxsize=128)
@@ -101,8 +136,12 @@ def _registers(program: Program) -> int:
     last_use |= {node: len(nodes) for value in block.values() for node in holders.get(value, ())}
     changes = np.zeros(len(nodes) + 1, int)
     for time, node in enumerate(nodes):
-        if node in last_use and node.size > 1:
-            words = node.size * (np.dtype(program.dtype).itemsize // 4 if node.dtype == REAL else 1)
-            changes[0 if node.op == "variable" else time] += words
-            changes[last_use[node]] -= words
+        if node in last_use:
+            changes[0 if node.op == "variable" else time] += _words(node, program)
+            changes[last_use[node]] -= _words(node, program)
     return int(changes.cumsum().max())
+
+
+def _words(node: Node, program: Program) -> int:
+    """The registers for a vector; scalars are not counted."""
+    return (node.size > 1) * node.size * (np.dtype(program.dtype).itemsize // 4 if node.dtype == REAL else 1)

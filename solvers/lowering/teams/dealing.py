@@ -195,7 +195,7 @@ class Dealer:
         rows = matrix.size // vector.size
         if rows == 1:
             return self._reduced(Node.__add__, matrix * vector, 1)
-        if matrix.op == "const" and np.count_nonzero(matrix.values) < matrix.size / 2:
+        if matrix.op == "const" and not is_dense(matrix):
             return [self._sparse_rows(matrix.values.reshape(rows, -1), hand, vector) for hand in self.team.hands(rows)]
         if matrix.shared:
             slots = self.team.slots(rows)
@@ -215,6 +215,11 @@ class Dealer:
             x = self._routed({m: elements[used[k]] if k < len(used) else _ZERO for m, used in columns.items()})
             total = total + self.team.by_member(entries, REAL) * x
         return total
+
+
+def is_dense(matrix: Node) -> bool:
+    """Whether all trajectories share the matrix, and it is not known to be mostly zeros."""
+    return matrix.shared and (matrix.op != "const" or 2 * int(np.count_nonzero(matrix.values)) >= matrix.size)
 
 
 def _fetched(sources: dict[int, tuple[Node, int]]) -> Node:

@@ -1,0 +1,43 @@
+"""Keeps a warp's threads busy when their trajectories take different steps. Both GPU kernels follow it.
+
+A warp runs as long as its slowest thread. So where trajectories save once, threads stay on the device, and those that
+have finished take the next trajectories from a counter. Where they save often, all threads step together and put their
+saves in a ring in shared memory, from which the warp writes out each slot once all have filled it.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from solvers.lowering.lower import Lowered
+from solvers.lowering.teams.board import MOST_BYTES, WARP
+
+BURST = 16  # steps between looks at the warp's other threads
+PATIENCE = 16  # bursts that its threads sit out, in all, before a refill is worth its cost
+_MOST_RESIDENT = 2048  # threads on a multiprocessor
+_WORTH_THINNING = range(2, 8)  # warps whose spills fill the cache
+_RINGS = (16, 8, 4)  # slots
+
+
+def can_refill(lowered: Lowered) -> bool:
+    return lowered.program.adaptive and not lowered.program.has_saves and lowered.board is None
+
+
+def ring_slots(lowered: Lowered, block_size: int) -> int:
+    """How many saves a thread may be ahead of its warp; 0 if there is no use or no room for a ring."""
+    program = lowered.program
+    if not (program.adaptive and program.has_saves and lowered.flat and lowered.board is None):
+        return 0
+    each = program.rows("saved") * np.dtype(program.dtype).itemsize * block_size
+    return next((slots for slots in _RINGS if slots * each <= MOST_BYTES), 0)
+
+
+def resident_grid(block_size: int, spilled_bytes: int, multiprocessors: int, cache_bytes: int) -> tuple[int, int]:
+    """The most blocks worth launching to be refilled, and their size.
+
+    Where threads spill their registers, a few whose spills stay in the cache beat more that wait for memory.
+    """
+    warps = round(cache_bytes / (WARP * spilled_bytes)) if spilled_bytes else 0
+    if warps in _WORTH_THINNING:
+        return multiprocessors * warps, WARP
+    return multiprocessors * (_MOST_RESIDENT // block_size), block_size
