@@ -1,7 +1,4 @@
-"""The names that a generated CPU kernel imports.
-
-A call to the C library would stop a loop from being vectorised, so the approximations are polynomials.
-"""
+"""The names that a generated CPU kernel imports."""
 
 from __future__ import annotations
 
@@ -18,6 +15,8 @@ from numpy.polynomial import Chebyshev, Polynomial
 
 from solvers.numba_kernel.intrinsics import COMMON, Emit, define
 from solvers.numba_kernel.lanes import LANES
+from solvers.numba_kernel.matrix_product import matrix_product as matrix_product
+from solvers.numba_kernel.vector_calls import vectorisable
 from solvers.tracing.operations import FUNCTIONS, SPECIAL_FUNCTIONS
 
 # Fusing a product into a sum is the only liberty taken with the arithmetic.
@@ -49,6 +48,17 @@ def workspace(_: Any, size: Any, dtype: Any) -> Any:
         return pointer
 
     return types.CPointer(dtype.dtype)(size, dtype), emit
+
+
+@intrinsic
+def claim(_: Any, cursor: Any, count: Any) -> Any:
+    """Adds `count` to `cursor[0]`, which threads share, and gives the value from before."""
+
+    def emit(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        place = context.make_array(cursor)(context, builder, arguments[0]).data
+        return builder.atomic_rmw("add", place, arguments[1], "monotonic")
+
+    return cursor.dtype(cursor, cursor.dtype), emit
 
 
 @helper
@@ -103,6 +113,6 @@ _INTRINSICS: dict[str, tuple[Emit, int]] = {
     "fast_cos": (lambda builder, x: _COS(builder, builder.fmul(x, x)), 1),
 }
 globals().update({name: define(intrinsic, *definition) for name, definition in _INTRINSICS.items()})
-globals().update({name: getattr(math, name) for name in (*FUNCTIONS, *SPECIAL_FUNCTIONS)})
+globals().update({name: vectorisable(name) for name in (*FUNCTIONS, *SPECIAL_FUNCTIONS)})
 carray = numba.carray
-floor, fmod, log2, fast_sqrt = np.floor, np.fmod, np.log2, math.sqrt  # Numba's `math` lacks these or gives integers
+sqrt, fast_sqrt, floor, copysign = math.sqrt, math.sqrt, np.floor, math.copysign  # these are instructions

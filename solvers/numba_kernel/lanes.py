@@ -14,6 +14,7 @@ from solvers.tracing.graph import Node
 from solvers.tracing.operations import BOOL, INT
 
 LANES = 64
+_SCALAR_NAME = re.compile(r"\b(x\d+|v_\w+)\b(?!\[)")
 _LOCAL_NAME = re.compile(r"\b([ik]\d+|lane_\d+)\b")
 _OUTER_NAME = re.compile(
     r"(?<![.\w])(?!(for|in|not|numpy|[cj]\d+)\b)[a-z]\w*\b(?!\()"
@@ -85,8 +86,21 @@ class ArrayLanes(_Lanes):
             self.arrays[name] = (dtype, 1)
         return super().declaration(name, dtype, value)
 
+    def compute(self, node: Node) -> str:
+        if node.op == "matvec" and node.args[0].op == "table" and node.size > 1:
+            matrix, vector = node.args
+            if (array := self.at(vector).partition("[")[0]) in self.arrays:
+                name = self.scratch(node)
+                self.functions.add("matrix_product")
+                self.emit(f"matrix_product({name}, table{matrix.attr}, {array}, {node.size}, {vector.size}, {LANES})")
+                return name
+        return super().compute(node)
+
     def _in_loops(self, lines: list[str]) -> list[str]:
-        lines = [re.sub(r"\b(x\d+|v_\w+)\b(?!\[)", r"\1[numpy.uint64(lane)]", line) for line in lines]
+        lines = [
+            line if line.startswith("matrix_product(") else _SCALAR_NAME.sub(r"\1[numpy.uint64(lane)]", line)
+            for line in lines
+        ]
         result = []
         for (depth, per_lane), run in itertools.groupby(lines, lambda x: (len(x) - len(x.lstrip()), "lane" in x)):
             statements = [line.lstrip() for line in run]

@@ -17,10 +17,8 @@ from solvers.cache import cache_folder
 @functools.cache
 def _operations_digest() -> str:
     """Numba's cache does not notice a change in the functions that a kernel calls."""
-    files = ("intrinsics.py", "cpu_operations.py", "cuda_operations.py", "cpu_engine.py", "cuda_engine.py")
-    return hashlib.sha256(
-        b"".join(resources.files(__package__).joinpath(name).read_bytes() for name in files)
-    ).hexdigest()[:16]
+    sources = sorted(file.read_bytes() for file in resources.files(__package__).iterdir() if file.name.endswith(".py"))
+    return hashlib.sha256(b"".join(sources)).hexdigest()[:16]
 
 
 def load(text: str) -> ModuleType:
