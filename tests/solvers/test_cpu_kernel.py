@@ -1,0 +1,87 @@
+"""How the numba back end shares out rows among threads, and its matrix product."""
+
+import multiprocessing
+import threading
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy.linalg import expm
+
+from solvers import ODE, prepare, solve
+
+numba = pytest.importorskip("numba")
+
+ON_CPU = {"backend": "numba", "device": "cpu"}
+RAMP = ODE(lambda t, y: 1, [0], (0, 1))
+
+
+@pytest.fixture
+def every_thread(monkeypatch):
+    monkeypatch.setattr(numba.config, "NUMBA_NUM_THREADS", 5)
+    monkeypatch.setattr("solvers.numba_kernel.cpu_engine._WAKING_SECONDS", 1e-30)
+
+
+def assert_ramps(n, dt, **options):
+    start = np.arange(n) + dt
+    assert_allclose(solve(RAMP, u0=start[:, None], dt=dt, **ON_CPU, **options).u.ravel(), start + 1)
+
+
+@pytest.mark.parametrize("lanes", [True, False])
+@pytest.mark.parametrize("n", [2, 64, 65, 1000, 12345])
+def test_threads_cover_every_trajectory(every_thread, n, lanes):
+    for dt in (1, 1e-3, 0.5):
+        assert_ramps(n, dt, backend_options={"lanes": lanes})
+
+
+def test_slight_work_wakes_no_thread(every_thread, monkeypatch):
+    assert_ramps(1000, 1)
+    monkeypatch.setattr("solvers.numba_kernel.cpu_engine._WAKING_SECONDS", 1e6)
+    monkeypatch.delattr("solvers.numba_kernel.cpu_engine._worker")
+    prepare(RAMP, u0=np.zeros((2, 1)), dt=1, **ON_CPU)._engine.seconds_per_row = 1e-9
+    assert_ramps(1000, 0.5)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_threads_work_after_a_fork(every_thread):
+    assert_ramps(1000, 1e-3)
+    child = multiprocessing.get_context("fork").Process(target=assert_ramps, args=(1000, 1e-4), daemon=True)
+    child.start()
+    child.join(120)
+    assert child.exitcode == 0
+
+
+def test_ctrl_c_leaves_the_other_threads_nothing_to_take(every_thread, monkeypatch):
+    prepared = prepare(RAMP, u0=np.zeros((1000, 1)), dt=0.5, **ON_CPU)
+    prepared.upload()
+    kernel, interrupted, others_done, taken = prepared._engine.kernel, threading.Event(), threading.Barrier(5), []
+
+    def interrupt_the_caller(*arguments):
+        if threading.current_thread() is threading.main_thread():
+            raise KeyboardInterrupt
+        interrupted.wait(120)
+        taken.append(kernel(*arguments))
+        others_done.wait(120)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(prepared._engine, "kernel", interrupt_the_caller)
+        with pytest.raises(KeyboardInterrupt):
+            prepared.run()
+    interrupted.set()
+    others_done.wait(120)
+    assert taken == [0] * 4
+    prepared.run()
+    assert_allclose(prepared.download().u, 1)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_products_with_whole_and_partial_tiles(dtype):
+    random, gains = np.random.default_rng(0), np.linspace(0, 1, 70)
+    wide, tall = random.normal(size=(12, 23)) / 5, random.normal(size=(23, 12)) / 5
+    problem = ODE(lambda t, u, A=tall, B=wide, k=1.0: k * (A @ (B @ u)), np.ones(23), (0, 1))
+    prepared = prepare(problem, params={"k": gains}, method="rk4", dt=0.01, dtype=dtype, **ON_CPU)
+    assert "matrix_product" in prepared._engine.source.text
+    prepared.upload()
+    prepared.run()
+    expected = [expm(k * tall @ wide).sum(axis=1) for k in gains]
+    assert_allclose(prepared.download().u[:, 0], expected, atol=1e-5 if dtype == "float32" else 1e-8)
