@@ -32,7 +32,8 @@ def lowered_for_numba(program: Program) -> Lowered:
 class PythonSource(Writer):
     """For the CPU. The subclasses change the loop around the blocks, and where the variables live."""
 
-    template, operations, imports = loops.CPU, "cpu_operations", ("any_set", "carray", "claim", "helper", "workspace")
+    template, operations = loops.CPU, "cpu_operations"
+    imports: tuple[str, ...] = ("any_set", "carray", "claim", "helper", "workspace")
     lanes = 1
 
     def __init__(self, lowered: Lowered) -> None:
