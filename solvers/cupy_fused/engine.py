@@ -33,12 +33,12 @@ def why_unavailable(device: Device) -> str | None:
 def create(program: Program, device: Device, options: Mapping[str, Any]) -> Engine:
     options = read_options(options, block_size=range(32, 1025, 32), threads=THREADS, refill=(True, False))
     lowered = lower_for_team(program, FLAT_BUDGET, options.get("threads")) or lower_for_kernel(program, FLAT_BUDGET)
-    return CupyEngine(lowered, device, options.get("block_size", 128), options.get("refill", True))
+    return CupyEngine(lowered, device, options.get("block_size", 128), options.get("refill"))
 
 
 @functools.lru_cache(maxsize=64)
 class CupyEngine(Engine):
-    def __init__(self, lowered: Lowered, device: Device, block_size: int, refill: bool) -> None:
+    def __init__(self, lowered: Lowered, device: Device, block_size: int, refill: bool | None) -> None:
         import cupy
 
         self.xp, self.index, self.lowered = cupy, device.index, lowered

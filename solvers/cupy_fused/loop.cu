@@ -3,32 +3,28 @@
 
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS) solve(const Arguments in) {
     Trajectory path;
-    // Spare threads repeat the last trajectory, since the others will wait for them.
-    const long long row = minimum((long long)blockIdx.x * LANES + path.lane, in.n - 1);
+    long long row = (long long)blockIdx.x * LANES + path.lane;
+    if (row >= in.n) {
+        if (LANES == THREADS) return;
+        row = in.n - 1;  // the other teams will wait for this one
+    }
 
     path.start(in, row);
-    path.aim(in, row);
-    for (int slot = 0; slot < in.slots;) {
-        if (due(path.v_behind)) {
-            do {
+    for (long long slot = 0; slot < in.slots; ++slot) {
+        path.aim(in, row);
+        while (due(path.v_behind)) {
 #if CRUISES
 #pragma unroll UNROLL
-                for (int left = path.v_plain; left > 0; --left) path.cruise(in, row);
+            for (int left = path.v_plain; left > 0; --left) path.cruise(in, row);
 #endif
-                path.advance(in, row);
-                path.take_detours(in, row);
-            } while (due(path.v_behind));
-#if INTERPOLATES
-            path.dense(in, row);
-#endif
+            path.advance(in, row);
+            path.take_detours(in, row);
         }
-        // The saves within one step have a loop of their own, so that the compiler does their common work once.
-        do {
-            path.sample(in, row);
-            path.store_saved(in, row, slot);
-            if (++slot == in.slots) break;
-            path.aim(in, row);
-        } while (!due_nearby(path.v_behind));
+#if INTERPOLATES
+        if (due(path.v_stale)) path.dense(in, row);
+#endif
+        path.sample(in, row);
+        path.store_saved(in, row, slot);
     }
     path.finish(in, row);
     path.store_results(in, row);

@@ -6,8 +6,6 @@
 // Whether to run a block. Where teams share the trajectories, all threads must reach each wait, so all run it or none.
 INLINE bool due(bool flag) { return LANES == THREADS ? flag : __syncthreads_or(flag); }
 constexpr unsigned WHOLE_WARP = 0xffffffff;
-INLINE int count_in_warp(bool flag) { return __popc(__ballot_sync(WHOLE_WARP, flag)); }
-INLINE bool due_nearby(bool flag) { return LANES == THREADS ? __any_sync(WHOLE_WARP, flag) : due(flag); }
 
 INLINE float4 load_wide(const float* place) { return __ldg((const float4*)place); }
 INLINE double2 load_wide(const double* place) { return __ldg((const double2*)place); }

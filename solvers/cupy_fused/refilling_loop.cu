@@ -17,7 +17,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) solve(const Arguments in) 
             path.aim(in, row);
         }
         for (int wasted = 0; wasted < PATIENCE;) {
-            const int busy = count_in_warp(path.v_behind);
+            const int busy = __popc(__ballot_sync(WHOLE_WARP, path.v_behind));
             if (!busy) break;
             wasted += warpSize - busy;
 #pragma unroll 1

@@ -2,28 +2,27 @@
 
 extern "C" __global__ void __launch_bounds__(THREADS) solve(const Arguments in) {
     Trajectory path;
+    // Spare threads repeat the last trajectory, since the warp asks them too.
     const long long row = minimum((long long)blockIdx.x * THREADS + threadIdx.x, in.n - 1);
+    const int slots = in.slots;
     auto* saved = in.saved + row;
 
     path.start(in, row);
     path.aim(in, row);
-    for (int slot = 0, written = 0; written < in.slots;) {
-        // Step until half of those that need to have reached a save.
-        const bool stepping = path.v_behind;
-        const int began = count_in_warp(stepping);
-        if (began) do {
-            if (path.v_behind) {
+    for (int slot = 0, written = 0; written < slots;) {
+        if (path.v_behind) {
+            do {
                 path.advance(in, row);
                 path.take_detours(in, row);
-            }
-        } while (2 * count_in_warp(path.v_behind) > began);
+            } while (path.v_behind);
 #if INTERPOLATES
-        if (stepping && !path.v_behind) path.dense(in, row);
+            path.dense(in, row);
 #endif
-        for (const int last = minimum(written + RING, in.slots); slot < last && !path.v_behind;) {
+        }
+        for (const int last = minimum(written + RING, slots); slot < last && !path.v_behind;) {
             path.sample(in, row);
             path.store_saved(in, row, slot % (unsigned)RING);
-            if (++slot < in.slots) path.aim(in, row);
+            if (++slot < slots) path.aim(in, row);
         }
         for (; !__any_sync(WHOLE_WARP, slot == written); ++written)
             for (int i = 0; i < ROWS; ++i, saved += in.n) *saved = ring[written % (unsigned)RING][i][threadIdx.x];

@@ -22,13 +22,13 @@ _SIGNATURE = "const Arguments& in, long long row"
 
 
 class CudaSource(TeamWriter):
-    def __init__(self, lowered: Lowered, block_size: int, refill: bool = True) -> None:
+    def __init__(self, lowered: Lowered, block_size: int, refill: bool | None = None) -> None:
         super().__init__(lowered)
         program = lowered.program
         real = "float" if program.dtype == "float32" else "double"
         self.types = {REAL: real, ROUGH: "float", INT: "int", BITS: "unsigned", BOOL: "bool"}
-        self.refills = refill and warps.can_refill(lowered)
-        self.ring = warps.ring_slots(lowered, block_size) if refill else 0
+        self.refills = warps.refills(lowered, refill)
+        self.ring = warps.ring_slots(lowered, block_size)
         loop = "refilling_loop.cu" if self.refills else "ring_loop.cu" if self.ring else "loop.cu"
         self.pointers = {
             "taken": "unsigned",
@@ -39,8 +39,7 @@ class CudaSource(TeamWriter):
         }
         self.layout = np.dtype(
             [
-                *((name, np.uint64) for name in (*self.pointers, "n")),
-                ("slots", np.int32),
+                *((name, np.uint64) for name in (*self.pointers, "n", "slots")),
                 *((dtype, lowered.types[dtype], len(lowered.values[dtype]) + 1) for dtype in VALUE_TYPES),
             ],
             align=True,
@@ -84,8 +83,7 @@ class CudaSource(TeamWriter):
     def _arguments(self) -> list[str]:
         return [
             *(f"{kind}* __restrict__ {name};" for name, kind in self.pointers.items()),
-            "long long n;",
-            "int slots;",
+            "long long n, slots;",
             *(f"{self.types[dtype]} {dtype}_values[{len(self.lowered.values[dtype]) + 1}];" for dtype in VALUE_TYPES),
         ]
 

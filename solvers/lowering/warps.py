@@ -9,18 +9,22 @@ from __future__ import annotations
 
 import numpy as np
 
-from solvers.lowering.lower import Lowered
+from solvers.lowering.lower import Lowered, size_of
 from solvers.lowering.teams.board import MOST_BYTES, WARP
 
 BURST = 16  # steps between looks at the warp's other threads
 PATIENCE = 16  # bursts that its threads sit out, in all, before a refill is worth its cost
 _MOST_RESIDENT = 2048  # threads on a multiprocessor
 _WORTH_THINNING = range(2, 8)  # warps whose spills fill the cache
+_SHORT_STEP = 600  # operations
 _RINGS = (16, 8, 4)  # slots
 
 
-def can_refill(lowered: Lowered) -> bool:
-    return lowered.program.adaptive and not lowered.program.has_saves and lowered.board is None
+def refills(lowered: Lowered, wanted: bool | None) -> bool:
+    program = lowered.program
+    if wanted is None:  # beside a short float32 step, the bookkeeping shows
+        wanted = program.dtype == "float64" or size_of(program) > _SHORT_STEP
+    return wanted and program.adaptive and not program.has_saves and lowered.board is None
 
 
 def ring_slots(lowered: Lowered, block_size: int) -> int:

@@ -32,4 +32,4 @@ def create(program: Program, device: Device, options: Mapping[str, Any]) -> Engi
     from solvers.numba_kernel.cuda_engine import CudaEngine
 
     teamed = lower_for_team(program, FLAT_BUDGET, options.get("threads"))
-    return CudaEngine(teamed or lowered_for_numba(program), device, options.get("refill", True))
+    return CudaEngine(teamed or lowered_for_numba(program), device, options.get("refill"))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import importlib.util
+import math
 import warnings
 from typing import Any
 
@@ -11,10 +12,11 @@ import numpy as np
 
 from solvers.engine import Device, Engine, Outputs, Run
 from solvers.errors import BackendUnavailableError
-from solvers.lowering.lower import Batch, Lowered
+from solvers.lowering.lower import VALUE_TYPES, Batch, Lowered
 from solvers.lowering.warps import resident_grid
 from solvers.numba_kernel.cuda_source import CudaPythonSource
 from solvers.numba_kernel.loading import load
+from solvers.tracing.operations import BOOL, INT
 from solvers.validation import Array
 
 
@@ -28,18 +30,46 @@ def why_no_cuda() -> str | None:
     return None if cuda.is_available() else "Numba cannot use CUDA"
 
 
+def signature(lowered: Lowered) -> Any:
+    """Fixed types and bare pointers spare each launch most of Numba's work on the arguments."""
+    from numba import from_dtype, types
+
+    kinds = {dtype: from_dtype(np.dtype(kind)) for dtype, kind in lowered.types.items()}
+    values = [types.UniTuple(kinds[dtype], len(lowered.values[dtype]) + 1) for dtype in VALUE_TYPES]
+    arrays = [kinds[dtype][::1] if dtype == BOOL else types.CPointer(kinds[dtype]) for dtype in _array_types(lowered)]
+    return types.void(types.int64, types.int64, types.uint32[::1], *values, *arrays)
+
+
+def _array_types(lowered: Lowered) -> list[str]:
+    outputs = (parts[0] for parts in lowered.program.outputs.values())
+    return [INT, *(node.dtype for node in (*lowered.tables, *lowered.columns, *outputs))]
+
+
 @functools.lru_cache(maxsize=64)
 class CudaEngine(Engine):
-    def __init__(self, lowered: Lowered, device: Device, refill: bool = True) -> None:
+    def __init__(self, lowered: Lowered, device: Device, refill: bool | None = None) -> None:
         from solvers.numba_kernel.cuda_operations import SIMULATED, cuda
 
-        self.cuda, self.index = cuda, device.index
-        self.lowered = lowered
-        self.source = CudaPythonSource(lowered, refill)
-        bounds = {} if SIMULATED else {"launch_bounds": self.source.bounds}  # known bounds save registers
-        self.kernel = cuda.jit(load(self.source.text).solve, cache=True, **bounds)
-        self.compiled, self.simulated = False, SIMULATED
+        self.cuda, self.index, self.simulated = cuda, device.index, SIMULATED
+        self.lowered, self.source = lowered, CudaPythonSource(lowered, refill)
         self.most_blocks, self.threads = 2**31, self.source.threads
+        solve = load(self.source.text).solve
+        if SIMULATED:
+            self.kernel = cuda.jit(solve)
+            return
+        self._keep_a_context()
+        with self.context():
+            self.kernel = cuda.jit(signature(lowered), cache=True, launch_bounds=self.source.bounds)(solve)
+            spilled, here = self.kernel.get_local_mem_per_thread(), cuda.get_current_device()
+            limits = here.MULTIPROCESSOR_COUNT, here.MAX_SHARED_MEMORY_PER_MULTIPROCESSOR
+        if self.source.refills:
+            self.most_blocks, self.threads = resident_grid(self.threads, spilled, *limits)
+
+    def _keep_a_context(self) -> None:
+        """Leaving `context` must not leave the thread without one, since CuPy looks for one only once."""
+        with self.cuda.cudadrv.driver.driver.get_active_context() as active:
+            if not active:
+                self.cuda.select_device(self.index)
 
     @property
     def xp(self) -> Any:  # type: ignore[override]
@@ -52,46 +82,34 @@ class CudaEngine(Engine):
         return self.cuda.gpus[self.index]
 
     def compile(self, batch: Batch) -> None:
-        if not self.simulated:
-            # Leaving `context` must not leave the thread without one, since CuPy looks only once.
-            with self.cuda.cudadrv.driver.driver.get_active_context() as active:
-                if not active:
-                    self.cuda.select_device(self.index)
-        if not self.compiled:
-            self._launcher(batch.resized(1), rows=0)()
-            self.compiled = True
-            if self.source.refills and not self.simulated:
-                with self.context():
-                    device, (spilled,) = self.cuda.get_current_device(), self.kernel.get_local_mem_per_thread().values()
-                    limits = device.MULTIPROCESSOR_COUNT, device.MAX_SHARED_MEMORY_PER_MULTIPROCESSOR
-                self.most_blocks, self.threads = resident_grid(self.threads, spilled, *limits)
+        """The kernel serves every batch."""
 
     def upload(self, batch: Batch) -> Run:
-        return self._launcher(batch, batch.n)
-
-    def _launcher(self, batch: Batch, rows: int) -> Run:
-        cuda = self.cuda
+        cuda, layouts = self.cuda, self.lowered.output_shapes(batch)
         with self.context(), warnings.catch_warnings():
             warnings.filterwarnings("ignore", message=".*Grid size")  # a small ensemble is the user's choice
-            inputs = [
-                cuda.to_device(array.reshape(-1)) for array in (self.source.indices, *batch.tables, *batch.columns)
-            ]
-            layouts = self.lowered.output_shapes(batch)
-            flat = {name: cuda.device_array(int(np.prod(shape)), dtype) for name, (shape, dtype) in layouts.items()}
-            outputs = {name: (flat[name], shape) for name, (shape, _) in layouts.items()}
-            _, slots, *rest = self.source.arguments(batch, [*inputs, *flat.values()])
-            arguments = [rows, slots, cuda.to_device(np.zeros(1, np.uint32)), *rest]
+            inputs = (np.zeros(1, np.uint32), self.source.indices, *batch.tables, *batch.columns)
+            taken, *arrays = (cuda.to_device(array.reshape(-1)) for array in inputs)
+            outputs = {
+                name: (cuda.device_array(math.prod(shape), kind), shape) for name, (shape, kind) in layouts.items()
+            }
             blocks = -(-batch.n // min(self.source.rows, self.threads))
             launch = self.kernel[min(blocks, self.most_blocks), self.threads]
             cuda.synchronize()
+        arrays += [array for array, _ in outputs.values()]
+        n, slots, *rest = self.source.arguments(batch, list(map(self._as_argument, arrays)))
 
-        def run() -> Outputs:
+        def run(_alive: Any = arrays) -> Outputs:  # the kernel holds only their addresses
             with self.context():
-                launch(*arguments)
+                launch(n, slots, taken, *rest)
                 cuda.synchronize()
             return outputs
 
         return run
+
+    def _as_argument(self, array: Any) -> Any:
+        # Numba cannot read a boolean through a pointer.
+        return array if self.simulated or array.dtype == bool else array.__cuda_array_interface__["data"][0]
 
     def as_array(self, output: Any) -> Any:
         return self.xp.asarray(output[0]).reshape(output[1])

@@ -1,38 +1,21 @@
 """The time loops on CUDA, as templates like those of `loops.py`."""
 
-# Spare threads repeat the last trajectory, since the others will wait for them. The saves within one step have a
-# loop of their own, so that the compiler does their common work once.
-PLAIN = """
+ALONE = """
 def solve(n, slots, taken, {arguments}):
-    if n == 0:
+    row = numpy.int64(cuda.blockIdx.x) * {rows} + cuda.threadIdx.x
+    if row >= n:
         return
+    @setup
+    @trajectory
+"""
+
+# Spare teams repeat the last trajectory, since the others will wait for them.
+TEAMS = """
+def solve(n, slots, taken, {arguments}):
     member, lane = numpy.int32(cuda.threadIdx.x // {rows}), numpy.int32(cuda.threadIdx.x % {rows})
     row = min(numpy.int64(cuda.blockIdx.x) * {rows} + lane, n - 1)
     @setup
-    @start
-    @aim
-    slot = 0
-    while slot < slots:
-        if {behind}:
-            while True:
-                for _ in range({plain}):
-                    @cruise
-                @advance
-                @detours
-                if not {behind}:
-                    break
-            @dense
-        while True:
-            @sample
-            @store_saved
-            slot += 1
-            if slot == slots:
-                break
-            @aim
-            if {behind_nearby}:
-                break
-    @finish
-    @store_results
+    @trajectory
 """
 
 # For trajectories that save once and may differ in length; see lowering/warps.py.
@@ -66,8 +49,6 @@ def solve(n, slots, taken, {arguments}):
 # For trajectories that save often and take different steps; see lowering/warps.py.
 RING = """
 def solve(n, slots, taken, {arguments}):
-    if n == 0:
-        return
     lane = numpy.int32(cuda.threadIdx.x)
     row = min(numpy.int64(cuda.blockIdx.x) * {rows} + lane, n - 1)
     @setup
@@ -75,15 +56,12 @@ def solve(n, slots, taken, {arguments}):
     @aim
     slot, written, slots, place = numpy.int32(0), numpy.int32(0), numpy.int32(slots), row
     while written < slots:
-        stepping = v_behind
-        began = count_in_warp(stepping)
-        while began > 0:
-            if v_behind:
+        if v_behind:
+            while True:
                 @advance
                 @detours
-            if 2 * count_in_warp(v_behind) <= began:
-                break
-        if stepping & (not v_behind):
+                if not v_behind:
+                    break
             @dense
         last = numpy.int32(min(written + {ring}, slots))
         while (slot < last) & (not v_behind):

@@ -63,7 +63,7 @@ def _loader(wide: bool) -> Any:
         count = WIDE_LOAD * 8 // table.dtype.bitwidth if wide else 1
 
         def emit(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
-            place = builder.gep(context.make_array(table)(context, builder, arguments[0]).data, [arguments[1]])
+            place = builder.gep(arguments[0], [arguments[1]])
             kind = context.get_value_type(table.dtype)
             suffix, register = _REGISTERS[str(kind)]
             targets = ", ".join(f"${i}" for i in range(count))

@@ -7,9 +7,8 @@ from typing import Any
 from solvers.lowering import warps
 from solvers.lowering.lower import Lowered
 from solvers.lowering.teams.writing import TeamWriter
-from solvers.numba_kernel import cuda_loops
+from solvers.numba_kernel.cuda_loops import ALONE, REFILLING, RING, TEAMS
 from solvers.numba_kernel.source import PythonSource
-from solvers.stepping.program import BEHIND
 from solvers.tracing.graph import Node
 from solvers.tracing.operations import BOOL, REAL
 
@@ -19,21 +18,18 @@ BLOCK_SIZE = 128
 class CudaPythonSource(PythonSource, TeamWriter):
     operations, imports = "cuda_operations", ("any_in_warp", "count_in_warp", "cuda", "next_row")
 
-    def __init__(self, lowered: Lowered, refill: bool = True) -> None:
-        board, self.refills = lowered.board, refill and warps.can_refill(lowered)
-        self.ring = warps.ring_slots(lowered, BLOCK_SIZE) if refill else 0
-        self.template = cuda_loops.REFILLING if self.refills else cuda_loops.RING if self.ring else cuda_loops.PLAIN
+    def __init__(self, lowered: Lowered, refill: bool | None = None) -> None:
+        board, self.refills = lowered.board, warps.refills(lowered, refill)
+        self.ring = warps.ring_slots(lowered, BLOCK_SIZE)
+        self.template = TEAMS if board else REFILLING if self.refills else RING if self.ring else ALONE
         self.saved_rows = lowered.program.rows("saved")
         self.rows, self.threads = (board.lanes, board.threads) if board else (BLOCK_SIZE, BLOCK_SIZE)
         self.bounds = (board.threads, board.blocks_at_once) if board else BLOCK_SIZE
         super().__init__(lowered)
 
     def more_fields(self) -> dict[str, Any]:
-        behind = self.test(BEHIND)
         return {
             "rows": self.rows,
-            "behind": behind,
-            "behind_nearby": behind if self.lowered.board else f"any_in_warp({behind})",
             "ring": self.ring,
             "saved_rows": self.saved_rows,
             "burst": warps.BURST,

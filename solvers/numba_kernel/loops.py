@@ -4,7 +4,7 @@ ONE_TRAJECTORY = """
 @start
 for slot in range(slots):
     @aim
-    while v_behind:
+    while {behind}:
         for _ in range({plain}):
             @cruise
         @advance

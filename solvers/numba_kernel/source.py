@@ -11,7 +11,7 @@ import numpy as np
 from solvers.lowering.lower import MOST_REAL_VALUES, VALUE_TYPES, Batch, Lowered, size_of
 from solvers.lowering.statements import Writer, lower_for_kernel
 from solvers.numba_kernel import loops
-from solvers.stepping.program import PLAIN, STALE, Program
+from solvers.stepping.program import BEHIND, PLAIN, STALE, Program
 from solvers.tracing.graph import Node
 from solvers.tracing.operations import BITS, BOOL, INFIX, INT, REAL
 
@@ -62,6 +62,7 @@ class PythonSource(Writer):
             ),
             "lanes": self.lanes,
             "plain": self.variable(PLAIN) + "[0]" * (self.lanes > 1) if "cruise" in program.blocks else 0,
+            "behind": self.test(BEHIND),
             "stale": self.test(STALE) if "dense" in program.blocks else False,
             **self.more_fields(),
         }

@@ -83,8 +83,8 @@ def test_a_team_has_every_feature(team_of, feature):
     assert_same(solve(problem, **arguments, **team_of(2)), solve(problem, **arguments, **team_of(1)))
 
 
-def test_a_team_with_doses_sensitivities_and_summaries(team_of):
-    size, rhs = MODELS["neighbours"]
+def test_a_team_with_doses_sensitivities_and_summaries(team_of, stand_in):
+    problem = ODE(MODELS["neighbours"][1], np.cos(range(5)), (0, 1))
     arguments = {
         "params": {"k": GAINS},
         "tspan": [(0, 1), (0, 0.7), (0.2, 0.9)],
@@ -93,7 +93,10 @@ def test_a_team_with_doses_sensitivities_and_summaries(team_of):
         "sensitivities": ["k"],
         "method": "bs3",
     }
-    found, expected = (solve(ODE(rhs, np.cos(range(size)), (0, 1)), **arguments, **team_of(k)) for k in (5, 1))
+    found, expected = (
+        solve(problem, **arguments, **team_of(4)),
+        solve(problem, **arguments, **stand_in(HostEngine.create)),
+    )
     assert_same(found, expected)
     assert_allclose(found.sensitivities["k"], expected.sensitivities["k"], atol=1e-6)
 

@@ -20,7 +20,7 @@ _ONE_THREAD, _ONE_MEMBER = 320, 144  # registers' worth of vectors that each hol
 _ONE_HAND = 32  # a member's registers for any one vector
 _LONGEST, _LONGEST_TWICE = 4000, 1500  # operations in a member's step, and in one that also gets a `cruise`
 _FUNCTION, _TRIP, _WAIT = 16, 6, 40  # the cost of a function, of a trip to or from the board and of a wait
-_SLOWEST = 16  # what a thread pays for keeping all its vectors in memory
+_SPILLING, _SLOWEST = 450, 16  # beyond these registers one thread slows about as their square, up to this factor
 _SIZES_TRIED = 3
 
 
@@ -62,8 +62,10 @@ def _best(program: Program, budget: int, threads: int | None) -> tuple[Team, int
     if not sizes:
         raise UnsuitedError("it is too large")
 
-    slowdown = min(4 * _demand(program) / _ONE_THREAD, _SLOWEST) if size <= budget else _SLOWEST
-    alone = slowdown * (size + sum(node.size * (_weight(node) - 1) for node in nodes if _weight(node)))
+    alone = size + sum(node.size * (_weight(node) - 1) for node in nodes if _weight(node))
+    # The compiler overlaps long functions, which takes more registers still.
+    crowding = _demand(program) * alone / size / _SPILLING
+    alone = int(alone * (min(crowding**2, _SLOWEST) if size <= budget else _SLOWEST))
     if not threads and min(sizes) * _TRIP * sum(map(_longest_sparse_row, nodes)) > alone / 2:
         return None  # the others would wait for the member with that row
     costs: dict[Team, tuple[int, int]] = {}
