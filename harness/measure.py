@@ -16,7 +16,7 @@ from typing import Any
 from harness.experiments import VARIANTS
 from harness.peers import PEERS
 from harness.plan import Task
-from harness.pool import Pool, Stopped, Worker, WorkerError, WorkerLost
+from harness.pool import TIMEOUT, Pool, Stopped, Worker, WorkerError, WorkerLost
 from harness.provenance import scrub
 from harness.records import Cell, Record
 from harness.timing import predict
@@ -31,7 +31,7 @@ GPU_TURN = 15.0  # seconds after which a first run on the GPU is taken to be com
 class Options:
     sampling: float = 0.1  # seconds of samples for a fast cell
     jobs: int = 1  # workers alive at once
-    timeout: float = 300.0  # seconds after which a step counts as hung
+    timeout: float = TIMEOUT
     time_limit: float | None = None
     modules: Mapping[str, str] = field(default_factory=lambda: PEERS)  # contender -> module, for all but our own
 
@@ -89,8 +89,7 @@ def first_solve(pool: Pool, worker: Worker, cell: Cell, timeout: float) -> tuple
     start = worker.clock()
     worker.call("build", cell.workload, VARIANTS.get((cell.contender, cell.variant), {}), timeout=timeout)
     building = worker.clock() - start
-    # Pausing a process does not stop the kernels that it has queued, so on a GPU first runs take turns with timings.
-    with pool.turn if cell.device == "cuda" else contextlib.nullcontext():
+    with pool.turn_to_run(cell.device):
         start = worker.clock()
         worker.send("first_run")
         if cell.device == "cuda":

@@ -20,7 +20,7 @@ from typing import Any
 from harness.results import ROOT
 from harness.workload import Unsupported
 
-__all__ = ["Pool", "Stopped", "Worker", "WorkerError", "WorkerLost", "python_path"]
+__all__ = ["TIMEOUT", "Pool", "Stopped", "Worker", "WorkerError", "WorkerLost", "python_path"]
 
 CACHES = (
     "ODEFLEET_CACHE",
@@ -31,6 +31,7 @@ CACHES = (
     "TORCHINDUCTOR_CACHE_DIR",
     "TRITON_CACHE_DIR",
 )
+TIMEOUT = 300.0  # seconds after which, by default, a compilation or a solve has hung
 POLL = 0.2  # seconds between looks at the clock while waiting for an answer
 SETTLE = 0.003  # seconds for a pause to take hold
 
@@ -92,6 +93,10 @@ class Pool:
             finally:
                 for other in others:
                     other.resume()
+
+    def turn_to_run(self, device: str) -> contextlib.AbstractContextManager[object]:
+        """Pausing a process does not stop the kernels that it has queued, so runs on a GPU take turns with timings."""
+        return self.turn if device == "cuda" else contextlib.nullcontext()
 
     def _environment(self, device: str, folder: Path, library: Sequence[Path]) -> dict[str, str]:
         environment = {

@@ -99,6 +99,10 @@ class Provenance:
     versions: dict[str, str]  # "python" and the packages that matter
 
     @property
+    def short_commit(self) -> str:
+        return self.commit[:8] + " with changes" * self.dirty
+
+    @property
     def file(self) -> Path:
         """Where its run lies inside a results or checkpoint folder."""
         return Path(self.machine, f"{self.commit[:8]}{'-dirty' * self.dirty}{SUFFIX}")

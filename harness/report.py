@@ -19,6 +19,9 @@ from harness.records import Cell, Record, Run
 __all__ = ["Progress", "check_summary", "count_on_terminal", "duration", "name_of", "number", "say", "summary", "table"]
 
 
+_COLUMNS = ("latency", "n", "time", "spread", "solves/s", "error", "ceiling", "compile", "transfer", "solve()", "MB")
+
+
 def say(text: str = "") -> None:
     print(text, flush=True)
 
@@ -95,23 +98,10 @@ def summary(run: Run, cells: Sequence[Cell]) -> None:
     series: dict[str, dict[str, list[Record]]] = {}
     for record in sorted((r for r in records if r.status == "ok"), key=lambda r: r.cell.workload.n):
         series.setdefault(record.cell.workload.label, {}).setdefault(record.cell.entrant, []).append(record)
-    headings: tuple[str, ...] = (
-        "",
-        "latency",
-        "n",
-        "time",
-        "spread",
-        "solves/s",
-        "error",
-        "ceiling",
-        "compile",
-        "transfer",
-    )
-    headings += ("solve()", "MB")
     for label in dict.fromkeys(cell.workload.label for cell in cells):
         if label in series:
             best_first = sorted(series[label].values(), key=lambda measured: -_throughput(measured[-1]))
-            table(label, headings, (_row(run, measured) for measured in best_first))
+            table(label, ("", *_COLUMNS), (_row(run, measured) for measured in best_first))
     if series:
         say("\nlatency: time for 8 trajectories. The other columns are for the largest size measured, n.")
         say("spread: interquartile range. error: worst against the reference. solve(): the whole call, NumPy to NumPy.")

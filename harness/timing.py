@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import gc
 import math
+import statistics
 import time
 from collections.abc import Callable, Sequence
 
 from harness.workload import Workload
 
-__all__ = ["predict", "sample", "seconds"]
+__all__ = ["median_of_few", "predict", "sample", "seconds"]
 
 WARM_UP = 0.01  # seconds of calls before the first sample, for clocks and caches
 SHORTEST_SAMPLE = 1e-3  # quicker calls are averaged over several runs
@@ -29,6 +30,12 @@ def seconds(call: Callable[[], object], runs: int = 1) -> float:
     finally:
         if collecting:
             gc.enable()
+
+
+def median_of_few(call: Callable[[], object], slow: float) -> float:
+    """The median time of three calls, or that of one if it takes over `slow` seconds."""
+    first = seconds(call)
+    return first if first > slow else statistics.median([first, seconds(call), seconds(call)])
 
 
 def sample(call: Callable[[], object], duration: float) -> tuple[tuple[float, ...], int]:

@@ -7,7 +7,6 @@ import gc
 import importlib
 import os
 import pkgutil
-import statistics
 import sys
 from collections.abc import Callable, Mapping
 from multiprocessing.connection import Connection
@@ -17,7 +16,7 @@ import solvers
 from harness import accuracy, contenders, instruments, memory, timing
 from harness.workload import Contender, Outcome, Solve, Unsupported, Workload
 
-REPEATS = 3  # of a transfer or a whole solve that is quick
+SLOWEST_REPEATED = 0.02  # seconds, of a transfer or a whole solve
 SLOWEST_WHOLE_SOLVE = 0.15  # seconds; beyond this its steps tell the same
 
 
@@ -110,10 +109,7 @@ class Session:
 
 
 def _median(call: Callable[[], object]) -> float:
-    times = [timing.seconds(call)]
-    if times[0] < 0.02:
-        times += [timing.seconds(call) for _ in range(REPEATS - 1)]
-    return float(f"{statistics.median(times):.5g}")
+    return float(f"{timing.median_of_few(call, SLOWEST_REPEATED):.5g}")
 
 
 def _wake(name: str, device: str) -> None:

@@ -90,7 +90,7 @@ def recommend(search: Search, sweep_words: Sequence[str]) -> int:
         * (first is not once[0])
     )
     say(f"    {_call(search, first)}")
-    if not first.entrant.options:  # the command has no option for them
+    if not first.entrant.options:
         say(f"    {_command(search, first, sweep_words)}")
     return 0
 

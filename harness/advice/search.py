@@ -24,7 +24,7 @@ from harness.accuracy import scaled_error
 from harness.advice.candidates import AnyReference, Recipe, Result, Timing
 from harness.advice.reference import STIFF, Reference
 from harness.crosscheck.entrants import Entrant
-from harness.pool import Pool, Stopped, Worker, WorkerError, WorkerLost
+from harness.pool import TIMEOUT, Pool, Stopped, Worker, WorkerError, WorkerLost
 from harness.workload import Unsupported
 
 SCOUTS = ("cupy", "numba", "jax", "torch")  # by how quickly they compile and run
@@ -40,7 +40,7 @@ TIE = 1.15  # times within this factor can change places between runs
 @dataclass(frozen=True)
 class Limits:
     jobs: int
-    timeout: float = 300.0  # seconds for one compilation
+    timeout: float = TIMEOUT
     time_limit: float = 150.0  # seconds after which no further candidate is started
     budget: float = 10.0  # seconds a solve, up to which the leaders are timed at the full size
     full: bool = False  # try compiled torch, however far behind eager torch is
@@ -169,7 +169,7 @@ class Search:
         result.compile_seconds = min(elapsed, busy) if self._pool.parallel else elapsed
         # Later steps may compile again. Beyond that, a follower this slow has lost.
         patience = 2 * elapsed + 20 + 10 * leader.timings[-1].total if leader else self.limits.timeout
-        with self._turn(result):
+        with self._pool.turn_to_run(result.entrant.device):
             self._tune(worker, result, leader, patience)
         size = min(self.n, FIRST_SIZE)
         while result.meets and not (result.timings and self._is_clear(result.timings)):
@@ -212,17 +212,13 @@ class Search:
 
     def _time(self, worker: Worker, result: Result, size: int, timeout: float) -> None:
         _step(worker, "build", result.step, size, timeout=timeout)
-        with self._turn(result):
+        with self._pool.turn_to_run(result.entrant.device):
             result.failure = _step(worker, "first_run", timeout=timeout)
         if result.failure:
             result.meets = False
             return
         with self._pool.quiet(worker):
             result.timings.append(_step(worker, "measure", timeout=4 * timeout))
-
-    def _turn(self, result: Result) -> contextlib.AbstractContextManager[object]:
-        """Pausing a process does not stop the kernels that it has queued, so runs on a GPU take turns."""
-        return self._pool.turn if result.entrant.device == "cuda" else contextlib.nullcontext()
 
 
 def _step(worker: Worker, name: str, *arguments: Any, timeout: float) -> Any:

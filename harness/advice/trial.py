@@ -9,7 +9,6 @@ import os
 import statistics
 import time
 import warnings
-from typing import Any
 
 import numpy as np
 
@@ -125,17 +124,13 @@ class Trial:
     def measure(self) -> Timing:
         prepared = self._prepared
         run = statistics.median(timing.sample(prepared.run, SAMPLING)[0])
-        return Timing(self._size, run, sum(map(_quickly, (prepared.download, prepared.upload, self._prepare))))
+        around = (prepared.download, prepared.upload, self._prepare)
+        return Timing(self._size, run, sum(timing.median_of_few(call, SAMPLING) for call in around))
 
 
 def _clocks() -> Array:
     """Wall time runs on while a worker is paused, and CPU time runs fast on many cores."""
     return np.array([time.monotonic(), time.process_time()])
-
-
-def _quickly(call: Any) -> float:
-    first = timing.seconds(call)
-    return first if first > SAMPLING else statistics.median([first, timing.seconds(call), timing.seconds(call)])
 
 
 TRIAL = Trial()

@@ -121,7 +121,7 @@ def _measure(arguments: argparse.Namespace, measured: Run, tasks: list[Task], ch
     done = {record.cell for record in measured.records if record.status == "ok"}
     tasks = [task for task in tasks if task.cell not in done]
     facts = measured.provenance
-    report.say(f"{len(tasks)} cells on {facts.machine}, commit {facts.commit[:8]}{' with changes' * facts.dirty}")
+    report.say(f"{len(tasks)} cells on {facts.machine}, commit {facts.short_commit}")
     if not arguments.no_check:
         bench.cross_check(measured, tasks, arguments.jobs)
     left = arguments.time_limit and max(arguments.time_limit - (time.monotonic() - start), 0)

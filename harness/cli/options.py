@@ -12,6 +12,7 @@ from harness import provenance
 from harness.experiments import EXPERIMENTS
 from harness.peers import PEERS
 from harness.plan import Selection
+from harness.pool import TIMEOUT
 from harness.results import OUR_BACKENDS
 from problems import own
 from solvers.validation import unknown_name
@@ -82,9 +83,9 @@ def add_workers(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--timeout",
         type=positive,
-        default=300.0,
+        default=TIMEOUT,
         metavar="SECONDS",
-        help="a compilation or solve that takes longer has hung (default: 300)",
+        help="a compilation or solve that takes longer has hung (default: %(default)g)",
     )
 
 

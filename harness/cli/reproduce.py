@@ -62,8 +62,7 @@ def run(arguments: argparse.Namespace) -> int:
 def differences(stored: Provenance, now: Provenance) -> list[tuple[str, str, str]]:
     def facts(of: Provenance) -> dict[str, object]:
         hardware = {name: getattr(of, name) for name in ("cpu", "cores", "os", "gpu", "driver", "cuda")}
-        commit = of.commit[:8] + " with changes" * of.dirty
-        return {"commit": commit, **hardware, "memory": f"{of.memory_bytes / 2**30:.0f} GiB", **of.versions}
+        return {"commit": of.short_commit, **hardware, "memory": f"{of.memory_bytes / 2**30:.0f} GiB", **of.versions}
 
     old, new = facts(stored), facts(now)
     changed = (name for name in {**old, **new} if old.get(name) != new.get(name))

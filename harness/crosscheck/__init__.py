@@ -10,6 +10,7 @@ from harness.crosscheck.entrants import assign_cases
 from harness.crosscheck.running import run_all
 from harness.crosscheck.table import report
 from harness.crosscheck.verdicts import Row, judge_case
+from harness.pool import TIMEOUT
 from solvers.validation import whole_number
 
 __all__ = ["Row", "check", "report"]
@@ -24,7 +25,7 @@ def check(
     quick: bool = False,
     full: bool = False,
     jobs: int | None = None,
-    timeout: float = 300.0,
+    timeout: float = TIMEOUT,
     on_progress: Callable[[int, int], None] | None = None,
 ) -> list[Row]:
     """One row per case, back end and device. The solves run in `jobs` worker processes, by default one per core.

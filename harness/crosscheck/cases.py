@@ -49,23 +49,22 @@ class Case:
         return "high-order" if self.method in HIGH_ORDER else str(solvers.METHODS[self.method].family)
 
     def inputs(self) -> dict[str, Any]:
-        benchmark = problems.get(self.problem)
-        return benchmark.sweep(self.n) | ({} if self.end is None else {"tspan": self._span()})
+        return self.benchmark.sweep(self.n) | ({} if self.end is None else {"tspan": self._span()})
 
     def settings(self) -> dict[str, Any]:
-        step = {"dt": self.step} if self.fixed else problems.get(self.problem).tolerance(self.step)
+        step = {"dt": self.step} if self.fixed else self.benchmark.tolerance(self.step)
         saves = {"saveat": np.interp(SAVES, (0, 1), self._span())} if self.dense else {}
         return {"method": self.method, "dtype": self.dtype, **step, **saves}
 
     def standard(self) -> Standard:
-        return standard_for(problems.get(self.problem), self.inputs(), self.settings())
+        return standard_for(self.benchmark, self.inputs(), self.settings())
 
     def observe(self, solution: solvers.Solution) -> Array:
         """What the standard judges."""
         return np.asarray(solution.u)
 
     def _span(self) -> tuple[float, float]:
-        start, end = problems.get(self.problem).problem.tspan
+        start, end = self.benchmark.problem.tspan
         return start, end if self.end is None else self.end
 
 

@@ -98,7 +98,7 @@ def where(timings: Sequence[Timing]) -> str:
         for t, facts in zip(timings, runs, strict=True)
     }
     hardware = {name for name in hardware if not any(other.endswith(f"hosted by {name}") for other in hardware)}
-    commits = {facts.commit[:8] + " with changes" * facts.dirty for facts in runs}
+    commits = {facts.short_commit for facts in runs}
     return f"Hardware: {'; '.join(sorted(hardware))}. Commit {', '.join(sorted(commits))}." if timings else ""
 
 
