@@ -110,8 +110,11 @@ def _commit() -> tuple[str, int, bool]:
 
 def _cpu_name() -> str:
     with contextlib.suppress(OSError):
-        if found := re.search(r"^model name\s*: (.+)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE):
-            return " ".join(found[1].split())
+        details = Path("/proc/cpuinfo").read_text()
+        if found := re.search(r"^model name\s*: (.+)$", details, re.MULTILINE):
+            # Virtual machines give one name to generations whose vectors differ in width.
+            narrow = " avx2" in details and " avx512f" not in details
+            return " ".join(found[1].split()) + " (AVX2)" * narrow
     return _output("sysctl", "-n", "machdep.cpu.brand_string") or platform.machine()
 
 

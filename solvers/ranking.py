@@ -6,11 +6,13 @@ import functools
 
 from solvers.cupy_fused.engine import FLAT_BUDGET
 from solvers.lowering.lower import size_of
+from solvers.lowering.teams.choice import lower_for_team
+from solvers.lowering.teams.dealing import is_dense
 from solvers.stepping.program import Program
 from solvers.tracing.graph import ordered
 from solvers.tracing.operations import FUNCTIONS, SPECIAL_FUNCTIONS
 
-_WIDE_MATRIX = 256 * 256  # beyond it JAX is as fast, and Numba's lanes may outgrow the stack
+_WIDE_MATRIX = {"cuda": 96 * 96, "cpu": 256 * 256}  # beyond it the libraries' matrix products win
 _IN_LANES = ("sqrt", "floor", "copysign", "exp", "expm1", "tanh", "log", "log1p", "log2", "log10", "pow", "sin", "cos")
 _LIBRARY_CALLS = frozenset(FUNCTIONS + SPECIAL_FUNCTIONS) - set(_IN_LANES)  # Numba makes them one lane at a time
 
@@ -24,9 +26,9 @@ def _arrays_win(program: Program, device: str) -> bool:
     nodes = ordered(program.blocks["advance"].values(), lambda node: node.shared)
     if any(node.op in ("lu_factor", "mulhi") for node in nodes):  # stiff or stochastic
         return False
+    dense = [node.args[0] for node in nodes if node.op == "matvec" and node.size > 1 and is_dense(node.args[0])]
+    if any(matrix.size > _WIDE_MATRIX[device] for matrix in dense):
+        return True
     if device == "cuda":
-        return size_of(program) > FLAT_BUDGET
-    matrices = [node.args[0] for node in nodes if node.op == "matvec" and node.size > 1 and node.args[0].shared]
-    dense = [matrix for matrix in matrices if matrix.op != "const" or (matrix.values != 0).mean() > 0.5]
-    calls_library = any(node.op in _LIBRARY_CALLS and not node.shared for node in nodes)
-    return any(calls_library or matrix.size > _WIDE_MATRIX for matrix in dense)
+        return size_of(program) > FLAT_BUDGET and lower_for_team(program, FLAT_BUDGET, None) is None
+    return bool(dense) and any(node.op in _LIBRARY_CALLS and not node.shared for node in nodes)

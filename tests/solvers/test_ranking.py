@@ -20,6 +20,9 @@ def test_auto_is_within_half_again_of_the_best_stored_time(stand_in, experiment)
         raise Traced(program)
 
     frame = harness.load_results(RESULTS, experiment=experiment, latest=True).query("status == 'ok'")
+    frame = frame[
+        frame.commit_date == frame.groupby("device").commit_date.transform("max")
+    ]  # the rule is for this code
     assert set(frame.device) == {"cpu", "cuda"}
     for workload in EXPERIMENTS[experiment].workloads:
         with pytest.raises(Traced) as caught:
