@@ -10,6 +10,7 @@ constexpr unsigned WHOLE_WARP = 0xffffffff;
 INLINE float4 load_wide(const float* place) { return __ldg((const float4*)place); }
 INLINE double2 load_wide(const double* place) { return __ldg((const double2*)place); }
 
+template <class A, class B> INLINE auto pick(bool first, A a, B b) { return first ? a : b; }
 template <class T> INLINE T maximum(T a, T b) { return a > b || a != a ? a : b; }
 template <class T> INLINE T minimum(T a, T b) { return a < b || a != a ? a : b; }
 

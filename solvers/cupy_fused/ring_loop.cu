@@ -14,9 +14,9 @@ extern "C" __global__ void __launch_bounds__(THREADS) solve(const Arguments in) 
             do {
                 path.advance(in, row);
                 path.take_detours(in, row);
-            } while (path.v_behind);
+            } while (path.v_behind && slot == written);  // the warp waits only for its slowest
 #if INTERPOLATES
-            path.dense(in, row);
+            if (!path.v_behind) path.dense(in, row);
 #endif
         }
         for (const int last = minimum(written + RING, slots); slot < last && !path.v_behind;) {

@@ -11,13 +11,14 @@ from typing import Any
 import numpy as np
 
 from solvers.lowering import warps
-from solvers.lowering.lower import VALUE_TYPES, Batch, Lowered
+from solvers.lowering.lower import VALUE_TYPES, Batch, Lowered, size_of
 from solvers.lowering.teams.writing import TeamWriter
 from solvers.tracing.graph import Node, ordered
 from solvers.tracing.operations import BITS, BOOL, INFIX, INT, REAL, ROUGH
 
 _RENAMED = {"abs": "fabs", "fmax": "larger", "fmin": "smaller", "truediv": "divide", "sqrt": "root"}
 _LONG_FUNCTIONS, _MOST_INLINED = ("sin", "cos", "tan", "pow", "fmod"), 64  # more outgrow the instruction cache
+_SHORT_STEP = 256  # operations, beside which the loop's own show
 _SIGNATURE = "const Arguments& in, long long row"
 
 
@@ -51,7 +52,7 @@ class CudaSource(TeamWriter):
         settings = {
             "THREADS": self.threads,
             "LANES": self.lanes,
-            "BLOCKS": board.blocks_at_once if board else 0,
+            "BLOCKS": board.blocks_at_once if board else int(program.adaptive),  # 1 lets constants stay in registers
             "BURST": warps.BURST,
             "PATIENCE": warps.PATIENCE,
             "RING": self.ring,
@@ -59,7 +60,7 @@ class CudaSource(TeamWriter):
             "CRUISES": int("cruise" in program.blocks),
             "INTERPOLATES": int("dense" in program.blocks),
         }
-        unroll = max(1, min(8, 400 // (len(methods.get("cruise", ())) or 1))) if lowered.flat else 1
+        unroll = 8 if lowered.flat and not board and size_of(program) <= _SHORT_STEP else 1
         self.text = "\n".join(
             [
                 *(f"#define {name} {value}" for name, value in settings.items()),
@@ -91,7 +92,7 @@ class CudaSource(TeamWriter):
         program = self.lowered.program
         place = "ring[slot][{}][threadIdx.x]" if self.ring else "in.saved[(slot * ROWS + {}) * in.n + row]"
         return {
-            **{name: self.block(self.block_of(name)) for name in program.blocks},
+            **{name: self._block_lines(name) for name in program.blocks},
             "take_detours": [f"while (due({self.variable(flag)})) {name}(in, row);" for flag, name in program.detours],
             "store_saved": self.store("saved", place),
             "store_results": [
@@ -99,9 +100,15 @@ class CudaSource(TeamWriter):
             ],
         }
 
+    def _block_lines(self, name: str) -> list[str]:
+        # A save nearly always needs both sides of its choices, and `?:` would branch.
+        self._choice = "pick({}, {}, {})" if name == "sample" else "({} ? {} : {})"
+        return self.block(self.block_of(name))
+
     def _members(self, methods: dict[str, list[str]]) -> list[str]:
         lines = ["const int member = threadIdx.x / LANES, lane = threadIdx.x % LANES;"]
-        lines += [f"{self.types[v.dtype]} {self.variable(v)};" for v in self.lowered.program.variables if v.size == 1]
+        types = {**self.types, BOOL: "int"}  # a `bool` would be packed into a byte at each pass of a loop
+        lines += [f"{types[v.dtype]} {self.variable(v)};" for v in self.lowered.program.variables if v.size == 1]
         lines += [f"{self.types[dtype]} {name}[{size}];" for name, (dtype, size) in self.arrays.items()]
         for name, body in methods.items():
             lines += _braced(f"INLINE void {name}({_SIGNATURE}{', long long slot' * (name == 'store_saved')})", body)
@@ -123,7 +130,7 @@ class CudaSource(TeamWriter):
             return f"({args[0]} {INFIX[op]} {args[1]})"
         if op in self.called:
             return f"called_{op}({', '.join(args)})"
-        special = {"neg": "(-{})", "not": "(!{})", "where": "({} ? {} : {})", "cast": f"({self.types[dtype]})({{}})"}
+        special = {"neg": "(-{})", "not": "(!{})", "where": self._choice, "cast": f"({self.types[dtype]})({{}})"}
         return special[op].format(*args) if op in special else f"{_RENAMED.get(op, op)}({', '.join(args)})"
 
     def read(self, leaf: Node, index: str) -> str:

@@ -22,4 +22,4 @@ def operations_per_step(program: Program) -> int | None:
     uses = Counter([*(arg for node in nodes for arg in node.args), *block.values()])
     counted = [node for node in nodes if node.op in MEANING and node.dtype == REAL and node.op not in ("neg", "abs")]
     fused = sum(n.op in ("add", "sub") and any(arg.op == "mul" and uses[arg] == 1 for arg in n.args) for n in counted)
-    return len(counted) - fused
+    return round((len(counted) - fused) / program.stride)

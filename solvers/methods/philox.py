@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from solvers.tracing.graph import ROW, Node, apply, cast, concat, const, gather, given, spread
+from solvers.tracing.graph import ROW, Node, apply, cast, concat, const, gather, given, spread, where
 from solvers.tracing.operations import BITS, REAL
 
 _MULTIPLIERS = (0xD2511F53, 0xCD9E8D57)
@@ -33,11 +33,27 @@ def box_muller(first: Node, second: Node, single_precision: bool) -> list[Node]:
     return [radius * apply(f"{fast}cos", angle), radius * apply(f"{fast}sin", angle)]
 
 
-def normals(count: int, stream: int, position: Node, single_precision: bool) -> Node:
-    """Normals that depend only on the seed, the trajectory's number, `stream` and `position`."""
-    blocks = -(-count // 4)
+def positions_per_block(count: int) -> int:
+    """One or two normals leave enough of a block's four words for the positions that follow."""
+    return 4 // count if count <= 2 else 1
+
+
+def normals(count: int, stream: int, position: Node, single_precision: bool, offset: int | None = None) -> Node:
+    """Normals that depend only on the seed, the trajectory's number, `stream` and `position`.
+
+    With an `offset` they are those of `position + offset`, and `position` must be the first of its block. The
+    positions of one block then share their work.
+    """
+    blocks, sharing, number = -(-count // 4), positions_per_block(count), cast(position, BITS)
     trajectory = ROW + given("first_trajectory", BITS)
-    counter = [trajectory, cast(position, BITS), const(range(blocks), BITS), const(stream, BITS)]
+    block = number if sharing == 1 else apply("mulhi", number, 2**32 // sharing)
+    counter = [trajectory, block, const(range(blocks), BITS), const(stream, BITS)]
     words = philox(counter, [given("seed_low", BITS), given("seed_high", BITS)])
-    lanes = [*box_muller(words[0], words[1], single_precision), *box_muller(words[2], words[3], single_precision)]
-    return gather(concat([spread(lane, blocks) for lane in lanes]), (i % 4 * blocks + i // 4 for i in range(count)))
+    if sharing == 1:
+        lanes = [*box_muller(words[0], words[1], single_precision), *box_muller(words[2], words[3], single_precision)]
+        return gather(concat([spread(lane, blocks) for lane in lanes]), (i % 4 * blocks + i // 4 for i in range(count)))
+
+    place = number if offset is None else const(offset, BITS)
+    late = apply("ne", place & sharing // 2, 0)
+    pair = box_muller(where(late, words[2], words[0]), where(late, words[3], words[1]), single_precision)
+    return concat(pair) if count == 2 else where(apply("ne", place & 1, 0), pair[1], pair[0])

@@ -12,9 +12,11 @@ from solvers.methods import philox
 from solvers.tracing import sparse_lu
 from solvers.tracing.derivatives import Tangent, differentiate
 from solvers.tracing.graph import Node, apply, const, gather, matvec, stack, substitute, where
-from solvers.tracing.scalarize import scalarize
+from solvers.tracing.scalarize import scalar_cost, scalarize
 from solvers.tracing.trace import TIME, state
 from solvers.tracing.vectorize import vectorize
+
+_CHEAP_MODEL = 64  # operations, which is about what a block of random words costs
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,7 @@ class System:
     mass: Node | None = None  # singular and in the form that `mass.reduced` gives; None is the identity
     times: tuple[Node, Node] | None = None  # the model sees no time outside these
     step_number: Node | None = None
+    step_offset: int | None = None  # as in `philox.normals`
 
     @property
     def size(self) -> int:
@@ -41,8 +44,10 @@ class System:
     def algebraic(self) -> frozenset[int]:
         return frozenset() if self.mass is None else frozenset(np.flatnonzero(self._mass().diagonal() == 0).tolist())
 
-    def during(self, times: tuple[Node, Node] | None, step_number: Node | None = None) -> System:
-        return dataclasses.replace(self, times=times, step_number=step_number)
+    def during(
+        self, times: tuple[Node, Node] | None, step_number: Node | None = None, offset: int | None = None
+    ) -> System:
+        return dataclasses.replace(self, times=times, step_number=step_number, step_offset=offset)
 
     def at(self, t: Node, u: Node, *expressions: Node) -> list[Node]:
         if self.times:
@@ -58,7 +63,16 @@ class System:
 
     def normals(self, stream: int = philox.STEPS) -> Node:
         assert self.step_number is not None
-        return philox.normals(self.noises or self.size, stream, self.step_number, self.dtype == "float32")
+        return philox.normals(
+            self.noises or self.size, stream, self.step_number, self.dtype == "float32", self.step_offset
+        )
+
+    @property
+    def steps_sharing_noise(self) -> int:
+        """How many steps are worth taking at once, since one block of random words serves them all."""
+        if self.noise is None or scalar_cost([self.rhs, self.noise]) > _CHEAP_MODEL:
+            return 1
+        return philox.positions_per_block(self.noises or self.size)
 
     def times_noise(self, g: Node, increments: Node) -> Node:
         return g * increments if self.noises is None else matvec(g, increments)

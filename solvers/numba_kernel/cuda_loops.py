@@ -60,9 +60,10 @@ def solve(n, slots, taken, {arguments}):
             while True:
                 @advance
                 @detours
-                if not v_behind:
+                if (not v_behind) | (slot > written):  # the warp waits only for its slowest
                     break
-            @dense
+            if not v_behind:
+                @dense
         last = numpy.int32(min(written + {ring}, slots))
         while (slot < last) & (not v_behind):
             @sample

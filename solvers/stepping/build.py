@@ -62,8 +62,9 @@ class _Builder:
             blocks[name] = block_of(frame)
         flags = tuple((declared[flag], name) for name, flag in detours.items())
         outputs = {name: (declared[name],) for name in self.outputs}
-        dtype, timing = self.model.system.dtype, self.timing
-        return Program(dtype, blocks, flags, outputs, timing.adaptive, timing.has_saves).pruned()
+        system, timing = self.model.system, self.timing
+        stride = system.steps_sharing_noise
+        return Program(system.dtype, blocks, flags, outputs, timing.adaptive, timing.has_saves, stride).pruned()
 
     def start(self, v: Frame) -> None:
         system = self.model.system

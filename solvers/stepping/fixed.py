@@ -10,7 +10,7 @@ from solvers.solution import Status
 from solvers.stepping.clock import TRUE, ZERO, Clock
 from solvers.stepping.program import Frame
 from solvers.tracing.graph import Node, apply, cast, const, given, where
-from solvers.tracing.operations import INT, REAL
+from solvers.tracing.operations import BITS, INT, REAL
 
 
 class FixedClock(Clock):
@@ -23,15 +23,22 @@ class FixedClock(Clock):
         v.target, v.target_share = self.of_save(v, "target_step", INT), self.of_save(v, "target_share")
 
     def plain_steps(self, v: Frame) -> Node:
-        """How many full steps come before the next one that needs attention."""
+        """How many times `cruise` may run before the next step that needs attention."""
         last = v.target
         for limit in (self.of_leg(v, "last_step", INT), given("max_steps", INT)):
             last = where(limit < last, limit, last)
-        return last - v.steps - 1
+        steps, stride = last - v.steps - 1, self.system.steps_sharing_noise
+        if stride == 1:
+            return steps
+        in_phase = apply("eq", v.steps & stride - 1, 0) & (steps > 0)
+        return where(in_phase, cast(apply("mulhi", cast(steps, BITS), 2**32 // stride), INT), 0)
 
     def cruise(self, v: Frame) -> None:
         system = self.this_leg(v) if self.timing.has_stops else self.system
-        self._keep(v, self._step(v, system, self._time(v), self.of_span("dt")))
+        first, stride = v.steps, system.steps_sharing_noise
+        for offset in range(stride):
+            numbered = system.during(system.times, first, offset if stride > 1 else None)
+            self._keep(v, self._step(v, numbered, self._time(v), self.of_span("dt")))
 
     def step(self, v: Frame) -> None:
         is_last = apply("eq", v.steps + 1, self.of_leg(v, "last_step", INT))
@@ -39,7 +46,8 @@ class FixedClock(Clock):
         if self.interrupted:
             t, h = t + v.part * h, (1 - v.part) * h
             v.part_from, v.part = v.part, const(0)
-        step = self._step(v, self.this_leg(v), t, h)
+        system = self.this_leg(v)
+        step = self._step(v, system.during(system.times, v.steps), t, h)
         self.remember(v, t, h, step)
         self._keep(v, step)
         v.moved = TRUE
@@ -50,7 +58,7 @@ class FixedClock(Clock):
 
     def _step(self, v: Frame, system: System, t: Node, h: Node) -> Step:
         # Starting afresh costs no more than carrying the last stage, which then goes unused.
-        return self.method.step(system.during(system.times, v.steps), t, v.u, h, system.f(t, v.u))
+        return self.method.step(system, t, v.u, h, system.f(t, v.u))
 
     def _keep(self, v: Frame, step: Step) -> None:
         v.u, v.steps, v.sound = where(step.sound, step.u, np.nan), v.steps + 1, v.sound & step.sound

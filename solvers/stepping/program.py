@@ -42,6 +42,7 @@ class Program:
     outputs: Mapping[str, tuple[Node, ...]]  # `saved` and the results, each as variables laid end to end
     adaptive: bool
     has_saves: bool  # or else one slot
+    stride: int  # the steps in `cruise`
 
     @property
     def variables(self) -> list[Node]:

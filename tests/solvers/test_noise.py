@@ -115,3 +115,15 @@ def test_siea_on_every_back_end(target):
 def test_siea_refuses_noise_that_costs_its_order(diffusion):
     with pytest.raises(ValueError, match="weak order 2 only"):
         solve(SDE(lambda t, u: -u, diffusion, [1, 1], (0, 1)), method="siea", dt=0.1)
+
+
+@pytest.mark.parametrize("noises", [1, 2])
+def test_steps_that_share_a_block_of_words_are_independent(target, noises):
+    wiener = SDE(lambda t, u: 0 * u, lambda t, u: np.ones(noises), np.zeros(noises), (0, 22))
+    # Saving every step takes them one at a time; otherwise they go a block at a time, from a save that is out of phase.
+    paths = solve(wiener, dt=1, n=PATHS // 5, saveat=np.arange(23), **target).u
+    assert_allclose(solve(wiener, dt=1, n=PATHS // 5, saveat=[3, 22], **target).u, paths[:, [3, 22]], atol=1e-12)
+    increments = np.diff(paths, axis=1).reshape(len(paths), -1)
+    for moment, expected in ((increments, 1), (increments**2 - 1, 2)):
+        covariance = moment.T @ moment / len(paths) / expected
+        assert_allclose(covariance, np.eye(len(covariance)), atol=5 * np.sqrt(14 / len(paths)))
