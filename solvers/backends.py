@@ -83,7 +83,7 @@ def _fastest(backend: str, device: str, program: Program) -> tuple[str, Device, 
     names = BACKENDS if backend == "auto" else (backend,)
     if backend == "auto" or why_unavailable(backend, device) is None:
         for candidate in _devices(device):
-            for name in sorted(names, key=by_expected_speed(program, candidate.kind).index):
+            for name in by_expected_speed(program, candidate.kind) if backend == "auto" else names:
                 if _why_not(name, candidate) is None:
                     return name, candidate, importlib.import_module(f"solvers.{_PACKAGES[name]}")
     raise BackendUnavailableError("\n".join(f"{name}: {why_unavailable(name, device)}" for name in names))
