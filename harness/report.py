@@ -144,7 +144,7 @@ def _row(run: Run, measured: Sequence[Record]) -> list[str]:
         number(spread, ".0%"),
         number(_throughput(last), ".2e"),
         number(last.error_worst),
-        number(run.ceiling_share(last) or run.bandwidth_share(last), ".1%"),
+        number(run.bandwidth_share(last) or run.ceiling_share(last), ".1%"),
         duration(last.compile_seconds),
         duration(math.fsum(filter(None, (last.upload_seconds, last.download_seconds)))),
         duration(last.solve_seconds),

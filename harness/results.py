@@ -58,7 +58,7 @@ COLUMNS = {
     "error_worst": ("float64", "the largest of those errors"),
     "steps_mean": ("float64", "steps attempted per trajectory"),
     "steps_max": ("float64", "the most steps of any trajectory"),
-    "operations_per_step": ("float64", "arithmetic instructions of one fixed step, a multiply-add being one"),
+    "operations_per_step": ("float64", "arithmetic instructions of one attempted step, a multiply-add being one"),
     "fma_rate": ("float64", "the device's measured multiply-adds a second in this dtype"),
     "ceiling_share": ("float64", "n * steps_mean * operations_per_step / seconds / fma_rate"),
     "copy_rate": ("float64", "bytes that the device reads and writes a second in a large copy"),

@@ -98,7 +98,7 @@ class Outcome:
 class Solve(Protocol):
     """A compiled workload. Each call returns only once the device has finished, and may be repeated.
 
-    Optional: `operations_per_step`, the arithmetic instructions of one fixed step; and `solve()`, the whole public
+    Optional: `operations_per_step`, the arithmetic instructions of one step; and `solve()`, the whole public
     call from NumPy to NumPy.
     """
 

@@ -57,7 +57,7 @@ class Prepared:
 
     @property
     def operations_per_step(self) -> int | None:
-        """Floating-point instructions in one fixed step, a multiply-add being one; None for other kinds of step."""
+        """Arithmetic instructions in one attempted step, a multiply-add being one; None if they are not counted."""
         return operations_per_step(self._program)
 
     def upload(self) -> None:

@@ -20,6 +20,13 @@ EMBEDDED = {name: name for name in ("bs3", "dp5", "tsit5", "vern7", "rosenbrock2
 FIXED = {**EMBEDDED, "euler": "euler", "rk4": "rk4"}
 ADAPTIVE = {**EMBEDDED, "vern9": "dop853"}
 OWN_NAMES = {"bs3": "bogacki-shampine-32", "dp5": "dormand-prince-54"}
+# What cubie's tuner chose on an H100, where that beat its defaults. "rolled" leaves its small loops as loops.
+TUNED: dict[tuple[str, str], dict[str, Any]] = {
+    ("lorenz", "float32"): {"blocksize": 256},
+    ("pleiades", "float64"): {"rolled": True, "state_location": "shared", "blocksize": 32, "resident_blocks": 7},
+    ("pollu", "float64"): {"rolled": True, "blocksize": 128},
+}
+_SEVERAL_WAVES = 2**16  # trajectories; fewer fit on the device at once, unless the resident blocks are limited
 
 _solvers: dict[tuple[Workload, str], Any] = {}
 
@@ -51,7 +58,14 @@ def build(workload: Workload, device: str, options: Mapping[str, Any]) -> Solve:
     key = (dataclasses.replace(workload, n=1), repr(options))  # cubie compiles steps and tolerances in, but not n
     if key not in _solvers:
         _solvers[key] = _solver(workload, ensemble, method, options)
+    if resident := _tuned(workload, options).get("resident_blocks"):
+        _solvers[key].kernel.resident_blocks = resident if workload.n >= _SEVERAL_WAVES else None
     return _Batch(method, _solvers[key], ensemble, bool(workload.saves))
+
+
+def _tuned(workload: Workload, options: Mapping[str, Any]) -> dict[str, Any]:
+    chosen_here = options["optimize"] or options["settings"]
+    return {} if chosen_here else dict(TUNED.get((workload.problem, workload.dtype), {}))
 
 
 def _names(prefix: str, count: int) -> list[str]:
@@ -94,6 +108,7 @@ def write_equations(rhs: Any, ensemble: Ensemble) -> list[str]:
 def _solver(workload: Workload, ensemble: Ensemble, method: str, options: Mapping[str, Any]) -> Any:
     _cuda()
     import cubie
+    from cubie.CUDAFactory import UnrollChoice
 
     problem = require_ode(workload)
     parameters = _names("p", len(ensemble.swept))
@@ -118,6 +133,11 @@ def _solver(workload: Workload, ensemble: Ensemble, method: str, options: Mappin
         time_logging_level=None,
         **{**settings, **options["settings"]},
     )
+    if tuned := _tuned(workload, options):
+        tuned.pop("resident_blocks", None)
+        if tuned.pop("rolled", False):
+            tuned["unroll_other_small"] = UnrollChoice.ROLLED
+        solver.update(tuned)
     if options["optimize"]:
         inputs = _inputs(ensemble)
         solver.optimize(*inputs, duration=end - start, t0=start, verbose=False, fix_constant_parameters=False)

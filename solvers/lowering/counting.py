@@ -10,16 +10,19 @@ from solvers.tracing.graph import ordered
 from solvers.tracing.operations import MEANING, REAL
 
 _MOST_COUNTED = 20_000
+_FREE = ("neg", "abs", "where", "cast", "fmin", "fmax", "fast_reciprocal")  # other units do these
 
 
 def operations_per_step(program: Program) -> int | None:
-    """Floating-point instructions in one plain fixed step: a product used once by a sum is fused with it, signs are
-    free, and any function counts as one. None for a program without plain steps, or too large to split up."""
-    if "cruise" not in program.blocks or size_of(program) > _MOST_COUNTED:
+    """Arithmetic instructions at the working precision in one attempted step: a product used once by a sum is fused
+    with it, signs and choices are free, and any function counts as one. None if fixed steps have more to do than to
+    step, if events are searched for, or if the program is too large to split up."""
+    name = "advance" if program.adaptive and not program.detours else "cruise"
+    if name not in program.blocks or size_of(program) > _MOST_COUNTED:
         return None
-    block = lower(program, flat=True).program.blocks["cruise"]
+    block = lower(program, flat=True).program.blocks[name]
     nodes = ordered(block.values())
     uses = Counter([*(arg for node in nodes for arg in node.args), *block.values()])
-    counted = [node for node in nodes if node.op in MEANING and node.dtype == REAL and node.op not in ("neg", "abs")]
+    counted = [node for node in nodes if node.op in MEANING and node.dtype == REAL and node.op not in _FREE]
     fused = sum(n.op in ("add", "sub") and any(arg.op == "mul" and uses[arg] == 1 for arg in n.args) for n in counted)
     return round((len(counted) - fused) / program.stride)

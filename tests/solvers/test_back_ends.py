@@ -202,7 +202,10 @@ def test_the_pivot_order_avoids_fill():
 def test_a_tsit5_step_of_lorenz_is_99_instructions(kernel_on_host):
     # Six right-hand sides of 6, and 21 multiply-adds for each of 3 states.
     assert prepare(LORENZ, **SWEEP, dt=0.1, **kernel_on_host).operations_per_step == 99
-    assert prepare(LORENZ, **SWEEP, **kernel_on_host).operations_per_step is None
+    # An adaptive step also scales by its length, and estimates and weighs its error.
+    assert 99 + 3 * 7 < prepare(LORENZ, **SWEEP, **kernel_on_host).operations_per_step < 160
+    watched = {"events": {"e": Event(lambda t, u: u[0])}}
+    assert prepare(LORENZ, **SWEEP, **watched, **kernel_on_host).operations_per_step is None
 
 
 @pytest.mark.parametrize("flat", [True, False])
