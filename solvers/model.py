@@ -213,4 +213,4 @@ def _assemble(
         )
         for i, summary in enumerate(summaries)
     )
-    return Model(System(rhs, system.dtype, noise, system.noises, matrix), kept, events, summaries)
+    return Model(System(rhs, system.dtype, noise, system.noises, matrix, extra), kept, events, summaries)

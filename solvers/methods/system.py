@@ -11,7 +11,7 @@ import numpy as np
 from solvers.methods import philox
 from solvers.tracing import sparse_lu
 from solvers.tracing.derivatives import Tangent, differentiate
-from solvers.tracing.graph import Node, apply, const, gather, matvec, stack, substitute, where
+from solvers.tracing.graph import Node, apply, concat, const, gather, matvec, stack, substitute, where
 from solvers.tracing.scalarize import scalar_cost, scalarize
 from solvers.tracing.trace import TIME, state
 from solvers.tracing.vectorize import vectorize
@@ -28,6 +28,7 @@ class System:
     noise: Node | None = None
     noises: int | None = None  # the columns of `noise`; None if it is a diagonal
     mass: Node | None = None  # singular and in the form that `mass.reduced` gives; None is the identity
+    quiet: int = 0  # states at the end that draw no noise, so that adding them changes no path
     times: tuple[Node, Node] | None = None  # the model sees no time outside these
     step_number: Node | None = None
     step_offset: int | None = None  # as in `philox.normals`
@@ -63,16 +64,19 @@ class System:
 
     def normals(self, stream: int = philox.STEPS) -> Node:
         assert self.step_number is not None
-        return philox.normals(
-            self.noises or self.size, stream, self.step_number, self.dtype == "float32", self.step_offset
-        )
+        drawn = philox.normals(self._drawn, stream, self.step_number, self.dtype == "float32", self.step_offset)
+        return concat([drawn, const(np.zeros(self.quiet))]) if self.quiet and self.noises is None else drawn
+
+    @property
+    def _drawn(self) -> int:
+        return self.noises or self.size - self.quiet
 
     @property
     def steps_sharing_noise(self) -> int:
         """How many steps are worth taking at once, since one block of random words serves them all."""
         if self.noise is None or scalar_cost([self.rhs, self.noise]) > _CHEAP_MODEL:
             return 1
-        return philox.positions_per_block(self.noises or self.size)
+        return philox.positions_per_block(self._drawn)
 
     def times_noise(self, g: Node, increments: Node) -> Node:
         return g * increments if self.noises is None else matvec(g, increments)
