@@ -35,6 +35,7 @@ MODELS = {
     "sparse": (11, lambda t, u, k=1.0: k * (SPARSE @ u)),
     "pairs": (5, pairs),
     "pieces": (9, lambda t, u, k=1.0: np.concatenate([[k * u[8], 1.0, np.sin(t)], u[:5] - u.max(), [-u.sum()]])),
+    "one entry": (4, lambda t, u, k=1.0, a=0.3: np.broadcast_to(a, (4, 4)) @ u - k * u),
     "own matrix": (4, lambda t, u, k=1.0: np.cos(np.outer(u, k * u)) @ u),
 }
 

@@ -9,11 +9,12 @@ from collections import Counter
 import numpy as np
 
 from solvers.lowering.lower import Lowered, hoisted, size_of
+from solvers.lowering.teams import registers
 from solvers.lowering.teams.board import MOST_THREADS, WARP, posted, rounds, with_board
 from solvers.lowering.teams.dealing import Dealer, Team, UnsuitedError, dealt, is_dense
 from solvers.stepping.program import Block, Program
 from solvers.tracing.graph import Node, ordered
-from solvers.tracing.operations import FUNCTIONS, MEANING, REAL
+from solvers.tracing.operations import FUNCTIONS, MEANING
 
 THREADS = range(1, MOST_THREADS + 1)
 _ONE_THREAD, _ONE_MEMBER = 320, 144  # registers' worth of vectors that each holds without harm
@@ -30,7 +31,7 @@ def lower_for_team(program: Program, budget: int, threads: int | None = None, la
 
     `budget` is the most scalar operations that the compiler takes in one block.
     """
-    if threads == 1 or (threads is None and size_of(program) <= budget and _demand(program) <= _ONE_THREAD):
+    if threads == 1 or (threads is None and size_of(program) <= budget and registers.demand(program) <= _ONE_THREAD):
         return None
     try:
         if not (best := _best(program, budget, threads)):
@@ -64,7 +65,7 @@ def _best(program: Program, budget: int, threads: int | None) -> tuple[Team, int
 
     alone = size + sum(node.size * (_weight(node) - 1) for node in nodes if _weight(node))
     # The compiler overlaps long functions, which takes more registers still.
-    crowding = _demand(program) * alone / size / _SPILLING
+    crowding = registers.demand(program) * alone / size / _SPILLING
     alone = int(alone * (min(crowding**2, _SLOWEST) if size <= budget else _SLOWEST))
     if not threads and min(sizes) * _TRIP * sum(map(_longest_sparse_row, nodes)) > alone / 2:
         return None  # the others would wait for the member with that row
@@ -81,10 +82,10 @@ def _best(program: Program, budget: int, threads: int | None) -> tuple[Team, int
 def _fewest_members(program: Program, nodes: list[Node]) -> int:
     loads = 4 * max((node.size for node in nodes if _is_dense_product(node)), default=0)
     # A lane that sits a step out keeps the last one's stages.
-    kept = sum(_words(target, program) for target in program.blocks["advance"] if target not in nodes)
-    widest = max(_words(node, program) for node in nodes if not node.shared)
+    kept = sum(registers.words(target, program) for target in program.blocks["advance"] if target not in nodes)
+    widest = max(registers.words(node, program) for node in nodes if not node.shared)
     length = sum(node.size * _weight(node) for node in nodes)
-    needs = ((_registers(program) + loads + kept) / _ONE_MEMBER, widest / _ONE_HAND, length / _LONGEST)
+    needs = ((registers.for_vectors(program) + loads + kept) / _ONE_MEMBER, widest / _ONE_HAND, length / _LONGEST)
     return math.ceil(max(2, *needs))
 
 
@@ -115,35 +116,3 @@ def _cost(team: Team, step: Block) -> tuple[int, int]:
     products = sum(node.attr * (2 * node.size + _TRIP) for node in nodes if node.op == "fetch_product")
     arithmetic = sum(map(_weight, nodes))
     return team.members * (arithmetic + products + _TRIP * trips + _WAIT * len(plan)), arithmetic + trips
-
-
-@functools.lru_cache(maxsize=128)
-def _demand(program: Program) -> int:
-    """The registers of one thread, in which the compiler would also keep the entries of shared matrices."""
-    nodes = ordered(program.blocks["advance"].values(), _is_shared)
-    matrices = {node.args[0] for node in nodes if node.op == "matvec" and not node.shared}
-    return _registers(program) + sum(matrix.size for matrix in matrices if matrix.shared and matrix.op != "const")
-
-
-def _registers(program: Program) -> int:
-    """About how many 32-bit registers one thread needs for a step's vectors."""
-    block = program.blocks["advance"]
-    nodes = [node for node in ordered(block.values(), _is_shared) if not node.shared]
-    holders: dict[Node, set[Node]] = {}  # a rearrangement takes no room, but keeps its sources alive
-    last_use: dict[Node, int] = {}
-    for time, node in enumerate(nodes):
-        sources = set().union(*(holders.get(arg, ()) for arg in node.args))
-        holders[node] = sources if node.op in ("gather", "concat") else {node}
-        last_use |= dict.fromkeys(sources, time)
-    last_use |= {node: len(nodes) for value in block.values() for node in holders.get(value, ())}
-    changes = np.zeros(len(nodes) + 1, int)
-    for time, node in enumerate(nodes):
-        if node in last_use:
-            changes[0 if node.op == "variable" else time] += _words(node, program)
-            changes[last_use[node]] -= _words(node, program)
-    return int(changes.cumsum().max())
-
-
-def _words(node: Node, program: Program) -> int:
-    """The registers for a vector; scalars are not counted."""
-    return (node.size > 1) * node.size * (np.dtype(program.dtype).itemsize // 4 if node.dtype == REAL else 1)

@@ -197,7 +197,7 @@ class Dealer:
             return self._reduced(Node.__add__, matrix * vector, 1)
         if matrix.op == "const" and not is_dense(matrix):
             return [self._sparse_rows(matrix.values.reshape(rows, -1), hand, vector) for hand in self.team.hands(rows)]
-        if matrix.shared:
+        if matrix.shared and not (matrix.op == "gather" and matrix.args[0].size == 1):  # or it is in no table
             slots = self.team.slots(rows)
             product = make("fetch_product", (MEMBER, matrix, *self._hand(vector)), vector.size, REAL, slots)
             return [product[slot] for slot in range(slots)]

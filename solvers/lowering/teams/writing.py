@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import abc
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
@@ -48,9 +47,8 @@ class TeamWriter(Writer):
 
     def _place(self, varying: str, fixed: int) -> str:
         assert self.lowered.board
-        return self.element(
-            "board", f"({varying}) * {self.lowered.board.lanes} + lane + {fixed * self.lowered.board.lanes}"
-        )
+        lanes = self.lowered.board.lanes
+        return self.element("board", f"({varying}) * {lanes} + lane + {fixed * lanes}")
 
     def _post(self, node: Node) -> str:
         if node.attr.overwrites:
@@ -87,7 +85,7 @@ class TeamWriter(Writer):
     def store(self, output: str, place: str) -> list[str]:
         return list(self._store_own(output, place)) if self.lowered.board else super().store(output, place)
 
-    def _store_own(self, output: str, place: str) -> Iterator[Any]:
+    def _store_own(self, output: str, place: str) -> Iterator[str]:
         assert self.lowered.board
         team, row = self.lowered.board.team, 0
         for part in self.lowered.program.outputs[output]:
