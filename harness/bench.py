@@ -71,11 +71,10 @@ def fill(run: Run, tasks: Sequence[Task], options: Options, checkpoint: Path) ->
 
 
 def _measure_ceilings(run: Run, tasks: Sequence[Task], options: Options) -> None:
-    """The multiply-add rate for fixed steps, and the bandwidth for saves, on each device where we need them."""
+    """The multiply-add rate, and the bandwidth for saves, on each device where we need them."""
     wanted: dict[tuple[str, ...], dict[str, float]] = {}
     for cell in (task.cell for task in tasks if task.cell.contender in OUR_BACKENDS):
-        if cell.workload.dt is not None:
-            wanted.update({("fma_rate", cell.device, dtype): run.fma_rates for dtype in ("float32", "float64")})
+        wanted.update({("fma_rate", cell.device, dtype): run.fma_rates for dtype in ("float32", "float64")})
         if cell.workload.saves:
             wanted["copy_rate", cell.device] = run.copy_rates
     for (instrument, *where), rates in wanted.items():

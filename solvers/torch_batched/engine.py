@@ -18,7 +18,8 @@ from solvers.torch_batched.operations import record, torch_types
 from solvers.tracing.graph import ROW, Node, make, ordered
 
 COMPONENT_BUDGET = {True: 900, False: 60}  # scalar operations in a block, compiled and eager
-MOST_GRAPHED = 2**19  # trajectories; beyond this the kernels outlast their launches
+MOST_GRAPHED = 2**22  # trajectories; beyond this the kernels outlast their launches
+_SURELY_FREE = 2**26  # bytes
 _TYPICAL_BATCH = {"cuda": 2**16 + 8, "cpu": 4096 + 8}  # the compiler tunes its kernels for the first size that it sees
 _PACKED = {dtype: make("values", (), None, dtype, 1) for dtype in VALUE_TYPES}
 
@@ -100,7 +101,7 @@ class TorchEngine(Engine):
                 name: torch.empty(shape, dtype=getattr(torch, np.dtype(dtype).name), device=self.device)
                 for name, (shape, dtype) in shapes.items()
             }
-            kind = GraphedLoop if self.graphs and batch.n <= MOST_GRAPHED else Loop
+            kind = GraphedLoop if self.graphs and self._graphs_pay(batch.n) else Loop
             loop = kind(self.lowered.program, self.functions, self.unroll, self._inputs(batch), outputs)
             self._wait()
 
@@ -111,6 +112,10 @@ class TorchEngine(Engine):
             return outputs
 
         return run
+
+    def _graphs_pay(self, n: int) -> bool:
+        needed = 2 * n * self.working_bytes  # a graph keeps buffers of its own
+        return n <= MOST_GRAPHED and (needed < _SURELY_FREE or needed < self.free_memory())
 
     def _wait(self) -> None:
         if self.device.type == "cuda":

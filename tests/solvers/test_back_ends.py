@@ -92,7 +92,7 @@ def test_compiled_torch_compiles_once(device, steps):
     prepare(LORENZ, **SWEEP, **arguments)
     with sys.modules["torch"].compiler.set_stance("fail_on_recompile"):
         assert_allclose(solve(LORENZ, **SWEEP, **arguments).u[:, 0], lorenz_ends(), atol=2e-3)
-        for n in (3, 2**19 + 1 if device == "cuda" else 5000):
+        for n in (3, 2**22 + 1 if device == "cuda" else 5000):
             assert_allclose(
                 solve(LORENZ, params={"rho": np.full(n, 21.0)}, **arguments).u[-1, 0], lorenz_ends()[-1], atol=2e-3
             )
