@@ -14,7 +14,7 @@ from solvers.cupy_fused.source import CudaSource
 from solvers.engine import Device, Engine, Outputs, Run, read_options
 from solvers.lowering.lower import Batch, Lowered
 from solvers.lowering.statements import lower_for_kernel
-from solvers.lowering.teams.choice import THREADS, lower_for_team
+from solvers.lowering.teams.choice import TEAM_SIZES, lower_for_team
 from solvers.lowering.warps import resident_grid
 from solvers.stepping.program import Program
 from solvers.validation import Array
@@ -31,8 +31,8 @@ def why_unavailable(device: Device) -> str | None:
 
 
 def create(program: Program, device: Device, options: Mapping[str, Any]) -> Engine:
-    options = read_options(options, block_size=range(32, 1025, 32), threads=THREADS, refill=(True, False))
-    lowered = lower_for_team(program, FLAT_BUDGET, options.get("threads")) or lower_for_kernel(program, FLAT_BUDGET)
+    options = read_options(options, block_size=range(32, 1025, 32), team=TEAM_SIZES, refill=(True, False))
+    lowered = lower_for_team(program, FLAT_BUDGET, options.get("team")) or lower_for_kernel(program, FLAT_BUDGET)
     return CupyEngine(lowered, device, options.get("block_size", 128), options.get("refill"))
 
 

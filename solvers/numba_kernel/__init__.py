@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from solvers.engine import Device, Engine, read_options
-from solvers.lowering.teams.choice import THREADS, lower_for_team
+from solvers.lowering.teams.choice import TEAM_SIZES, lower_for_team
 from solvers.numba_kernel.source import FLAT_BUDGET, lowered_for_numba
 from solvers.stepping.program import Program
 
@@ -24,12 +24,12 @@ def why_unavailable(device: Device) -> str | None:
 
 
 def create(program: Program, device: Device, options: Mapping[str, Any]) -> Engine:
-    options = read_options(options, lanes=(True, False), threads=THREADS, refill=(True, False))
+    options = read_options(options, lanes=(True, False), team=TEAM_SIZES, refill=(True, False))
     if device.kind == "cpu":
         from solvers.numba_kernel.cpu_engine import CpuEngine
 
         return CpuEngine(lowered_for_numba(program), options.get("lanes", True))
     from solvers.numba_kernel.cuda_engine import CudaEngine
 
-    teamed = lower_for_team(program, FLAT_BUDGET, options.get("threads"))
+    teamed = lower_for_team(program, FLAT_BUDGET, options.get("team"))
     return CudaEngine(teamed or lowered_for_numba(program), device, options.get("refill"))

@@ -17,8 +17,8 @@ nothing of the method, the model or the kind of steps:
     finish
     store the results
 
-`cruise` is a cheaper `advance` for fixed steps; where it exists, all trajectories keep in step. `dense` may also run
-when it is not needed.
+`cruise` is a cheaper `advance` for fixed steps, and may take several; where it exists, all trajectories keep in step.
+`dense` may also run when it is not needed.
 """
 
 from __future__ import annotations

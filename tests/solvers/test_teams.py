@@ -44,7 +44,7 @@ MODELS = {
 def team_of(request, stand_in, kernel_on_host):
     if request.param == "kernel-on-host":
         return lambda threads: stand_in(functools.partial(HostEngine.create, threads=threads))
-    return lambda threads: available(request.param, "cuda", threads=threads)
+    return lambda threads: available(request.param, "cuda", team=threads)
 
 
 def scipy_paths(rhs, u0, times):
@@ -125,7 +125,7 @@ def test_a_failure_leaves_the_other_teams_alone(team_of):
 
 def test_a_stiff_method_refuses_a_team(team_of):
     problem, arguments = FEATURES["stiff"]
-    with pytest.raises(ValueError, match=r"'threads'.*factors a matrix"):
+    with pytest.raises(ValueError, match=r"'team'.*factors a matrix"):
         solve(problem, **arguments, **team_of(2))
 
 

@@ -16,7 +16,7 @@ from solvers.stepping.program import Block, Program
 from solvers.tracing.graph import Node, ordered
 from solvers.tracing.operations import FUNCTIONS, MEANING
 
-THREADS = range(1, MOST_THREADS + 1)
+TEAM_SIZES = range(1, MOST_THREADS + 1)
 _ONE_THREAD, _ONE_MEMBER = 320, 144  # registers' worth of vectors that each holds without harm
 _ONE_HAND = 32  # a member's registers for any one vector
 _LONGEST, _LONGEST_TWICE = 4000, 1500  # operations in a member's step, and in one that also gets a `cruise`
@@ -42,7 +42,7 @@ def lower_for_team(program: Program, budget: int, threads: int | None = None, la
     except UnsuitedError as reason:
         if threads is None:
             return None
-        raise ValueError(f"backend_options['threads']: threads cannot share this model, since {reason}") from None
+        raise ValueError(f"backend_options['team']: threads cannot share this model, since {reason}") from None
     return hoisted(dealt_program, flat=True, board=board)
 
 
