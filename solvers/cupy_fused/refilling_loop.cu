@@ -7,7 +7,7 @@ INLINE unsigned next_row(const Arguments& in) {
     return row;
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS) solve(const Arguments in) {
+extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS) solve(const Arguments in) {
     Trajectory path;
     path.v_behind = false;
     const unsigned n = in.n;

@@ -1,6 +1,6 @@
 // The loop of loop.cu for trajectories that save often and take different steps; see lowering/warps.py.
 
-extern "C" __global__ void __launch_bounds__(THREADS) solve(const Arguments in) {
+extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS) solve(const Arguments in) {
     Trajectory path;
     // Spare threads repeat the last trajectory, since the warp asks them too.
     const long long row = minimum((long long)blockIdx.x * THREADS + threadIdx.x, in.n - 1);

@@ -52,7 +52,8 @@ class CudaSource(TeamWriter):
         settings = {
             "THREADS": self.threads,
             "LANES": self.lanes,
-            "BLOCKS": board.blocks_at_once if board else int(program.adaptive),  # 1 lets constants stay in registers
+            # With 1, the plain loop keeps an adaptive step's constants in registers.
+            "BLOCKS": warps.fewest_blocks(lowered) or int(program.adaptive and loop == "loop.cu"),
             "BURST": warps.BURST,
             "PATIENCE": warps.PATIENCE,
             "RING": self.ring,

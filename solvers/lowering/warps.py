@@ -16,7 +16,7 @@ BURST = 16  # steps between looks at the warp's other threads
 PATIENCE = 16  # bursts that its threads sit out, in all, before a refill is worth its cost
 _MOST_RESIDENT = 2048  # threads on a multiprocessor
 _WORTH_THINNING = range(2, 8)  # warps whose spills fill the cache
-_SHORT_STEP = 600  # operations
+_SHORT_STEP, _LONG_STEP = 600, 2500  # operations
 _RINGS = (16, 8, 4)  # slots
 
 
@@ -34,6 +34,16 @@ def ring_slots(lowered: Lowered, block_size: int) -> int:
         return 0
     each = program.rows("saved") * np.dtype(program.dtype).itemsize * block_size
     return next((slots for slots in _RINGS if slots * each <= MOST_BYTES), 0)
+
+
+def fewest_blocks(lowered: Lowered) -> int:
+    """For the launch bounds: how many blocks must fit on a multiprocessor, or 0 to leave that to the compiler.
+
+    Left to itself, the compiler may give a step that has to spill only 32 registers.
+    """
+    if lowered.board:
+        return lowered.board.blocks_at_once
+    return int(lowered.flat and size_of(lowered.program) > _LONG_STEP)
 
 
 def resident_grid(block_size: int, spilled_bytes: int, multiprocessors: int, cache_bytes: int) -> tuple[int, int]:

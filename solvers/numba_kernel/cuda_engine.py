@@ -53,7 +53,7 @@ class CudaEngine(Engine):
         self.cuda, self.index, self.simulated = cuda, device.index, SIMULATED
         self.lowered, self.source = lowered, CudaPythonSource(lowered, refill)
         self.most_blocks, self.threads = 2**31, self.source.threads
-        solve = load(self.source.text).solve
+        solve = load(f"# Launch bounds, which Numba's cache ignores: {self.source.bounds}\n{self.source.text}").solve
         if SIMULATED:
             self.kernel = cuda.jit(solve)
             return

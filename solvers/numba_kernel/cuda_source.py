@@ -24,7 +24,8 @@ class CudaPythonSource(PythonSource, TeamWriter):
         self.template = TEAMS if board else REFILLING if self.refills else RING if self.ring else ALONE
         self.saved_rows = lowered.program.rows("saved")
         self.rows, self.threads = (board.lanes, board.threads) if board else (BLOCK_SIZE, BLOCK_SIZE)
-        self.bounds = (board.threads, board.blocks_at_once) if board else BLOCK_SIZE
+        blocks = warps.fewest_blocks(lowered)
+        self.bounds = (self.threads, blocks) if blocks else self.threads
         super().__init__(lowered)
 
     def more_fields(self) -> dict[str, Any]:
