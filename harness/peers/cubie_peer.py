@@ -23,7 +23,7 @@ OWN_NAMES = {"bs3": "bogacki-shampine-32", "dp5": "dormand-prince-54"}
 # What cubie's tuner chose on an H100, where that beat its defaults. "rolled" leaves its small loops as loops.
 TUNED: dict[tuple[str, str], dict[str, Any]] = {
     ("lorenz", "float32"): {"blocksize": 256},
-    ("pleiades", "float64"): {"rolled": True, "state_location": "shared", "blocksize": 32, "resident_blocks": 7},
+    ("pleiades", "float64"): {"state_location": "shared", "blocksize": 32, "resident_blocks": 7},
     ("pollu", "float64"): {"rolled": True, "blocksize": 128},
 }
 _SEVERAL_WAVES = 2**16  # trajectories; fewer fit on the device at once, unless the resident blocks are limited
