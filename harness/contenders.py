@@ -37,9 +37,14 @@ class _Prepared:
     def __init__(self, workload: Workload, arguments: Mapping[str, Any]) -> None:
         self._prepared = prepared = solvers.prepare(workload.benchmark.problem, **arguments)
         self._saves = slice(None) if workload.saves else -1
-        self.method, self.operations_per_step = prepared.method, prepared.operations_per_step
+        self.method = prepared.method
         self.upload, self.run = prepared.upload, prepared.run
         self.solve = functools.partial(solvers.solve, workload.benchmark.problem, **arguments)
+
+    @property
+    def operations_per_step(self) -> int | None:
+        """Counted when asked for, since building is timed as compilation."""
+        return self._prepared.operations_per_step
 
     def download(self) -> Outcome:
         with warnings.catch_warnings(action="ignore", category=solvers.SolverWarning):  # `ok` carries the failures
