@@ -7,9 +7,8 @@ import functools
 from solvers.cupy_fused.engine import FLAT_BUDGET
 from solvers.lowering.lower import size_of
 from solvers.lowering.teams.choice import lower_for_team
-from solvers.lowering.teams.dealing import is_dense
 from solvers.stepping.program import Program
-from solvers.tracing.graph import ordered
+from solvers.tracing.graph import is_dense, ordered
 from solvers.tracing.operations import FUNCTIONS, SPECIAL_FUNCTIONS
 
 _WIDE_MATRIX = {"cuda": 96 * 96, "cpu": 256 * 256}  # beyond it the libraries' matrix products win

@@ -20,7 +20,7 @@ EMBEDDED = {name: name for name in ("bs3", "dp5", "tsit5", "vern7", "rosenbrock2
 FIXED = {**EMBEDDED, "euler": "euler", "rk4": "rk4"}
 ADAPTIVE = {**EMBEDDED, "vern9": "dop853"}
 OWN_NAMES = {"bs3": "bogacki-shampine-32", "dp5": "dormand-prince-54"}
-# What cubie's tuner chose on an H100, where that beat its defaults. "rolled" leaves its small loops as loops.
+# From cubie's tuner on an H100; docs/peers.md has the gains. "rolled" leaves its small loops as loops.
 TUNED: dict[tuple[str, str], dict[str, Any]] = {
     ("lorenz", "float32"): {"blocksize": 256},
     ("pleiades", "float64"): {"state_location": "shared", "blocksize": 32, "resident_blocks": 7},

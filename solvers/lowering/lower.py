@@ -18,7 +18,19 @@ import numpy as np
 from solvers.lowering.teams.board import Board
 from solvers.memo import MOST_BYTES, Memo
 from solvers.stepping.program import Program
-from solvers.tracing.graph import Node, apply, cast, concat, fold, make, ordered, rebuild, substitute
+from solvers.tracing.graph import (
+    Node,
+    apply,
+    cast,
+    concat,
+    fold,
+    is_dense,
+    is_spread,
+    make,
+    ordered,
+    rebuild,
+    substitute,
+)
 from solvers.tracing.interpreter import Schedule
 from solvers.tracing.operations import BITS, BOOL, INT, REAL, ROUGH, numpy_types
 from solvers.tracing.scalarize import components, scalar_cost, scalarize
@@ -139,7 +151,7 @@ def _flattened(program: Program) -> Program:
 
 def _sparse_product(node: Node, args: list[Node]) -> Node:
     constant = node.op == "matvec" and not node.shared and args[0].op == "const"
-    if not (constant and 0 < np.count_nonzero(args[0].values) < args[0].size / 2):
+    if not constant or is_dense(args[0]) or not args[0].values.any():
         return rebuild(node, args)
     matrix = args[0].values.reshape(node.size, -1)
     rows, columns = np.nonzero(matrix)
@@ -149,9 +161,7 @@ def _sparse_product(node: Node, args: list[Node]) -> Node:
 
 
 def _on_host(node: Node) -> bool:
-    if node.op == "gather" and node.args[0].size == 1:
-        return False  # a repeated scalar is cheaper as a scalar
-    return node.shared
+    return node.shared and not is_spread(node)  # a repeated scalar is cheaper as a scalar
 
 
 def hoisted(program: Program, flat: bool, board: Board | None = None) -> Lowered:

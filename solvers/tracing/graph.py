@@ -170,6 +170,11 @@ def spread(x: Node, size: int) -> Node:
     return x if x.size == size else gather(x, (0,) * size)
 
 
+def is_spread(x: Node) -> bool:
+    """Whether it is one scalar, repeated."""
+    return x.op == "gather" and x.args[0].size == 1
+
+
 def gather(source: Node, indices: Iterable[int]) -> Node:
     picks = tuple(map(int, indices))
     if len(picks) == source.size and picks == tuple(range(source.size)):
@@ -234,6 +239,11 @@ def matvec(matrix: Node, vector: Node) -> Node:
     if vector.size == 1:
         return matrix * vector
     return make("matvec", (matrix, vector), None, REAL, matrix.size // vector.size)
+
+
+def is_dense(matrix: Node) -> bool:
+    """Whether all trajectories share the matrix, and it is not known to be mostly zeros."""
+    return matrix.shared and (matrix.op != "const" or 2 * int(np.count_nonzero(matrix.values)) >= matrix.size)
 
 
 def ordered(outputs: Iterable[Node], stop: Callable[[Node], bool] = lambda _: False) -> list[Node]:

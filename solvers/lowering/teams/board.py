@@ -67,14 +67,14 @@ def posted(fetches: list[Node]) -> list[tuple[Node, ...]]:
 
 def with_board(program: Program, team: Team, most_lanes: int = WARP) -> tuple[Program, Board]:
     plans = {name: rounds(block) for name, block in program.blocks.items()}
-    widest = max((_places(fetches, team) for plan in plans.values() for fetches in plan), default=1)
+    needs = [[_places(fetches, team) for fetches in plan] for plan in plans.values()]
+    widest = max(itertools.chain(*needs), default=1)
     room = MOST_BYTES // np.dtype(program.dtype).itemsize
     fitting = min(most_lanes, MOST_THREADS // team.members, room // widest)
     if not fitting:
         raise UnsuitedError("its vectors do not fit in shared memory")
     lanes = 1 << fitting.bit_length() - 1
     # Where there is room, rounds take turns at the two ends, which saves a wait.
-    needs = [[_places(fetches, team) for fetches in plan] for plan in plans.values()]
     pairs = [a + b for sizes in needs for a, b in itertools.pairwise(sizes) if a + b <= room // lanes]
     board = Board(team, lanes, max([widest, *pairs]))
     blocks = {name: _scheduled(block, plans[name], board) for name, block in program.blocks.items()}

@@ -11,9 +11,9 @@ import numpy as np
 from solvers.lowering.lower import Lowered, hoisted, size_of
 from solvers.lowering.teams import registers
 from solvers.lowering.teams.board import MOST_THREADS, WARP, posted, rounds, with_board
-from solvers.lowering.teams.dealing import Dealer, Team, UnsuitedError, dealt, is_dense
+from solvers.lowering.teams.dealing import Dealer, Team, UnsuitedError, dealt
 from solvers.stepping.program import Block, Program
-from solvers.tracing.graph import Node, ordered
+from solvers.tracing.graph import Node, is_dense, ordered
 from solvers.tracing.operations import FUNCTIONS, MEANING
 
 TEAM_SIZES = range(1, MOST_THREADS + 1)

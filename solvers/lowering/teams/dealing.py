@@ -19,7 +19,21 @@ from typing import Any
 import numpy as np
 
 from solvers.stepping.program import Block, Program
-from solvers.tracing.graph import OPEN, Element, Node, apply, cast, const, make, ordered, take, variable, where
+from solvers.tracing.graph import (
+    OPEN,
+    Element,
+    Node,
+    apply,
+    cast,
+    const,
+    is_dense,
+    is_spread,
+    make,
+    ordered,
+    take,
+    variable,
+    where,
+)
 from solvers.tracing.operations import BITS, BOOL, INT, MEANING, REAL
 from solvers.tracing.scalarize import components, in_memory
 
@@ -125,7 +139,7 @@ class Dealer:
         """Where each element was computed, before any rearranging."""
         if node not in self._origins:
             assert node.size != OPEN
-            if node.op == "gather" and (node.args[0].size == 1 or not node.shared):
+            if is_spread(node) or (node.op == "gather" and not node.shared):
                 source = self._elements(node.args[0])
                 self._origins[node] = [source[i] for i in node.attr]
             elif node.op == "concat" and not node.shared:
@@ -197,7 +211,7 @@ class Dealer:
             return self._reduced(Node.__add__, matrix * vector, 1)
         if matrix.op == "const" and not is_dense(matrix):
             return [self._sparse_rows(matrix.values.reshape(rows, -1), hand, vector) for hand in self.team.hands(rows)]
-        if matrix.shared and not (matrix.op == "gather" and matrix.args[0].size == 1):  # or it is in no table
+        if matrix.shared and not is_spread(matrix):  # or it is in no table
             slots = self.team.slots(rows)
             product = make("fetch_product", (MEMBER, matrix, *self._hand(vector)), vector.size, REAL, slots)
             return [product[slot] for slot in range(slots)]
@@ -215,11 +229,6 @@ class Dealer:
             x = self._routed({m: elements[used[k]] if k < len(used) else _ZERO for m, used in columns.items()})
             total = total + self.team.by_member(entries, REAL) * x
         return total
-
-
-def is_dense(matrix: Node) -> bool:
-    """Whether all trajectories share the matrix, and it is not known to be mostly zeros."""
-    return matrix.shared and (matrix.op != "const" or 2 * int(np.count_nonzero(matrix.values)) >= matrix.size)
 
 
 def _fetched(sources: dict[int, tuple[Node, int]]) -> Node:
