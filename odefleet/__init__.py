@@ -1,0 +1,1 @@
+"""Ensembles of differential equations: solved four ways, cross-checked and benchmarked."""
