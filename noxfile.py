@@ -107,6 +107,13 @@ def compare(session: nox.Session) -> None:
 
 
 @nox.session
+def conformance(session: nox.Session) -> None:
+    """`-- FOLDER`: run the SBML Test Suite, or compare a folder of models with libRoadRunner."""
+    install(session, *back_ends(), "sbml", "roadrunner")
+    run_module(session, "harness.conformance", *session.posargs)
+
+
+@nox.session
 def figures(session: nox.Session) -> None:
     """Draw every figure from results/, with no array framework."""
     install(session, "figures")
