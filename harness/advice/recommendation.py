@@ -13,7 +13,7 @@ from harness.advice.candidates import AnyReference, Result, settings
 from harness.advice.reference import MILDLY_STIFF, STIFF, Reference
 from harness.advice.search import TIE, Search
 from harness.advice.study import Study
-from harness.report import duration, number, say, table
+from harness.printing import duration, number, say, table
 from problems import own
 
 

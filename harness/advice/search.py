@@ -24,7 +24,7 @@ from harness.accuracy import scaled_error
 from harness.advice.candidates import AnyReference, Recipe, Result, Timing
 from harness.advice.reference import STIFF, Reference
 from harness.crosscheck.entrants import Entrant
-from harness.pool import TIMEOUT, Pool, Stopped, Worker, WorkerError, WorkerLost
+from harness.workers.pool import TIMEOUT, Pool, Stopped, Worker, WorkerError, WorkerLost
 from harness.workload import Unsupported
 
 SCOUTS = ("cupy", "numba", "jax", "torch")  # by how quickly they compile and run

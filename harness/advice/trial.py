@@ -13,12 +13,12 @@ import warnings
 import numpy as np
 
 import solvers
-from harness import timing
 from harness.accuracy.sample import Trajectory
 from harness.advice.candidates import AnyReference, Recipe, Timing, settings
 from harness.advice.outputs import outputs_of, side_by_side
 from harness.advice.reference import Reference
 from harness.crosscheck.entrants import Entrant
+from harness.measuring import timing
 from solvers.validation import Array
 
 SAMPLING = 0.05  # seconds

@@ -6,9 +6,10 @@ import argparse
 
 import problems
 import solvers
-from harness import provenance, report
+from harness import printing
 from harness.advice.study import Study
 from harness.cli import options, sweeps
+from harness.storage import provenance
 from problems import own
 
 BUILT_IN_SIZE = 2**15
@@ -75,9 +76,9 @@ def run(arguments: argparse.Namespace) -> int:
         arguments.full,
     )
     problem = study.benchmark.problem
-    report.say(f"{study.model}: {type(problem).__name__} of size {len(problem.states)}, n = {study.n:,}")
+    printing.say(f"{study.model}: {type(problem).__name__} of size {len(problem.states)}, n = {study.n:,}")
     if study.n == 1:
-        report.say("Nothing is swept: describe the ensemble with --grid, --sample, --params or -n.")
+        printing.say("Nothing is swept: describe the ensemble with --grid, --sample, --params or -n.")
     wanted = arguments.error or (DEFAULT_WEAK_ERROR if study.stochastic else DEFAULT_ERROR)
     reference: AnyReference
     if study.stochastic:

@@ -8,13 +8,15 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from harness import bench, provenance, report
+from harness import printing
 from harness.cli import INTERRUPTED, advise, options
 from harness.cli.record import destination, record
-from harness.measure import Options
-from harness.plan import SUITES, Task, plan
-from harness.records import Run
-from harness.results import OUR_BACKENDS, load_runs, results_folder, scratch_folder
+from harness.measuring import bench, report
+from harness.measuring.measure import Options
+from harness.measuring.plan import SUITES, Task, plan
+from harness.storage import provenance
+from harness.storage.records import Run
+from harness.storage.results import OUR_BACKENDS, load_runs, results_folder, scratch_folder
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -48,7 +50,7 @@ def run(arguments: argparse.Namespace) -> int:
     start = time.monotonic()
     measured, tasks, checkpoint = _prepare(arguments)
     if arguments.list:
-        report.say("\n".join(report.name_of(task.cell) for task in tasks))
+        printing.say("\n".join(report.name_of(task.cell) for task in tasks))
         return 0
     interrupted = False
     try:
@@ -58,9 +60,9 @@ def run(arguments: argparse.Namespace) -> int:
     cells = [task.cell for task in tasks]
     report.summary(measured, cells)
     if not set(cells) <= {r.cell for r in measured.records}:
-        report.say("To go on, repeat the command with --resume.")
+        printing.say("To go on, repeat the command with --resume.")
     if arguments.no_record:
-        report.say(f"The measurements are in {checkpoint}.")
+        printing.say(f"The measurements are in {checkpoint}.")
     elif measured.records:
         aside = "a quick run" if arguments.suite == "quick" else None
         if not record(measured, arguments.results or destination(measured, aside)):
@@ -96,7 +98,7 @@ def _prepare(arguments: argparse.Namespace) -> tuple[Run, list[Task], Path]:
         if measured.provenance.versions != facts.versions:
             raise ValueError(f"--resume: {checkpoint} was measured with other package versions")
     elif arguments.resume:
-        report.say(f"There is no checkpoint of this commit and machine at {checkpoint}, so the run starts afresh.")
+        printing.say(f"There is no checkpoint of this commit and machine at {checkpoint}, so the run starts afresh.")
     if arguments.only_missing:
         tasks = _missing(tasks, measured, [arguments.results or results_folder(), checkpoint.parent.parent])
     return measured, tasks, checkpoint
@@ -121,7 +123,7 @@ def _measure(arguments: argparse.Namespace, measured: Run, tasks: list[Task], ch
     done = {record.cell for record in measured.records if record.status == "ok"}
     tasks = [task for task in tasks if task.cell not in done]
     facts = measured.provenance
-    report.say(f"{len(tasks)} cells on {facts.machine}, commit {facts.short_commit}")
+    printing.say(f"{len(tasks)} cells on {facts.machine}, commit {facts.short_commit}")
     if not arguments.no_check:
         bench.cross_check(measured, tasks, arguments.jobs)
     left = arguments.time_limit and max(arguments.time_limit - (time.monotonic() - start), 0)

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import argparse
 
-from harness import crosscheck, report
+from harness import crosscheck, printing
 from harness.advice import checks
 from harness.cli import advise, options, sweeps
 from harness.crosscheck.cases import Case, select_cases
-from harness.results import OUR_BACKENDS
+from harness.storage.results import OUR_BACKENDS
 from problems import own
 
 
@@ -38,7 +38,7 @@ def run(arguments: argparse.Namespace) -> int:
         quick=arguments.quick,
         full=arguments.full,
         jobs=arguments.jobs,
-        on_progress=report.count_on_terminal,
+        on_progress=printing.count_on_terminal,
     )
     return crosscheck.report(rows)
 

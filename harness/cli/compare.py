@@ -7,13 +7,15 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
-from harness import provenance, report
+from harness import printing
 from harness.cli import options
-from harness.compare import Comparison, compare, export, median_interval
 from harness.experiments import powers
-from harness.measure import Options
-from harness.plan import SUITES, plan
-from harness.results import in_checkout
+from harness.measuring import report
+from harness.measuring.compare import Comparison, compare, export, median_interval
+from harness.measuring.measure import Options
+from harness.measuring.plan import SUITES, plan
+from harness.storage import provenance
+from harness.storage.results import in_checkout
 
 SAMPLING = 2.0  # seconds for each cell
 GPU_SIZES, CPU_SIZES = powers(3, 19), powers(3, 11)  # one for latency, one for throughput
@@ -44,23 +46,23 @@ def run(arguments: argparse.Namespace) -> int:
     threshold = arguments.threshold / 100
 
     def show(comparison: Comparison) -> None:
-        report.say(f"{report.name_of(comparison.cell)}: {comparison.verdict(threshold)}")
+        printing.say(f"{report.name_of(comparison.cell)}: {comparison.verdict(threshold)}")
 
     with tempfile.TemporaryDirectory(prefix="odefleet-") as folder:
         trees = [Path(folder, "a"), Path(folder, "b")]
         a, b = export(arguments.a, trees[0]), export(arguments.b, trees[1])
-        report.say(f"Comparing {len(cells)} cells: A = {a[:8]}, B = {b[:8]}")
+        printing.say(f"Comparing {len(cells)} cells: A = {a[:8]}, B = {b[:8]}")
         results = compare(cells, trees, Options(SAMPLING, arguments.jobs, arguments.timeout), threshold, show)
 
     headings = ("", "verdict", "A", "B", "B / A", "99% interval", "A's error", "B's error")
-    report.table("B against A", headings, (_row(c, threshold) for c in results), left=2)
+    printing.table("B against A", headings, (_row(c, threshold) for c in results), left=2)
     for c in results:
         for name, side in (("A", c.a), ("B", c.b)):
             if side.failure or side.skip:
-                report.say(f"{report.name_of(c.cell)} on {name}: {side.failure or side.skip}")
+                printing.say(f"{report.name_of(c.cell)} on {name}: {side.failure or side.skip}")
     regressions = sum(c.verdict(threshold).isupper() for c in results)
     compared = sum(bool(c.ratios) for c in results)
-    report.say(f"\n{regressions} regressions; {compared} of {len(results)} cells were timed on both commits.")
+    printing.say(f"\n{regressions} regressions; {compared} of {len(results)} cells were timed on both commits.")
     return int(regressions > 0 or not compared)
 
 
@@ -69,5 +71,5 @@ def _row(c: Comparison, threshold: float) -> list[str]:
     if c.ratios:
         low, median, high = median_interval(c.ratios)
         ratio = [f"{median:.2f}", f"{low:.2f} to {high:.2f}"]
-    times, errors = ([report.duration(s.seconds) for s in (c.a, c.b)], [report.number(s.error) for s in (c.a, c.b)])
+    times, errors = ([printing.duration(s.seconds) for s in (c.a, c.b)], [printing.number(s.error) for s in (c.a, c.b)])
     return [report.name_of(c.cell), c.verdict(threshold), *times, *ratio, *errors]

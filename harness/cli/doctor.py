@@ -5,7 +5,9 @@ from __future__ import annotations
 import argparse
 import itertools
 
-from harness import doctor, provenance, report
+from harness import printing
+from harness.cli import diagnosis
+from harness.storage import provenance
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -13,12 +15,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    report.say("\n".join(doctor.machine()))
-    findings = doctor.examine(("cuda", "cpu") if provenance.find_gpu() else ("cpu",), min(provenance.cores(), 8))
+    printing.say("\n".join(diagnosis.machine()))
+    findings = diagnosis.examine(("cuda", "cpu") if provenance.find_gpu() else ("cpu",), min(provenance.cores(), 8))
     for group, members in itertools.groupby(findings, lambda finding: finding.group):
-        report.say(f"\n{group}")
+        printing.say(f"\n{group}")
         for finding in members:
-            report.say(f"  {'yes' if finding.works else 'no':<4}{finding.name:<13}{finding.detail}")
+            printing.say(f"  {'yes' if finding.works else 'no':<4}{finding.name:<13}{finding.detail}")
     if any("extra" in finding.detail for finding in findings):
-        report.say("\nTo install an extra, run `pip install '.[NAME]'` in odefleet's checkout.")
+        printing.say("\nTo install an extra, run `pip install '.[NAME]'` in odefleet's checkout.")
     return int(not any(finding.works for finding in findings if finding.group == "Back ends"))

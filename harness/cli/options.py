@@ -8,12 +8,12 @@ import re
 from collections.abc import Callable, Collection
 
 import problems
-from harness import provenance
 from harness.experiments import EXPERIMENTS
+from harness.measuring.plan import Selection
 from harness.peers import PEERS
-from harness.plan import Selection
-from harness.pool import TIMEOUT
-from harness.results import OUR_BACKENDS
+from harness.storage import provenance
+from harness.storage.results import OUR_BACKENDS
+from harness.workers.pool import TIMEOUT
 from problems import own
 from solvers.validation import unknown_name
 

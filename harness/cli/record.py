@@ -5,10 +5,10 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
-from harness import report
-from harness.records import Run
-from harness.results import load_runs, results_folder, scratch_folder
-from harness.store import StoreError, store
+from harness import printing
+from harness.history.store import StoreError, store
+from harness.storage.records import Run
+from harness.storage.results import load_runs, results_folder, scratch_folder
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -27,7 +27,7 @@ def run(arguments: argparse.Namespace) -> int:
 def destination(measured: Run, aside: str | None = None) -> Path:
     """The history, unless the tree was dirty or `aside` gives another reason."""
     if reason := "a tree with uncommitted changes" if measured.provenance.dirty else aside:
-        report.say(f"The results of {reason} stay out of the history.")
+        printing.say(f"The results of {reason} stay out of the history.")
         return scratch_folder() / "results"
     return results_folder()
 
@@ -35,10 +35,10 @@ def destination(measured: Run, aside: str | None = None) -> Path:
 def record(measured: Run, folder: Path) -> bool:
     if measured.provenance.dirty and folder.resolve() == results_folder():
         folder = destination(measured)
-    report.say("Recording through asv")
+    printing.say("Recording through asv")
     try:
-        report.say(f"Stored in {store(measured, folder)}")
+        printing.say(f"Stored in {store(measured, folder)}")
     except StoreError as error:
-        report.say(str(error))
+        printing.say(str(error))
         return False
     return True

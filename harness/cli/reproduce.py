@@ -6,13 +6,15 @@ import argparse
 import math
 from pathlib import Path
 
-from harness import provenance, report
+from harness import printing
 from harness.cli import INTERRUPTED, options
-from harness.compare import less_accurate
-from harness.measure import Options, measure
-from harness.plan import Selection, Task
-from harness.records import SUFFIX, Provenance, Record, Run
-from harness.results import load_runs
+from harness.measuring import report
+from harness.measuring.compare import less_accurate
+from harness.measuring.measure import Options, measure
+from harness.measuring.plan import Selection, Task
+from harness.storage import provenance
+from harness.storage.records import SUFFIX, Provenance, Record, Run
+from harness.storage.results import load_runs
 
 NOISE = 1.1  # the same code in another process differs by up to this factor
 
@@ -33,9 +35,9 @@ def run(arguments: argparse.Namespace) -> int:
     if not before:
         raise ValueError(f"{arguments.result} holds no measured cell that matches the selection")
     if changes := differences(stored.provenance, here):
-        report.table("The environment differs", ("", "stored", "now"), changes, left=3)
+        printing.table("The environment differs", ("", "stored", "now"), changes, left=3)
     else:
-        report.say("The commit, hardware and versions are the same.")
+        printing.say("The commit, hardware and versions are the same.")
 
     again, progress, status = Run(here), report.Progress(len(before)), 0
 
@@ -50,12 +52,12 @@ def run(arguments: argparse.Namespace) -> int:
         status = INTERRUPTED
     pairs = sorted(((before[r.cell], r) for r in again.records), key=lambda pair: list(before).index(pair[0].cell))
     headings = ("", "verdict", "stored", "now", "now / stored", "stored error", "error now")
-    report.table("Now against the stored result", headings, (_row(*pair) for pair in pairs), left=2)
+    printing.table("Now against the stored result", headings, (_row(*pair) for pair in pairs), left=2)
     for reason in dict.fromkeys(f"{new.cell.entrant}: {new.reason}" for _, new in pairs if new.reason):
-        report.say(reason)
+        printing.say(reason)
     worse = sum(verdict(*pair).isupper() for pair in pairs)
     rerun = sum(new.status != "skipped" for _, new in pairs)
-    report.say(f"\n{rerun} of {len(before)} cells were rerun; {worse} failed or lost accuracy.")
+    printing.say(f"\n{rerun} of {len(before)} cells were rerun; {worse} failed or lost accuracy.")
     return status or int(worse > 0 or not rerun)
 
 
@@ -106,10 +108,10 @@ def _selected(record: Record, selection: Selection, device: str | None) -> bool:
 
 def _row(old: Record, new: Record) -> list[str]:
     now = new.seconds if new.samples else None
-    times = [report.duration(old.seconds), report.duration(now), report.number(now and now / old.seconds, ".2f")]
+    times = [printing.duration(old.seconds), printing.duration(now), printing.number(now and now / old.seconds, ".2f")]
     return [
         report.name_of(old.cell),
         verdict(old, new),
         *times,
-        *map(report.number, (old.error_worst, new.error_worst)),
+        *map(printing.number, (old.error_worst, new.error_worst)),
     ]

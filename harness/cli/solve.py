@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 
 import problems
-from harness import report
+from harness import printing
 from harness.cli import INTERRUPTED, solving, sweeps
 from harness.jobs import outputs
 from harness.jobs.job import Job
@@ -80,7 +80,7 @@ def run(arguments: argparse.Namespace) -> int:
         terminal.show(result)
         written = [*(reversed(outputs.files_of(arguments.output).values()) if arguments.output else ()), arguments.plot]
         if any(written):
-            report.say(f"Wrote {', '.join(str(path) for path in written if path)}.")
+            printing.say(f"Wrote {', '.join(str(path) for path in written if path)}.")
     return int(any(result.failed == job.sweep.n for result in results))
 
 

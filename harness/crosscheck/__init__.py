@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from harness import provenance
 from harness.crosscheck.cases import Case, select_cases
 from harness.crosscheck.entrants import assign_cases
 from harness.crosscheck.running import run_all
 from harness.crosscheck.table import report
 from harness.crosscheck.verdicts import Row, judge_case
-from harness.pool import TIMEOUT
+from harness.storage import provenance
+from harness.workers.pool import TIMEOUT
 from solvers.validation import whole_number
 
 __all__ = ["Row", "check", "report"]

@@ -15,7 +15,7 @@ from typing import Literal
 from harness.crosscheck.cases import Case
 from harness.crosscheck.entrants import Entrant
 from harness.crosscheck.solving import Answer
-from harness.pool import Pool, Worker, WorkerError, WorkerLost
+from harness.workers.pool import Pool, Worker, WorkerError, WorkerLost
 
 MOST_WORKERS = 4  # for one entrant
 CASES_WORTH_A_WORKER = 4  # fewer are done before a new process has imported its framework

@@ -10,12 +10,12 @@ from typing import Literal
 
 import numpy as np
 
-from harness import provenance
 from harness.accuracy import Standard, scaled_error
 from harness.crosscheck.cases import Case
 from harness.crosscheck.entrants import Entrant
 from harness.crosscheck.running import NoAnswer
 from harness.crosscheck.solving import Answer
+from harness.storage import provenance
 
 
 @dataclass(frozen=True)

@@ -17,8 +17,8 @@ from asv.config import Config
 from harness.dashboard import assets, report
 from harness.dashboard.losses import losses
 from harness.figures import command
-from harness.report import say
-from harness.results import ROOT, results_folder, scratch_folder
+from harness.printing import say
+from harness.storage.results import ROOT, results_folder, scratch_folder
 
 _LAST_TAB = '<li id="nav-li-graphdisplay">'
 

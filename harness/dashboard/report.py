@@ -12,7 +12,7 @@ import jinja2
 from harness.figures import page, summary, words
 from harness.figures.catalogue import Findings
 from harness.figures.chart import Chart, Table
-from harness.records import Run
+from harness.storage.records import Run
 
 DPI = 130
 _CHECK_HEADINGS = ("Case", "Back end", "Device", "Status", "Error", "Limit", "Gap to the others", "Reference", "Reason")

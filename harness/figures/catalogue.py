@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from harness.figures import arrays, ceiling, growth, paper, precision, scaling, summary, sweeps, words
 from harness.figures.chart import Chart, Table, on
 from harness.figures.timings import Machine, machines_of
-from harness.records import Run
+from harness.storage.records import Run
 
 VERDICT_HEADINGS = ("Claim", "Made by", "Verdict", "Evidence", "Figure")
 

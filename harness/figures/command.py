@@ -9,7 +9,7 @@ from pathlib import Path
 from harness.cli import exit_status
 from harness.figures import paper
 from harness.figures.catalogue import Findings, findings
-from harness.results import load_runs
+from harness.storage.results import load_runs
 
 
 def parser_for(name: str, description: str) -> argparse.ArgumentParser:

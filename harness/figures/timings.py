@@ -10,8 +10,8 @@ from typing import TypeVar
 from harness.experiments import EXPERIMENTS
 from harness.figures import words
 from harness.figures.spread import Spread
-from harness.records import Cell, Record, Run
-from harness.results import OUR_BACKENDS
+from harness.storage.records import Cell, Record, Run
+from harness.storage.results import OUR_BACKENDS
 
 Item = TypeVar("Item")
 Key = TypeVar("Key", bound=Hashable)

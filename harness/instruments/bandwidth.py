@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from harness.provenance import cores
-from harness.timing import seconds
+from harness.measuring.timing import seconds
+from harness.storage.provenance import cores
 
 SAMPLES = 5
 BYTES = {"cuda": 2**30, "cpu": 2**28}  # well beyond the caches

@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, NoReturn, TypeVar
 
-from harness.provenance import cores
+from harness.storage.provenance import cores
 from solvers import BackendUnavailableError
 
 T = TypeVar("T")

@@ -14,7 +14,6 @@ from typing import Any
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeRemainingColumn
 
-from harness import provenance
 from harness.jobs import capacity, outputs
 from harness.jobs.capacity import Chunks
 from harness.jobs.checkpoint import Checkpoint
@@ -22,6 +21,7 @@ from harness.jobs.job import Chunk, Job
 from harness.jobs.outputs.result import Result
 from harness.jobs.ranks import Ranks
 from harness.jobs.tally import Tally, merged
+from harness.storage import provenance
 
 _LOG_EVERY = 30.0  # seconds, where there is no terminal
 

@@ -7,9 +7,9 @@ from dataclasses import replace
 
 from harness.experiments import EXPERIMENTS
 from harness.figures.timings import Timing
-from harness.plan import SUITES, Selection, plan
-from harness.records import Cell, Record, Run
-from harness.store import store
+from harness.history.store import store
+from harness.measuring.plan import SUITES, Selection, plan
+from harness.storage.records import Cell, Record, Run
 from tests.harness.fakes import PROVENANCE
 
 GPU = replace(PROVENANCE, machine="invented-gpu", gpu="Invented GPU 80GB HBM3", cpu="Invented(R) Server CPU", cores=16)

@@ -13,8 +13,8 @@ import pytest
 
 from harness.dashboard import assets
 from harness.dashboard.__main__ import main
-from harness.results import load_runs
-from harness.store import merge
+from harness.history.store import merge
+from harness.storage.results import load_runs
 from tests.figures.synthetic import GPU, MARKUP, git, recorded_project, timed
 
 TIMES = "suite.linear_sde.track_seconds_per_trajectory"

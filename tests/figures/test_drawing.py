@@ -13,9 +13,9 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from harness.figures import page
 from harness.figures.__main__ import main
 from harness.figures.catalogue import findings
-from harness.records import Run
-from harness.results import ROOT
-from harness.store import merge
+from harness.history.store import merge
+from harness.storage.records import Run
+from harness.storage.results import ROOT
 from tests.figures.synthetic import CPU, GPU, full_run, timed
 
 RUNS = [full_run(GPU), full_run(CPU)]

@@ -7,11 +7,11 @@ from pathlib import Path
 import psutil
 import pytest
 
-from harness import bench
-from harness.measure import Options, measure
-from harness.plan import Task
-from harness.pool import CACHES, Pool, Worker
-from harness.records import Run
+from harness.measuring import bench
+from harness.measuring.measure import Options, measure
+from harness.measuring.plan import Task
+from harness.storage.records import Run
+from harness.workers.pool import CACHES, Pool, Worker
 from tests.harness import fakes
 
 SIZES = (8, 32, 128)
@@ -23,7 +23,7 @@ def tasks_of(*contenders, budget=60.0):
 
 
 def workers_alive():
-    return [child for child in psutil.Process().children() if "harness.worker" in child.cmdline()]
+    return [child for child in psutil.Process().children() if "harness.workers.worker" in child.cmdline()]
 
 
 def test_each_fault_costs_only_its_own_cells(monkeypatch):

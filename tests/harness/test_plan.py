@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 
 import solvers
-from harness import tracks
 from harness.experiments import EXPERIMENTS, VARIANTS
+from harness.history import tracks
+from harness.measuring.plan import SUITES, Selection, plan
 from harness.peers import PEERS
-from harness.plan import SUITES, Selection, plan
 from harness.workload import Workload
 
 EVERYTHING = plan(SUITES["all"], Selection(), "cuda")

@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 
 import solvers
-from harness import doctor
 from harness.advice import checks, recommendation
 from harness.advice.candidates import Recipe, Result, Timing
 from harness.advice.reference import ode_reference
@@ -15,9 +14,9 @@ from harness.advice.search import Limits, Search
 from harness.advice.study import Study
 from harness.advice.trial import Trial
 from harness.advice.weak import weak_reference
-from harness.cli import main
+from harness.cli import diagnosis, main
 from harness.crosscheck.entrants import Entrant
-from harness.results import ROOT
+from harness.storage.results import ROOT
 
 DOSED = """
     problem = ODE(lambda t, u, k=1.0: -k * u, {"x": 0}, (0, 2))
@@ -177,8 +176,8 @@ def test_an_error_below_the_references_own_gets_no_recommendation(write, capsys)
 def test_doctor_tells_what_works_from_what_is_missing_or_broken(write, monkeypatch, capsys, tmp_path):
     monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=":")
     monkeypatch.setattr(solvers, "BACKENDS", ("numba",))
-    monkeypatch.setattr(doctor, "PEERS", ())
-    monkeypatch.setattr(doctor, "FEATURES", {"plots": ("matplotlib", "figures")})
+    monkeypatch.setattr(diagnosis, "PEERS", ())
+    monkeypatch.setattr(diagnosis, "FEATURES", {"plots": ("matplotlib", "figures")})
     write("raise ModuleNotFoundError", "matplotlib.py")
     assert main(["doctor"]) == 0
     assert re.search(r"yes numba/cpu .*no  plots .*the extra figures", capsys.readouterr().out, re.DOTALL)

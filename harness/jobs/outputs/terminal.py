@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from harness import report
+from harness import printing
 from harness.jobs.outputs.result import Described, Result
 from solvers import Status
 
@@ -19,21 +19,21 @@ def show(result: Result) -> None:
     job, settings = result.job, result.facts["settings"]
     steps = f"dt {settings['dt']:g}" if settings["dt"] else f"rtol {settings['rtol']:g}, atol {settings['atol']:g}"
     ranks = f" on {result.run['ranks']} ranks" * (result.run["ranks"] > 1)
-    report.say(
+    printing.say(
         f"{job.name}: {job.sweep.n:,} {'trajectory' if job.sweep.n == 1 else 'trajectories'} "
         f"from t = {settings['tspan'][0]:g} to {settings['tspan'][1]:g}\n"
         f"{settings['method']}, {settings['dtype']}, {steps}, with {settings['backend']}/{settings['device']}{ranks}"
     )
     for status, count in result.statuses.items():
         stiff = status is Status.MAX_STEPS and job.request.method.family == "explicit" and not settings["dt"]
-        report.say(f"  {count:,} {status.message}" + "; if the model is stiff, use --method rodas5p" * stiff)
+        printing.say(f"  {count:,} {status.message}" + "; if the model is stiff, use --method rodas5p" * stiff)
     for statistic in result.statistics():
         _table(statistic)
     seconds, totals = result.seconds, result.tally["totals"]
     whose = " over all ranks" * bool(ranks) + " with the earlier run's" * bool(result.run["chunks_resumed"])
-    report.say(
-        f"\nTotal {report.duration(seconds['total_seconds'])}; solver {report.duration(seconds['solver_seconds'])}"
-        f"{whose}; compiling {report.duration(result.run['compile_seconds'])}; "
+    printing.say(
+        f"\nTotal {printing.duration(seconds['total_seconds'])}; solver {printing.duration(seconds['solver_seconds'])}"
+        f"{whose}; compiling {printing.duration(result.run['compile_seconds'])}; "
         f"{totals.accepted / job.sweep.n:,.0f} steps a trajectory."
     )
 
@@ -48,9 +48,9 @@ def _table(statistic: Described) -> None:
             cells = dict(_cells(statistic, save, i))
             rows.append({"": element} | ({} if overview else {"t": f"{statistic.t[save]:g}"}) | cells)
     title = f"Across the trajectories, with states at t = {statistic.t[0]:g}" if overview else statistic.name
-    report.table(title, list(rows[0]), [list(row.values()) for row in rows])
+    printing.table(title, list(rows[0]), [list(row.values()) for row in rows])
     if len(statistic.elements) > _MOST_ROWS:
-        report.say(f"and {len(statistic.elements) - _MOST_ROWS} more; -o keeps them all")
+        printing.say(f"and {len(statistic.elements) - _MOST_ROWS} more; -o keeps them all")
 
 
 def _cells(statistic: Described, save: int, element: int) -> Iterator[tuple[str, str]]:

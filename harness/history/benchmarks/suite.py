@@ -9,7 +9,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from harness import experiments, records, store, tracks
+from harness import experiments
+from harness.history import store, tracks
+from harness.storage import records
 
 # Raise it when a stored number changes its meaning: asv then starts a new history.
 VERSION = "1"

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from harness.experiments import EXPERIMENTS, Experiment
-from harness.plan import cells_of, sizes_of
-from harness.records import Cell, Record, Run
-from harness.results import OUR_BACKENDS
+from harness.measuring.plan import cells_of, sizes_of
+from harness.storage.records import Cell, Record, Run
+from harness.storage.results import OUR_BACKENDS
 
 __all__ = ["METRICS", "Metric", "grid", "metrics_of", "points", "values"]
 

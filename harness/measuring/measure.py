@@ -14,12 +14,12 @@ from pathlib import Path
 from typing import Any
 
 from harness.experiments import VARIANTS
+from harness.measuring.plan import Task
+from harness.measuring.timing import predict
 from harness.peers import PEERS
-from harness.plan import Task
-from harness.pool import TIMEOUT, Pool, Stopped, Worker, WorkerError, WorkerLost
-from harness.provenance import scrub
-from harness.records import Cell, Record
-from harness.timing import predict
+from harness.storage.provenance import scrub
+from harness.storage.records import Cell, Record
+from harness.workers.pool import TIMEOUT, Pool, Stopped, Worker, WorkerError, WorkerLost
 from harness.workload import Unsupported, Workload
 
 __all__ = ["Options", "ceiling", "code_of", "first_solve", "measure", "timed_record"]

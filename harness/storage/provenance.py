@@ -16,8 +16,8 @@ from pathlib import Path
 
 import psutil
 
-from harness.records import Provenance
-from harness.results import ROOT, in_checkout
+from harness.storage.records import Provenance
+from harness.storage.results import ROOT, in_checkout
 
 __all__ = ["Gpu", "collect", "cores", "find_gpu", "git", "scrub"]
 

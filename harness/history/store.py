@@ -10,9 +10,9 @@ import sys
 import tempfile
 from pathlib import Path
 
-from harness import tracks
-from harness.pool import python_path
-from harness.records import Run
+from harness.history import tracks
+from harness.storage.records import Run
+from harness.workers.pool import python_path
 
 __all__ = ["StoreError", "merge", "store"]
 
@@ -52,7 +52,7 @@ def store(run: Run, folder: Path) -> Path:
             "project": "odefleet",
             "repo": ".",
             "dvcs": "stamp",
-            "plugins": [".harness.asv_plugin"],
+            "plugins": [".harness.history.asv_plugin"],
             "environment_type": "here",
             "launch_method": "forkserver" if sys.platform == "linux" else "spawn",
             "benchmark_dir": str(Path(__file__).with_name("benchmarks")),

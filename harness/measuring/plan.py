@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from harness.experiments import EAGER, EXPERIMENTS, LORENZ_PEERS, OURS, SCIPY, TORCH, Entrant, Experiment, powers
-from harness.records import Cell
-from harness.results import OUR_BACKENDS
+from harness.storage.records import Cell
+from harness.storage.results import OUR_BACKENDS
 from harness.workload import Workload
 
 __all__ = ["SUITES", "Selection", "Suite", "Task", "plan"]

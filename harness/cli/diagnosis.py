@@ -21,9 +21,10 @@ import numpy as np
 import psutil
 
 import solvers
-from harness import contenders, provenance
+from harness import contenders
 from harness.peers import PEERS
-from harness.pool import Pool, WorkerError, WorkerLost
+from harness.storage import provenance
+from harness.workers.pool import Pool, WorkerError, WorkerLost
 from solvers.cache import cache_folder
 
 __all__ = ["Finding", "examine", "machine"]

@@ -17,7 +17,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
-from harness.results import ROOT
+from harness.storage.results import ROOT
 from harness.workload import Unsupported
 
 __all__ = ["TIMEOUT", "Pool", "Stopped", "Worker", "WorkerError", "WorkerLost", "python_path"]
@@ -116,7 +116,7 @@ class Pool:
 
 
 class Worker:
-    """The parent's handle on one `harness.worker` process."""
+    """The parent's handle on one `harness.workers.worker` process."""
 
     def __init__(self, pool: Pool, folder: Path, environment: Mapping[str, str]) -> None:
         self._stop, self._log = pool.stop, folder / "output"
@@ -125,7 +125,7 @@ class Worker:
         with theirs, self._log.open("wb") as log:
             # -P keeps the working directory off the import path. A group of its own shields it from Ctrl-C.
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "harness.worker", str(theirs.fileno()), str(pool.shared)],
+                [sys.executable, "-P", "-m", "harness.workers.worker", str(theirs.fileno()), str(pool.shared)],
                 pass_fds=[theirs.fileno()],
                 stdin=subprocess.DEVNULL,
                 stdout=log,
@@ -149,7 +149,7 @@ class Worker:
         self._signal(signal.SIGCONT)
 
     def call(self, step: str, *arguments: Any, timeout: float) -> Any:
-        """Run a method of `harness.worker.Session` and return its result."""
+        """Run a method of `harness.workers.worker.Session` and return its result."""
         self.send(step, *arguments)
         return self.receive(step, timeout)
 

@@ -17,11 +17,11 @@ from typing import Any
 from asv import environment, machine, repo, util
 from asv.console import log
 
-from harness import provenance
-from harness.pool import python_path
-from harness.records import Provenance, Run
-from harness.results import scratch_folder
-from harness.store import RESULTS_VARIABLE, RUN_VARIABLE
+from harness.history.store import RESULTS_VARIABLE, RUN_VARIABLE
+from harness.storage import provenance
+from harness.storage.records import Provenance, Run
+from harness.storage.results import scratch_folder
+from harness.workers.pool import python_path
 
 
 @functools.cache

@@ -15,11 +15,11 @@ from pathlib import Path
 import numpy as np
 from scipy.stats import binom
 
-from harness.measure import Options, code_of, first_solve
-from harness.pool import Pool, Worker, WorkerError, WorkerLost
-from harness.provenance import git, scrub
-from harness.records import Cell
-from harness.results import ROOT
+from harness.measuring.measure import Options, code_of, first_solve
+from harness.storage.provenance import git, scrub
+from harness.storage.records import Cell
+from harness.storage.results import ROOT
+from harness.workers.pool import Pool, Worker, WorkerError, WorkerLost
 from harness.workload import Unsupported
 
 __all__ = ["Comparison", "Side", "compare", "export", "less_accurate", "median_interval"]

@@ -1,4 +1,4 @@
-"""The child's side of a worker: it holds one contender, and does what `harness.pool.Worker` asks, step by step."""
+"""The child's side of a worker: it holds one contender, and does what `pool.Worker` asks, step by step."""
 
 from __future__ import annotations
 
@@ -13,7 +13,8 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 import solvers
-from harness import accuracy, contenders, instruments, memory, timing
+from harness import accuracy, contenders, instruments
+from harness.measuring import memory, timing
 from harness.workload import Contender, Outcome, Solve, Unsupported, Workload
 
 SLOWEST_REPEATED = 0.02  # seconds, of a transfer or a whole solve

@@ -9,12 +9,13 @@ from pathlib import Path
 
 import psutil
 
-from harness import report
-from harness.measure import Options, ceiling, measure
-from harness.plan import Task
-from harness.pool import WorkerError, WorkerLost
-from harness.records import Record, Run
-from harness.results import OUR_BACKENDS
+from harness import printing
+from harness.measuring import report
+from harness.measuring.measure import Options, ceiling, measure
+from harness.measuring.plan import Task
+from harness.storage.records import Record, Run
+from harness.storage.results import OUR_BACKENDS
+from harness.workers.pool import WorkerError, WorkerLost
 
 __all__ = ["cross_check", "fill"]
 
@@ -28,9 +29,9 @@ def cross_check(run: Run, tasks: Sequence[Task], jobs: int) -> None:
     if wanted <= checked:
         return
     backends, devices = (sorted(set(names)) for names in zip(*wanted, strict=True))
-    report.say(f"Cross-checking {', '.join(backends)} on {' and '.join(devices)}")
+    printing.say(f"Cross-checking {', '.join(backends)} on {' and '.join(devices)}")
     rows = crosscheck.check(
-        backends=backends, devices=devices, quick=True, jobs=jobs, on_progress=report.count_on_terminal
+        backends=backends, devices=devices, quick=True, jobs=jobs, on_progress=printing.count_on_terminal
     )
     run.checks = [row for row in run.checks if row["backend"] not in backends or row["device"] not in devices]
     run.checks += map(asdict, rows)
@@ -41,7 +42,7 @@ def fill(run: Run, tasks: Sequence[Task], options: Options, checkpoint: Path) ->
     """Measure `tasks` into `run`. Each record is in the file `checkpoint` from the moment that it is known."""
     start = time.monotonic()
     if tasks and (busy := psutil.cpu_percent(interval=0.2) * psutil.cpu_count() / 100) > 0.5:
-        report.say(f"Warning: other programs keep {busy:.1f} cores busy, which will disturb the timings.")
+        printing.say(f"Warning: other programs keep {busy:.1f} cores busy, which will disturb the timings.")
     _measure_ceilings(run, tasks, options)
     if options.time_limit is not None:
         options = replace(options, time_limit=max(options.time_limit - (time.monotonic() - start), 0))
@@ -82,4 +83,4 @@ def _measure_ceilings(run: Run, tasks: Sequence[Task], options: Options) -> None
             try:
                 rates[key] = ceiling(instrument, *where, timeout=options.timeout)
             except (WorkerError, WorkerLost) as error:
-                report.say(f"The {instrument} of {key} was not measured: {error}")
+                printing.say(f"The {instrument} of {key} was not measured: {error}")

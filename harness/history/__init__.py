@@ -1,0 +1,1 @@
+"""Results across commits, through asv."""

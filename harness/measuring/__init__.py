@@ -1,0 +1,1 @@
+"""From a selection of experiments to timed and judged cells."""
