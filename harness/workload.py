@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
@@ -38,6 +38,8 @@ class Workload:
     ensemble: str = "sweep"
     spread: tuple[str, float, float] | None = None
     saves: int | None = None  # evenly spaced, the last at the end; None keeps the end state alone
+    digest: str | None = None  # of a model's file and sweep; None for the catalogue
+    source: Any = field(default=None, compare=False, repr=False)  # how to load such a model; never stored
 
     def __post_init__(self) -> None:
         if self.n < 1:
