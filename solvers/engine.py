@@ -16,6 +16,7 @@ from solvers.lowering.lower import Batch, Lowered, size_of
 from solvers.solution import on_host
 from solvers.stepping.program import Program
 from solvers.tracing.graph import ordered
+from solvers.tracing.operations import Op
 from solvers.validation import Array, unknown_name
 
 Outputs = Mapping[str, Any]  # on the device, shaped as `Lowered.output_shapes` says, or with more trajectories
@@ -81,7 +82,7 @@ def uses_components(program: Program, options: Mapping[str, Any], budget: int) -
 def array_working_bytes(lowered: Lowered) -> int:
     """A generous estimate of what an array back end holds per trajectory: its variables twice, and a step's stages."""
     program = lowered.program
-    sizes = [node.size for node in ordered(program.blocks["advance"].values()) if node.op not in ("table", "column")]
-    matrices = [len(node.attr.pivots) ** 2 for node in ordered(program.expressions()) if node.op == "lu_factor"]
+    sizes = [node.size for node in ordered(program.blocks["advance"].values()) if node.op not in (Op.TABLE, Op.COLUMN)]
+    matrices = [len(node.plan.pivots) ** 2 for node in ordered(program.expressions()) if node.op == Op.LU_FACTOR]
     stages = len(sizes) // 4 if lowered.flat else 24 * max(sizes) + 4 * sum(matrices)
     return int(np.dtype(program.dtype).itemsize) * (3 * sum(variable.size for variable in program.variables) + stages)

@@ -22,6 +22,7 @@ from solvers.problem import ODE, SDE, ModelFunction, parameter_defaults
 from solvers.request import Request
 from solvers.sensitivities import has_jump, with_tangents
 from solvers.tracing.graph import Node, concat, const, gather, given, substitute, where
+from solvers.tracing.operations import Op
 from solvers.tracing.scalarize import scalarize
 from solvers.tracing.snapshot import Snapshot, snapshot
 from solvers.tracing.trace import TIME, Tracer, state
@@ -126,7 +127,7 @@ def _trace(request: Request) -> tuple[Model, bool]:
         for name, event in request.events.items()
     ]
     for name, traced in zip(request.events, events, strict=True):
-        if traced.condition is not None and traced.condition.op == "cast":
+        if traced.condition is not None and traced.condition.op == Op.CAST:
             raise ValueError(f"the condition of {name!r} must return a number that crosses zero: x - 1, not x > 1")
     expressions = [
         (state(size), (size,)) if summary.of is None else trace(f"the summary {name!r}", summary.of)

@@ -102,7 +102,7 @@ class Prepared:
         lowered, request = self._engine.lowered, self._request
         itemsize, per_save, results = _bytes_of_outputs(lowered)
         saved = self._slots * per_save
-        inputs = sum([len(self._inputs[column.attr[0]]) for column in lowered.columns]) * itemsize
+        inputs = sum([len(self._inputs[column.name]) for column in lowered.columns]) * itemsize
         each, kept = saved + results + inputs + self._engine.working_bytes, results + saved * request.keep_paths
         size = min(self.n, _MOST_AT_ONCE, self.n if wanted is None else whole_number(wanted, "chunk_size", 1, 2**32))
         if self.n * each <= _SURELY_FITS:

@@ -8,8 +8,8 @@ from solvers.cupy_fused.engine import FLAT_BUDGET
 from solvers.lowering.lower import size_of
 from solvers.lowering.teams.choice import lower_for_team
 from solvers.stepping.program import Program
-from solvers.tracing.graph import is_dense, ordered
-from solvers.tracing.operations import FUNCTIONS, SPECIAL_FUNCTIONS
+from solvers.tracing.graph import ordered
+from solvers.tracing.operations import FUNCTIONS, SPECIAL_FUNCTIONS, Op
 
 _WIDE_MATRIX = {"cuda": 96 * 96, "cpu": 256 * 256}  # beyond it the libraries' matrix products win
 _IN_LANES = ("sqrt", "floor", "copysign", "exp", "expm1", "tanh", "log", "log1p", "log2", "log10", "pow", "sin", "cos")
@@ -23,9 +23,9 @@ def by_expected_speed(program: Program, device: str) -> tuple[str, ...]:
 
 def _arrays_win(program: Program, device: str) -> bool:
     nodes = ordered(program.blocks["advance"].values(), lambda node: node.shared)
-    if any(node.op in ("lu_factor", "mulhi") for node in nodes):  # stiff or stochastic
+    if any(node.op in (Op.LU_FACTOR, Op.MULHI) for node in nodes):  # stiff or stochastic
         return False
-    dense = [node.args[0] for node in nodes if node.op == "matvec" and node.size > 1 and is_dense(node.args[0])]
+    dense = [node.args[0] for node in nodes if node.op == Op.MATVEC and node.size > 1 and node.args[0].shared]
     if any(matrix.size > _WIDE_MATRIX[device] for matrix in dense):
         return True
     if device == "cuda":

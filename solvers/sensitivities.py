@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from solvers.tracing.derivatives import differentiate
 from solvers.tracing.graph import Node, const, fold, stack
-from solvers.tracing.operations import COMPARISONS
+from solvers.tracing.operations import COMPARISONS, Op
 from solvers.tracing.scalarize import scalarize
 from solvers.tracing.trace import state
 
@@ -26,10 +26,10 @@ def has_jump(rhs: Node, parameters: Sequence[Node]) -> bool:
 
     def moves(node: Node, args: list[bool]) -> bool:
         nonlocal found
-        if node.op in ("where", "cast") and args[0]:
+        if node.op in (Op.WHERE, Op.CAST) and args[0]:
             test = node.args[0]
             found |= not (test.op in COMPARISONS and set(test.args) == set(node.args[1:]))  # min and max are continuous
-        found |= node.op in ("floor", "fmod") and any(args)
+        found |= node.op in (Op.FLOOR, Op.FMOD) and any(args)
         return any(args) or node in parameters or node is state(rhs.size)
 
     fold([rhs], moves)

@@ -68,7 +68,9 @@ def _times(times: Any) -> Any:
 
 def _digest(value: Any) -> str:
     if isinstance(value, Node):
-        return fold([value], lambda node, args: _digest(repr((node.op, node.attr, node.dtype, node.size, args))))[0]
+        return fold([value], lambda node, args: _digest(repr((node.op.value, node.attr, node.dtype, node.size, args))))[
+            0
+        ]
     if dataclasses.is_dataclass(value):
         value = vars(value)
     if isinstance(value, dict):

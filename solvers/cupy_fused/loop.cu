@@ -17,8 +17,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS) solve(const Argume
 #pragma unroll UNROLL
             for (int left = path.v_plain; left > 0; --left) path.cruise(in, row);
 #endif
-            path.advance(in, row);
-            path.take_detours(in, row);
+            path.proceed(in, row);
         }
 #if INTERPOLATES
         if (due(path.v_stale)) path.dense(in, row);

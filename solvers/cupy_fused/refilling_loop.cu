@@ -22,8 +22,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS) solve(const Argume
             wasted += warpSize - busy;
 #pragma unroll 1
             for (int left = BURST; left > 0 && path.v_behind; --left) {
-                path.advance(in, row);
-                path.take_detours(in, row);
+                path.proceed(in, row);
             }
         }
         if (row < n && !path.v_behind) {

@@ -12,8 +12,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS) solve(const Argume
     for (int slot = 0, written = 0; written < slots;) {
         if (path.v_behind) {
             do {
-                path.advance(in, row);
-                path.take_detours(in, row);
+                path.proceed(in, row);
             } while (path.v_behind && slot == written);  // the warp waits only for its slowest
 #if INTERPOLATES
             if (!path.v_behind) path.dense(in, row);

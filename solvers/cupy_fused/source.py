@@ -13,11 +13,12 @@ import numpy as np
 from solvers.lowering import warps
 from solvers.lowering.lower import VALUE_TYPES, Batch, Lowered, size_of
 from solvers.lowering.teams.writing import TeamWriter
+from solvers.stepping.program import POSITION, STEPPING
 from solvers.tracing.graph import Node, ordered
-from solvers.tracing.operations import BITS, BOOL, INFIX, INT, REAL, ROUGH
+from solvers.tracing.operations import BITS, BOOL, INFIX, INT, REAL, ROUGH, Op
 
 _RENAMED = {"abs": "fabs", "fmax": "larger", "fmin": "smaller", "truediv": "divide", "sqrt": "root"}
-_LONG_FUNCTIONS, _MOST_INLINED = ("sin", "cos", "tan", "pow", "fmod"), 64  # more outgrow the instruction cache
+_LONG_FUNCTIONS, _MOST_INLINED = (Op.SIN, Op.COS, Op.TAN, Op.POW, Op.FMOD), 64  # more outgrow the instruction cache
 _SHORT_STEP = 256  # operations, beside which the loop's own show
 _SIGNATURE = "const Arguments& in, long long row"
 
@@ -94,12 +95,23 @@ class CudaSource(TeamWriter):
         place = "ring[slot][{}][threadIdx.x]" if self.ring else "in.saved[(slot * ROWS + {}) * in.n + row]"
         return {
             **{name: self._block_lines(name) for name in program.blocks},
-            "take_detours": [f"while (due({self.variable(flag)})) {name}(in, row);" for flag, name in program.detours],
+            "proceed": self._step_and_detours(),
             "store_saved": self.store("saved", place),
             "store_results": [
                 line for name in program.results for line in self.store(name, f"in.{name}[{{}} * in.n + row]")
             ],
         }
+
+    def _step_and_detours(self) -> list[str]:
+        program = self.lowered.program
+        lines = [f"if (due({self.variable(STEPPING)})) advance(in, row);" if program.detours else "advance(in, row);"]
+        for flag, name in program.detours:
+            body = [f"{name}(in, row);"]
+            if program.logs_after(name):
+                entry = f"{self.variable(POSITION)} * {program.rows('logged')}"
+                body += self.store("logged", f"in.logged[({entry} + {{}}) * in.n + row]")
+            lines += _braced(f"while (due({self.variable(flag)}))", body)
+        return lines
 
     def _block_lines(self, name: str) -> list[str]:
         # A save nearly always needs both sides of its choices, and `?:` would branch.
@@ -126,7 +138,7 @@ class CudaSource(TeamWriter):
             return f"({self.types[dtype]})__int_as_float({np.float32(number).view(np.int32)})"
         return f"({float(number)!r}{'f' * (self.types[dtype] == 'float')})"
 
-    def operation(self, op: str, dtype: str, args: Sequence[str]) -> str:
+    def operation(self, op: Op, dtype: str, args: Sequence[str]) -> str:
         if op in INFIX and op not in _RENAMED:
             return f"({args[0]} {INFIX[op]} {args[1]})"
         if op in self.called:
@@ -135,12 +147,12 @@ class CudaSource(TeamWriter):
         return special[op].format(*args) if op in special else f"{_RENAMED.get(op, op)}({', '.join(args)})"
 
     def read(self, leaf: Node, index: str) -> str:
-        if leaf.op == "value":
+        if leaf.op == Op.VALUE:
             return f"in.{leaf.dtype}_values[{leaf.attr}]"
-        if leaf.op == "row":
+        if leaf.op == Op.ROW:
             return "(unsigned)row"
         place = (
-            f"in.table{leaf.attr}[{index}]" if leaf.op == "table" else f"in.column{leaf.attr}[({index}) * in.n + row]"
+            f"in.table{leaf.attr}[{index}]" if leaf.op == Op.TABLE else f"in.column{leaf.attr}[({index}) * in.n + row]"
         )
         return place if leaf.dtype == BOOL else f"__ldg(&{place})"
 

@@ -10,10 +10,11 @@ from jax import lax
 
 from solvers.jax_vmap.operations import JaxInterpreter
 from solvers.lowering.lower import Lowered
-from solvers.stepping.program import BEHIND, PLAIN
-from solvers.tracing.graph import Node, fold
+from solvers.stepping.program import BEHIND, PLAIN, POSITION
+from solvers.tracing.graph import Node, fold, variable
 
 State = dict[Node, Any]
+_LOG = variable("log")
 
 
 def solve_one(
@@ -22,12 +23,16 @@ def solve_one(
     program, rule = lowered.program, JaxInterpreter(lowered.types, values, tables, columns, row)
 
     def run(name: str, state: State) -> State:
-        block = program.blocks.get(name, {})
-        return state | dict(zip(block, fold(list(block.values()), rule, state), strict=True))
+        block = program.masked(name) if name == "advance" and program.detours else program.blocks.get(name, {})
+        state = state | dict(zip(block, fold(list(block.values()), rule, state), strict=True))
+        if program.logs_after(name):
+            state[_LOG] = state[_LOG].at[state[POSITION]].set(output("logged", state))
+        return state
 
     def loop(names: list[str], body: Callable[[State], State], state: State, how: Callable[..., Any]) -> State:
         # Carry only what changes: under vmap, every carried array is copied through a select.
         changing = list(dict.fromkeys(target for name in names for target in program.blocks[name]))
+        changing += [_LOG] if any(map(program.logs_after, names)) else []
 
         def whole(carry: list[Any]) -> State:
             return state | dict(zip(changing, carry, strict=True))
@@ -54,17 +59,22 @@ def solve_one(
     def output(name: str, state: State) -> Any:
         return jnp.concatenate([jnp.atleast_1d(state[part]) for part in program.outputs[name]])
 
+    first = run("start", {})
+    if program.log_entries:
+        first[_LOG] = jnp.zeros((program.log_entries, program.rows("logged")), program.dtype)
+
     def to_next_save(carry: list[Any], _: None) -> tuple[list[Any], Any]:
-        state = run("aim", dict(zip(program.variables, carry, strict=True)))
+        state = run("aim", dict(zip(first, carry, strict=True)))
         state = while_set(BEHIND, [name for name in ("cruise", *program.flags) if name in program.blocks], step, state)
         state = run("sample", run("dense", state))
         return list(state.values()), output("saved", state)
 
-    carry = list(run("start", {}).values())
+    carry = list(first.values())
     if slots == 1:  # outside a scan, what is not needed at the end is never stored
         carry, saved = to_next_save(carry, None)
         saved = saved[None]
     else:
         carry, saved = lax.scan(to_next_save, carry, length=slots)
-    state = run("finish", dict(zip(program.variables, carry, strict=True)))
-    return {"saved": saved} | {name: output(name, state) for name in program.results}
+    state = run("finish", dict(zip(first, carry, strict=True)))
+    results = {"saved": saved} | {name: output(name, state) for name in program.results}
+    return results | {"logged": state[_LOG]} if program.log_entries else results

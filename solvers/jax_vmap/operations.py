@@ -7,21 +7,21 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
+from jax import lax, ops
 from jax.scipy import linalg
 
 from solvers.tracing.graph import Node
 from solvers.tracing.interpreter import Interpreter
-from solvers.tracing.operations import NUMPY_NAMES, OPERATORS
+from solvers.tracing.operations import NUMPY_NAMES, OPERATORS, Op
 
 _ELEMENTWISE = {
     **OPERATORS,
     **{op: getattr(jnp, name) for op, name in NUMPY_NAMES.items()},
-    "erf": lax.erf,
-    "erfc": lax.erfc,
-    "mulhi": lambda a, b: (a.astype(jnp.uint64) * b.astype(jnp.uint64)) >> 32,
-    "mullo": jnp.multiply,
-    "cast": lambda x: x,
+    Op.ERF: lax.erf,
+    Op.ERFC: lax.erfc,
+    Op.MULHI: lambda a, b: (a.astype(jnp.uint64) * b.astype(jnp.uint64)) >> 32,
+    Op.MULLO: jnp.multiply,
+    Op.CAST: lambda x: x,
 }
 
 
@@ -41,10 +41,14 @@ class JaxInterpreter(Interpreter):
         # A GPU would otherwise multiply float32 with ten-bit mantissas.
         return jnp.matmul(matrix.reshape(node.size, -1), vector, precision=lax.Precision.HIGHEST)
 
+    def sparse_matvec(self, node: Node, entries: Any, vector: Any) -> Any:
+        terms = entries * jnp.atleast_1d(vector)[node.sparsity.columns]
+        return ops.segment_sum(terms, node.sparsity.rows, node.size, indices_are_sorted=True)
+
     def lu_factor(self, node: Node, entries: Any, *_: Any) -> Any:
-        size = len(node.attr.pivots)
+        size = len(node.plan.pivots)
         return linalg.lu_factor(
-            jnp.pad(jnp.atleast_1d(entries), (0, 1))[np.array(node.attr.dense_order)].reshape(size, size)
+            jnp.pad(jnp.atleast_1d(entries), (0, 1))[np.array(node.plan.dense_order)].reshape(size, size)
         )
 
     def lu_solve(self, _: Node, factors: Any, right_side: Any) -> Any:

@@ -7,10 +7,10 @@ from collections import Counter
 from solvers.lowering.lower import lower, size_of
 from solvers.stepping.program import Program
 from solvers.tracing.graph import ordered
-from solvers.tracing.operations import MEANING, REAL
+from solvers.tracing.operations import MEANING, REAL, Op
 
 _MOST_COUNTED = 20_000
-_FREE = ("neg", "abs", "where", "cast", "fmin", "fmax", "fast_reciprocal")  # other units do these
+_FREE = (Op.NEG, Op.ABS, Op.WHERE, Op.CAST, Op.FMIN, Op.FMAX, Op.FAST_RECIPROCAL)  # other units do these
 
 
 def operations_per_step(program: Program) -> int | None:
@@ -24,5 +24,7 @@ def operations_per_step(program: Program) -> int | None:
     nodes = ordered(block.values())
     uses = Counter([*(arg for node in nodes for arg in node.args), *block.values()])
     counted = [node for node in nodes if node.op in MEANING and node.dtype == REAL and node.op not in _FREE]
-    fused = sum(n.op in ("add", "sub") and any(arg.op == "mul" and uses[arg] == 1 for arg in n.args) for n in counted)
+    fused = sum(
+        n.op in (Op.ADD, Op.SUB) and any(arg.op == Op.MUL and uses[arg] == 1 for arg in n.args) for n in counted
+    )
     return round((len(counted) - fused) / program.stride)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from solvers.tracing.graph import Node
-from solvers.tracing.operations import BOOL, REAL
+from solvers.tracing.operations import BOOL, REAL, Op
 
 if TYPE_CHECKING:
     from solvers.lowering.statements import Writer
@@ -47,7 +47,8 @@ def _matvec(w: Writer, node: Node, result: Result) -> None:
 
 
 def _sparse_matvec(w: Writer, node: Node, result: Result) -> None:
-    (entries, vector), (starts, columns) = node.args, node.attr
+    entries, vector = node.args
+    starts, columns = node.sparsity.starts.tolist(), node.sparsity.columns.tolist()
     with w.loop(0, node.size) as row:
         total = w.let(REAL, w.literal(0, REAL))
         with w.loop(w.listed(starts, row), w.listed(starts, f"{row} + 1")) as k:
@@ -64,7 +65,7 @@ def _each(w: Writer, lists: Sequence[Sequence[tuple[int, ...]]], k: str, body: C
 
 
 def _lu_factor(w: Writer, node: Node, lu: Result) -> None:
-    (entries, floor, ceiling), plan = node.args, node.attr
+    (entries, floor, ceiling), plan = node.args, node.plan
     with w.loop(0, entries.size) as i:
         w.set(lu(i), w.at(entries, i))
     with w.loop(entries.size, plan.slots) as i:
@@ -72,17 +73,17 @@ def _lu_factor(w: Writer, node: Node, lu: Result) -> None:
     bad = w.let(BOOL, w.literal(False, BOOL))
     with w.loop(0, len(plan.pivots)) as k:
         row = w.integer(w.listed([pivot.row for pivot in plan.pivots], k))
-        size = w.let(REAL, w.operation("abs", REAL, [lu(row)]))
+        size = w.let(REAL, w.operation(Op.ABS, REAL, [lu(row)]))
         w.set(bad, f"{bad} | ({size} <= {w.at(floor, row)}) | ({size} > {w.at(ceiling, row)})")
         reciprocal = w.let(REAL, f"{w.literal(1, REAL)} / {lu(row)}")
         w.set(lu(row), reciprocal)
         _each(w, [p.below for p in plan.pivots], k, lambda slot, _: w.set(lu(slot), f"{lu(slot)} * {reciprocal}"))
         _each(w, [p.updates for p in plan.pivots], k, lambda a, b, c: w.set(lu(a), f"{lu(a)} - {lu(b)} * {lu(c)}"))
-    w.set(lu(plan.slots), w.operation("where", REAL, [bad, w.literal(0, REAL), w.literal(1, REAL)]))
+    w.set(lu(plan.slots), w.operation(Op.WHERE, REAL, [bad, w.literal(0, REAL), w.literal(1, REAL)]))
 
 
 def _lu_solve(w: Writer, node: Node, x: Result) -> None:
-    (lu, right_side), pivots = node.args, node.attr.pivots
+    (lu, right_side), pivots = node.args, node.plan.pivots
     with w.loop(0, node.size) as i:
         w.set(x(i), w.at(right_side, i))
     with w.loop(0, node.size) as k:
@@ -100,11 +101,11 @@ def _lu_sound(w: Writer, node: Node, result: Result) -> None:
     w.set(result(0), f"{w.at(lu, lu.size - 1)} > {w.literal(0, REAL)}")
 
 
-WRITERS: dict[str, Callable[[Writer, Node, Result], None]] = {
-    "reduce": _reduce,
-    "matvec": _matvec,
-    "sparse_matvec": _sparse_matvec,
-    "lu_factor": _lu_factor,
-    "lu_solve": _lu_solve,
-    "lu_sound": _lu_sound,
+WRITERS: dict[Op, Callable[[Writer, Node, Result], None]] = {
+    Op.REDUCE: _reduce,
+    Op.MATVEC: _matvec,
+    Op.SPARSE_MATVEC: _sparse_matvec,
+    Op.LU_FACTOR: _lu_factor,
+    Op.LU_SOLVE: _lu_solve,
+    Op.LU_SOUND: _lu_sound,
 }

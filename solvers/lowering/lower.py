@@ -23,8 +23,8 @@ from solvers.tracing.graph import (
     apply,
     cast,
     concat,
+    const,
     fold,
-    is_dense,
     is_spread,
     make,
     ordered,
@@ -32,11 +32,12 @@ from solvers.tracing.graph import (
     substitute,
 )
 from solvers.tracing.interpreter import Schedule
-from solvers.tracing.operations import BITS, BOOL, INT, REAL, ROUGH, numpy_types
+from solvers.tracing.operations import BITS, BOOL, INT, REAL, ROUGH, Op, numpy_types
 from solvers.tracing.scalarize import components, scalar_cost, scalarize
 from solvers.validation import Array
 
 VALUE_TYPES = (REAL, ROUGH, INT, BITS)
+_MOST_DENSE = 2**21  # elements of a matrix
 MOST_REAL_VALUES = 192  # a kernel's arguments are limited in size, so further values go into a table
 
 
@@ -87,7 +88,7 @@ class Lowered:
 
     def _values_given(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
         schedule = self._schedules[0]
-        arrays = [inputs[leaf.attr[0]] for leaf in schedule.inputs]
+        arrays = [inputs[leaf.name] for leaf in schedule.inputs]
         key = tuple(map(np.ndarray.tobytes, arrays))  # an input's name decides its type
         values = self._known_values.get(key)
         if values is None:
@@ -106,21 +107,19 @@ class Lowered:
         of_tables, types, n = self._schedules[1], self.types, rows.stop - rows.start
         tables, columns = [], []
         if self.tables:
-            results = of_tables([inputs[leaf.attr[0]] for leaf in of_tables.inputs])
+            results = of_tables([inputs[leaf.name] for leaf in of_tables.inputs])
             tables = [np.array(x, types[node.dtype]).ravel() for node, x in zip(self.tables, results, strict=True)]
         for column in self.columns:
-            array = inputs[column.attr[0]]
+            array = inputs[column.name]
             # Always a copy, so that the caller may change its arrays afterwards.
             columns.append(empty((len(array), n), types[column.dtype]))
             columns[-1][:] = array[:, rows] if array.shape[1] > 1 else array
         return Batch(n, slots, self._values_given(inputs), tables, columns)
 
     def output_shapes(self, batch: Batch) -> dict[str, tuple[tuple[int, ...], Any]]:
-        """The shape and type of `saved` (slots x rows x trajectories) and of each result (rows x trajectories)."""
-        return {
-            name: ((batch.slots, rows, batch.n) if name == "saved" else (rows, batch.n), dtype)
-            for name, rows, dtype in self._outputs
-        }
+        """Each output's type and shape: rows x trajectories, after the slots of `saved` or the entries of `logged`."""
+        leading = {"saved": (batch.slots,), "logged": (self.program.log_entries,)}
+        return {name: ((*leading.get(name, ()), rows, batch.n), dtype) for name, rows, dtype in self._outputs}
 
 
 @functools.lru_cache(maxsize=128)
@@ -131,11 +130,11 @@ def size_of(program: Program) -> int:
 
 @functools.lru_cache(maxsize=128)
 def lower(program: Program, flat: bool, sparse: bool = False) -> Lowered:
-    """`sparse` makes products with mostly empty constant matrices skip their zeros, as `flat` always does."""
+    """Unless `flat` or `sparse`, sparse matrices of a modest size become dense, which suits the array libraries."""
     if flat:
         program = _flattened(program)
-    elif sparse:
-        program = program.rewritten(lambda nodes: fold(nodes, _sparse_product))
+    elif not sparse:
+        program = program.rewritten(lambda nodes: fold(nodes, _dense_product))
     return hoisted(program, flat)
 
 
@@ -149,15 +148,12 @@ def _flattened(program: Program) -> Program:
     return dataclasses.replace(program, blocks=blocks, outputs=outputs).pruned()
 
 
-def _sparse_product(node: Node, args: list[Node]) -> Node:
-    constant = node.op == "matvec" and not node.shared and args[0].op == "const"
-    if not constant or is_dense(args[0]) or not args[0].values.any():
+def _dense_product(node: Node, args: list[Node]) -> Node:
+    if node.op != Op.SPARSE_MATVEC or node.size * args[1].size > _MOST_DENSE or args[1].size == 1:
         return rebuild(node, args)
-    matrix = args[0].values.reshape(node.size, -1)
-    rows, columns = np.nonzero(matrix)
-    starts = np.searchsorted(rows, np.arange(node.size + 1))
-    entries = make("const", (), matrix[rows, columns].tobytes(), REAL, rows.size)
-    return make("sparse_matvec", (entries, args[1]), (tuple(starts.tolist()), tuple(columns.tolist())), REAL, node.size)
+    matrix = np.zeros((node.size, args[1].size))
+    np.add.at(matrix, (node.sparsity.rows, node.sparsity.columns), args[0].values)
+    return make(Op.MATVEC, (const(matrix), args[1]), None, REAL, node.size)
 
 
 def _on_host(node: Node) -> bool:
@@ -171,24 +167,24 @@ def hoisted(program: Program, flat: bool, board: Board | None = None) -> Lowered
     spilled: list[Node] = []
     leaves: dict[Node, Node] = {}
 
-    def numbered(op: str, group: list[Node], node: Node) -> Node:
+    def numbered(op: Op, group: list[Node], node: Node) -> Node:
         group.append(node)
         return make(op, (), len(group) - 1, node.dtype, node.size)
 
     for node in ordered(program.expressions(), _on_host):
-        if node.op == "input" and not node.shared:
-            leaves[node] = numbered("column", columns, node)
-        elif not _on_host(node) or (node.op == "const" and node.size == 1):
+        if node.op == Op.INPUT and not node.shared:
+            leaves[node] = numbered(Op.COLUMN, columns, node)
+        elif not _on_host(node) or (node.op == Op.CONST and node.size == 1):
             continue
         elif node.size != 1:
-            leaves[node] = numbered("table", tables, node)
+            leaves[node] = numbered(Op.TABLE, tables, node)
         elif node.dtype == BOOL:
-            leaves[node] = apply("ne", numbered("value", values[INT], cast(node, INT)), 0)
+            leaves[node] = apply(Op.NE, numbered(Op.VALUE, values[INT], cast(node, INT)), 0)
         elif node.dtype == REAL and len(values[REAL]) >= MOST_REAL_VALUES:
             spilled.append(node)
         else:
-            leaves[node] = numbered("value", values[node.dtype], node)
+            leaves[node] = numbered(Op.VALUE, values[node.dtype], node)
     if spilled:
-        table = numbered("table", tables, concat([*spilled, spilled[0]]))  # a table has at least two elements
+        table = numbered(Op.TABLE, tables, concat([*spilled, spilled[0]]))  # a table has at least two elements
         leaves |= {node: table[i] for i, node in enumerate(spilled)}
     return Lowered(program.rewritten(lambda nodes: substitute(nodes, leaves)), flat, values, tables, columns, board)

@@ -17,7 +17,7 @@ from solvers.lowering import linear_algebra
 from solvers.lowering.lower import Lowered, lower, size_of
 from solvers.stepping.program import Block, Program
 from solvers.tracing.graph import Node, ordered, runs
-from solvers.tracing.operations import INT, MEANING
+from solvers.tracing.operations import INT, MEANING, Op
 from solvers.validation import Array
 
 _DEEPEST = 12  # nesting of one expression
@@ -43,7 +43,7 @@ class Writer(abc.ABC):
     def literal(self, value: Any, dtype: str) -> str: ...
 
     @abc.abstractmethod
-    def operation(self, op: str, dtype: str, args: Sequence[str]) -> str: ...
+    def operation(self, op: Op, dtype: str, args: Sequence[str]) -> str: ...
 
     @abc.abstractmethod
     def read(self, leaf: Node, index: str) -> str:
@@ -65,7 +65,7 @@ class Writer(abc.ABC):
         return f"{array}[{index}]"
 
     def variable(self, node: Node) -> str:
-        return f"v_{node.attr}"
+        return f"v_{node.name}"
 
     @property
     def indices(self) -> Array:
@@ -137,9 +137,11 @@ class Writer(abc.ABC):
                 continue
             depth[node] = 1 + max(depth[arg] for arg in node.args)
             # Variables change element by element at the end, so a gather must have read them before.
-            simple = node.op in MEANING or node.op == "take" or (node.op == "gather" and node.args[0].op != "variable")
+            simple = (
+                node.op in MEANING or node.op == Op.TAKE or (node.op == Op.GATHER and node.args[0].op != Op.VARIABLE)
+            )
             same_loop = all(
-                user.op == "concat" or (user.op in MEANING and user.size == node.size) for user in users[node]
+                user.op == Op.CONCAT or (user.op in MEANING and user.size == node.size) for user in users[node]
             )
             if not (simple and same_loop and len(users[node]) + results[node] == 1 and depth[node] < _DEEPEST):
                 stored.add(node)
@@ -151,21 +153,21 @@ class Writer(abc.ABC):
 
     def at(self, node: Node, index: int | str = 0) -> str:
         """An expression for one element."""
-        if node in self._names or node.op == "variable":
+        if node in self._names or node.op == Op.VARIABLE:
             name = self._names.get(node) or self.variable(node)
             return name if node.size == 1 else self.element(name, index)
-        if node.op == "const":
+        if node.op == Op.CONST:
             return self.literal(node.values[0], node.dtype)
         if not node.args:
             return self.read(node, "0" if node.size == 1 else str(index))
         return self._expression(node, index)
 
     def _expression(self, node: Node, index: int | str) -> str:
-        if node.op == "take":
+        if node.op == Op.TAKE:
             return self.at(node.args[0], self.at(node.args[1]))
-        if node.op != "gather":
+        if node.op != Op.GATHER:
             return self.operation(node.op, node.dtype, [self.at(arg, index) for arg in node.args])
-        source, picks = node.args[0], node.attr
+        source, picks = node.args[0], node.picks
         if len(set(picks)) == 1:
             return self.at(source, picks[0])
         return self.at(source, f"{picks[0]} + {index}" if len(runs(picks)) == 1 else self.listed(picks, str(index)))
@@ -179,7 +181,7 @@ class Writer(abc.ABC):
             name = self.let(node.dtype, self._expression(node, 0))
         else:
             name, offset = self.scratch(node), 0
-            for part in node.args if node.op == "concat" else [node]:
+            for part in node.args if node.op == Op.CONCAT else [node]:
                 with self.loop(0, part.size) if part.size > 1 else contextlib.nullcontext("0") as i:
                     self.set(self.element(name, f"{offset} + {i}" if offset else i), self.at(part, i))
                 offset += part.size

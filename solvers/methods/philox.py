@@ -6,10 +6,11 @@ import math
 from collections.abc import Sequence
 
 from solvers.tracing.graph import ROW, Node, apply, cast, concat, const, gather, given, spread, where
-from solvers.tracing.operations import BITS, REAL
+from solvers.tracing.operations import BITS, REAL, Op
 
 _MULTIPLIERS = (0xD2511F53, 0xCD9E8D57)
 _KEY_INCREMENTS = (0x9E3779B9, 0xBB67AE85)
+_EXACT, _FAST = (Op.SQRT, Op.LOG2, Op.COS, Op.SIN), (Op.FAST_SQRT, Op.FAST_LOG2, Op.FAST_COS, Op.FAST_SIN)
 STEPS, SAVES = 0, 1  # separate streams, so that saving never changes a path
 
 
@@ -17,7 +18,7 @@ def philox(counter: Sequence[Node], key: Sequence[Node]) -> list[Node]:
     a, b, c, d = counter
     for _ in range(10):
         (high_a, low_a), (high_c, low_c) = (
-            (apply("mulhi", word, m), apply("mullo", word, m)) for word, m in zip((a, c), _MULTIPLIERS, strict=True)
+            (apply(Op.MULHI, word, m), apply(Op.MULLO, word, m)) for word, m in zip((a, c), _MULTIPLIERS, strict=True)
         )
         a, b, c, d = high_c ^ b ^ key[0], low_c, high_a ^ d ^ key[1], low_a
         key = [word + increment for word, increment in zip(key, _KEY_INCREMENTS, strict=True)]
@@ -26,11 +27,11 @@ def philox(counter: Sequence[Node], key: Sequence[Node]) -> list[Node]:
 
 def box_muller(first: Node, second: Node, single_precision: bool) -> list[Node]:
     """Two standard normals from two random words; the half keeps the logarithm finite."""
-    fast = "fast_" if single_precision else ""
+    sqrt, log2, cos, sin = _FAST if single_precision else _EXACT
     uniform = cast(first, REAL) * 2.0**-32 + 2.0**-33
-    radius = apply(f"{fast}sqrt", abs(apply(f"{fast}log2", uniform)) * (2 * math.log(2)))
+    radius = apply(sqrt, abs(apply(log2, uniform)) * (2 * math.log(2)))
     angle = cast(second, REAL) * (2 * math.pi * 2.0**-32) - math.pi
-    return [radius * apply(f"{fast}cos", angle), radius * apply(f"{fast}sin", angle)]
+    return [radius * apply(cos, angle), radius * apply(sin, angle)]
 
 
 def positions_per_block(count: int) -> int:
@@ -46,7 +47,7 @@ def normals(count: int, stream: int, position: Node, single_precision: bool, off
     """
     blocks, sharing, number = -(-count // 4), positions_per_block(count), cast(position, BITS)
     trajectory = ROW + given("first_trajectory", BITS)
-    block = number if sharing == 1 else apply("mulhi", number, 2**32 // sharing)
+    block = number if sharing == 1 else apply(Op.MULHI, number, 2**32 // sharing)
     counter = [trajectory, block, const(range(blocks), BITS), const(stream, BITS)]
     words = philox(counter, [given("seed_low", BITS), given("seed_high", BITS)])
     if sharing == 1:
@@ -54,6 +55,6 @@ def normals(count: int, stream: int, position: Node, single_precision: bool, off
         return gather(concat([spread(lane, blocks) for lane in lanes]), (i % 4 * blocks + i // 4 for i in range(count)))
 
     place = number if offset is None else const(offset, BITS)
-    late = apply("ne", place & sharing // 2, 0)
+    late = apply(Op.NE, place & sharing // 2, 0)
     pair = box_muller(where(late, words[2], words[0]), where(late, words[3], words[1]), single_precision)
-    return concat(pair) if count == 2 else where(apply("ne", place & 1, 0), pair[1], pair[0])
+    return concat(pair) if count == 2 else where(apply(Op.NE, place & 1, 0), pair[1], pair[0])

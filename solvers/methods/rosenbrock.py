@@ -9,6 +9,7 @@ from solvers.methods.coefficients import Numbers, Rows
 from solvers.methods.method import Method, Step, centred, combine
 from solvers.methods.system import System
 from solvers.tracing.graph import Node, apply
+from solvers.tracing.operations import Op
 from solvers.tracing.sparse_lu import lu_solve, lu_sound
 
 MOST_STATES = 128
@@ -39,7 +40,7 @@ class Rosenbrock(Method):
             )
 
     def step(self, system: System, t: Node, u: Node, h: Node, slope: Node) -> Step:
-        rate = apply("reciprocal", h)
+        rate = apply(Op.RECIPROCAL, h)
         factors, time_derivative = system.factor(t, u, rate * (1 / self.gamma))
         stages: list[Node] = []
         for i, (c, d) in enumerate(zip(self.c, self.d, strict=True)):

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from solvers.methods.method import Method, Step
 from solvers.methods.system import System
 from solvers.tracing.graph import Node, apply
+from solvers.tracing.operations import Op
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -14,7 +15,7 @@ class EulerMaruyama(Method):
     family = "stochastic"
 
     def step(self, system: System, t: Node, u: Node, h: Node, slope: Node) -> Step:
-        return Step(u + h * slope + system.times_noise(system.g(t, u), apply("sqrt", h) * system.normals()))
+        return Step(u + h * slope + system.times_noise(system.g(t, u), apply(Op.SQRT, h) * system.normals()))
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -31,7 +32,7 @@ class Siea(Method):
             )
 
     def step(self, system: System, t: Node, u: Node, h: Node, slope: Node) -> Step:
-        root = apply("sqrt", h)
+        root = apply(Op.SQRT, h)
         z = system.normals()
         g = system.g(t, u)
         drifted = u + h * slope

@@ -12,6 +12,7 @@ from solvers.methods import philox
 from solvers.tracing import sparse_lu
 from solvers.tracing.derivatives import Tangent, differentiate
 from solvers.tracing.graph import Node, apply, concat, const, gather, matvec, stack, substitute, where
+from solvers.tracing.operations import Op
 from solvers.tracing.scalarize import scalar_cost, scalarize
 from solvers.tracing.trace import TIME, state
 from solvers.tracing.vectorize import vectorize
@@ -52,7 +53,7 @@ class System:
 
     def at(self, t: Node, u: Node, *expressions: Node) -> list[Node]:
         if self.times:
-            t = apply("fmin", apply("fmax", t, self.times[0]), self.times[1])
+            t = apply(Op.FMIN, apply(Op.FMAX, t, self.times[0]), self.times[1])
         return substitute(expressions, {TIME: t, state(self.size): u})
 
     def f(self, t: Node, u: Node) -> Node:
@@ -104,9 +105,9 @@ class System:
             ),
         )
         weights = const([mass[entry] for entry in order.entries])
-        entries = where(apply("eq", weights, 0), -slopes, shift * weights - slopes)
+        entries = where(apply(Op.EQ, weights, 0), -slopes, shift * weights - slopes)
         # A pivot that has cancelled, or one that has grown far past its entry, has lost the digits that a step needs.
-        scale = where(apply("eq", const(mass.diagonal()), 0), 0, abs(shift))
+        scale = where(apply(Op.EQ, const(mass.diagonal()), 0), 0, abs(shift))
         floor, ceiling = self.eps ** (1 / 3) * scale, self.eps**-0.75 * (abs(gather(entries, range(size))) + abs(shift))
         return sparse_lu.lu_factor(order, entries, floor, ceiling), by_time if any(
             size in row for row in rows

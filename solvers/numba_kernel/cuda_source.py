@@ -10,7 +10,7 @@ from solvers.lowering.teams.writing import TeamWriter
 from solvers.numba_kernel.cuda_loops import ALONE, REFILLING, RING, TEAMS
 from solvers.numba_kernel.source import PythonSource
 from solvers.tracing.graph import Node
-from solvers.tracing.operations import BOOL, REAL
+from solvers.tracing.operations import BOOL, REAL, Op
 
 BLOCK_SIZE = 128
 
@@ -65,7 +65,7 @@ class CudaPythonSource(PythonSource, TeamWriter):
         return self.store(output, self.element("ring", held))
 
     def read(self, leaf: Node, index: str) -> str:
-        if leaf.op != "table" or leaf.dtype == BOOL:
+        if leaf.op != Op.TABLE or leaf.dtype == BOOL:
             return super().read(leaf, index)
         self.functions.add("load")
         return f"load(table{leaf.attr}, {index})"

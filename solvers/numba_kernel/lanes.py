@@ -9,9 +9,9 @@ from collections.abc import Sequence
 from solvers.lowering.lower import Lowered
 from solvers.numba_kernel import loops
 from solvers.numba_kernel.source import PythonSource, indented
-from solvers.stepping.program import reads
+from solvers.stepping.program import POSITION, reads
 from solvers.tracing.graph import Node
-from solvers.tracing.operations import BOOL, INT
+from solvers.tracing.operations import BOOL, INT, Op
 
 LANES = 64
 _SCALAR_NAME = re.compile(r"\b(x\d+|v_\w+)\b(?!\[)")
@@ -54,7 +54,8 @@ class ScalarLanes(_Lanes):
         return self._in_one_loop(self.block(block), reads(block), list(block))
 
     def store_lines(self, output: str, row: str) -> list[str]:
-        return self._in_one_loop(super().store_lines(output, row), self.lowered.program.outputs[output], [])
+        loaded = [*self.lowered.program.outputs[output], *([POSITION] if output == "logged" else [])]
+        return self._in_one_loop(super().store_lines(output, row), loaded, [])
 
     def _in_one_loop(self, lines: list[str], loaded: Sequence[Node], stored: Sequence[Node]) -> list[str]:
         kinds = {v: INT if v.dtype == BOOL else v.dtype for v in stored}  # flags as wide as the numbers beside them
@@ -87,7 +88,7 @@ class ArrayLanes(_Lanes):
         return super().declaration(name, dtype, value)
 
     def compute(self, node: Node) -> str:
-        if node.op == "matvec" and node.args[0].op == "table" and node.size > 1:
+        if node.op == Op.MATVEC and node.args[0].op == Op.TABLE and node.size > 1:
             matrix, vector = node.args
             if (array := self.at(vector).partition("[")[0]) in self.arrays:
                 name = self.scratch(node)

@@ -11,9 +11,9 @@ import numpy as np
 from solvers.lowering.lower import MOST_REAL_VALUES, VALUE_TYPES, Batch, Lowered, size_of
 from solvers.lowering.statements import Writer, lower_for_kernel
 from solvers.numba_kernel import loops
-from solvers.stepping.program import BEHIND, PLAIN, STALE, Program
+from solvers.stepping.program import BEHIND, PLAIN, POSITION, STALE, STEPPING, Program
 from solvers.tracing.graph import Node
-from solvers.tracing.operations import BITS, BOOL, INFIX, INT, REAL
+from solvers.tracing.operations import BITS, BOOL, INFIX, INT, REAL, Op
 
 # Scalar operations in a block. Numba's compile time grows faster than a function's length.
 FLAT_BUDGET, CRUISE_BUDGET = 6400, 1200
@@ -45,6 +45,11 @@ class PythonSource(Writer):
         self.functions = set[str](self.imports)
 
         parts = {name: self.block_lines(name) for name in program.blocks}
+        if program.logs_after("fire"):
+            position = self.variable(POSITION)
+            parts["fire"] += self.store_lines("logged", f"({position} * {program.rows('logged')} + {{}})")
+        if program.detours:
+            parts["advance"] = [f"if {self.test(STEPPING)}:", *indented(parts["advance"])]
         parts["detours"] = [
             line for flag, name in program.detours for line in (f"while {self.test(flag)}:", *indented(parts[name]))
         ]
@@ -115,7 +120,7 @@ class PythonSource(Writer):
         text = f"{self.types[dtype]}({number!r})" if np.isfinite(number) else f"{self.types[dtype]}('{number}')"
         return self.constants.setdefault(text, f"c{len(self.constants)}")
 
-    def operation(self, op: str, dtype: str, args: Sequence[str]) -> str:
+    def operation(self, op: Op, dtype: str, args: Sequence[str]) -> str:
         if op in INFIX:
             text = f"({args[0]} {INFIX[op]} {args[1]})"
             return f"{self.types[dtype]}{text}" if dtype in (INT, BITS) else text  # Numba widens integers
@@ -130,11 +135,11 @@ class PythonSource(Writer):
         return f"{array}[{index}]" if str(index).isdigit() else f"{array}[numpy.uint64({index})]"
 
     def read(self, leaf: Node, index: str) -> str:
-        if leaf.op == "value":
+        if leaf.op == Op.VALUE:
             return f"{leaf.dtype}{leaf.attr}"
-        if leaf.op == "row":
+        if leaf.op == Op.ROW:
             return "numpy.uint32(row)"
-        if leaf.op == "table":
+        if leaf.op == Op.TABLE:
             return self.element(f"table{leaf.attr}", index)
         return self.element(f"column{leaf.attr}", "row" if index == "0" else f"({index}) * n + row")
 

@@ -9,7 +9,7 @@ from solvers.solution import Status
 from solvers.stepping.clock import TRUE, ZERO, Clock
 from solvers.stepping.program import Frame
 from solvers.tracing.graph import Node, apply, cast, const, given, is_finite, reduce, where
-from solvers.tracing.operations import INT, ROUGH
+from solvers.tracing.operations import INT, ROUGH, Op
 
 
 class AdaptiveClock(Clock):
@@ -22,8 +22,8 @@ class AdaptiveClock(Clock):
             h = control.first_step(system, self.method, t0, v.u, self.of_span("direction"), self.of_leg(v, "leg_end"))
         else:
             h = given("first_step")
-        usable = reduce("and", is_finite(v.u) & is_finite(v.slope))
-        v.h = where(usable, apply("fmin", h, given("max_step")), 0)
+        usable = reduce(Op.AND, is_finite(v.u) & is_finite(v.slope))
+        v.h = where(usable, apply(Op.FMIN, h, given("max_step")), 0)
         v.error = where(usable, 0, np.nan, ROUGH)
 
     def aim(self, v: Frame) -> None:
@@ -31,7 +31,7 @@ class AdaptiveClock(Clock):
 
     def step(self, v: Frame) -> None:
         system, direction, leg_end = self.this_leg(v), self.of_span("direction"), self.of_leg(v, "leg_end")
-        reached = apply("fmin", v.elapsed + v.h, leg_end)
+        reached = apply(Op.FMIN, v.elapsed + v.h, leg_end)
         h = reached - v.elapsed  # the step that time really takes, after rounding
         t = self.of_span("t0") + direction * v.elapsed
         step = self.method.step(system, t, v.u, direction * h, v.slope)
@@ -44,9 +44,9 @@ class AdaptiveClock(Clock):
         log_error = control.log_norm(v.error, system.size)
         proposed = h * control.step_factor(self.method, log_error, v.last_log_error, v.moved)
         if self.timing.has_stops:  # a step cut short by a stop says little about the next
-            proposed = where(v.moved & (reached >= leg_end), apply("fmax", proposed, v.h), proposed)
-        v.h = apply("fmin", proposed, given("max_step"))
-        v.last_log_error = where(v.moved, apply("fmax", log_error, control.LOG_ERROR_FLOOR), v.last_log_error)
+            proposed = where(v.moved & (reached >= leg_end), apply(Op.FMAX, proposed, v.h), proposed)
+        v.h = apply(Op.FMIN, proposed, given("max_step"))
+        v.last_log_error = where(v.moved, apply(Op.FMAX, log_error, control.LOG_ERROR_FLOOR), v.last_log_error)
 
         self.remember(v, t, direction * h, step)
         v.elapsed_from = v.elapsed
@@ -56,7 +56,7 @@ class AdaptiveClock(Clock):
         v.attempts, v.accepted = v.attempts + 1, v.accepted + cast(v.moved, INT)
 
     def rewind(self, v: Frame, theta: Node) -> None:
-        v.elapsed = where(theta < 1, apply("fmin", v.elapsed_from + theta * abs(v.length), v.elapsed), v.elapsed)
+        v.elapsed = where(theta < 1, apply(Op.FMIN, v.elapsed_from + theta * abs(v.length), v.elapsed), v.elapsed)
 
     def at_leg_end(self, v: Frame) -> Node:
         return v.elapsed >= self.of_leg(v, "leg_end")
@@ -70,10 +70,10 @@ class AdaptiveClock(Clock):
         return (v.h > shortest) & (v.attempts < given("max_steps", INT))
 
     def target_in_step(self, v: Frame) -> tuple[Node, Node]:
-        return (v.target - v.elapsed_from) * apply("reciprocal", abs(v.length)), apply("eq", v.elapsed, v.target)
+        return (v.target - v.elapsed_from) * apply(Op.RECIPROCAL, abs(v.length)), apply(Op.EQ, v.elapsed, v.target)
 
     def why_short(self, v: Frame) -> Node:
-        cause = where(apply("eq", v.error, v.error), Status.STEP_TOO_SMALL, Status.NOT_FINITE, INT)
+        cause = where(apply(Op.EQ, v.error, v.error), Status.STEP_TOO_SMALL, Status.NOT_FINITE, INT)
         return where(v.attempts < given("max_steps", INT), where(v.sound, cause, Status.BAD_PIVOT), Status.MAX_STEPS)
 
     def step_counts(self, v: Frame) -> tuple[Node, Node]:
@@ -81,5 +81,5 @@ class AdaptiveClock(Clock):
 
     def _magnitude(self, old: Node, new: Node) -> Node:
         if self.system.dtype == "float32":
-            return apply("fmax", abs(old), abs(new))
+            return apply(Op.FMAX, abs(old), abs(new))
         return abs(where(abs(new) <= abs(old), old, new))  # a GPU has no maximum of doubles, and this costs least

@@ -19,7 +19,7 @@ from solvers.stepping.fixed import FixedClock
 from solvers.stepping.program import Block, Frame, Program, block_of
 from solvers.stepping.summaries import Summaries
 from solvers.tracing.graph import Node, apply, concat, const, gather, given, is_finite, reduce, where
-from solvers.tracing.operations import INT
+from solvers.tracing.operations import INT, Op
 
 
 @functools.lru_cache(maxsize=64)
@@ -96,7 +96,8 @@ class _Builder:
     def _look_ahead(self, v: Frame) -> None:
         v.behind = self.clock.short_of_target(v) & self.clock.can_go_on(v)
         if self.events.conditions:
-            v.behind = v.behind & apply("eq", v.halt, 0)
+            v.behind = v.behind & apply(Op.EQ, v.halt, 0)
+        v.stepping = v.behind
         if self.cruises:
             assert isinstance(self.clock, FixedClock)
             v.plain = self.clock.plain_steps(v)
@@ -118,7 +119,7 @@ class _Builder:
         self.summaries.after_step(v, v.high if self.searches else const(1))
         if self.timing.has_stops:
             arrived = v.moved & self.clock.at_leg_end(v)
-            self.events.at_stop(v, arrived & apply("eq", v.halt, 0) if self.events.conditions else arrived)
+            self.events.at_stop(v, arrived & apply(Op.EQ, v.halt, 0) if self.events.conditions else arrived)
             v.leg = where(arrived, v.leg + 1, v.leg)
         v.settling = FALSE
         self._look_ahead(v)
@@ -132,8 +133,8 @@ class _Builder:
         if self.timing.has_saves:
             theta, exact = self.clock.target_in_step(v)
             u = where(exact | short, u, self.dense.save(v, theta))
-        held = apply("eq", v.halt, Status.STOPPED) if self.events.conditions else FALSE
-        u = where((~short | held) & reduce("and", is_finite(u)), u, np.nan)
+        held = apply(Op.EQ, v.halt, Status.STOPPED) if self.events.conditions else FALSE
+        u = where((~short | held) & reduce(Op.AND, is_finite(u)), u, np.nan)
         kept = gather(u, range(self.model.kept))
         rows = [*([kept] if self.keep_paths else []), *self.summaries.of_save(self.clock.of_save(v, "save_time"), u)]
         self._output(v, "saved", concat(rows or [const(0)]))
@@ -141,16 +142,16 @@ class _Builder:
             self._output(v, "last_save", kept)
 
     def finish(self, v: Frame) -> None:
-        arrived = where(reduce("and", is_finite(v.u)), v.halt, Status.NOT_FINITE)
+        arrived = where(reduce(Op.AND, is_finite(v.u)), v.halt, Status.NOT_FINITE)
         status = where(self.clock.short_of_target(v), self.clock.why_short(v), arrived)
         if not self.timing.adaptive:
             status = where(v.sound, status, Status.BAD_PIVOT)
-        stopped = apply("eq", v.halt, Status.STOPPED)
+        stopped = apply(Op.EQ, v.halt, Status.STOPPED)
         status = where(stopped, arrived, where(v.halt > 0, v.halt, status))
         self._output(v, "status", status)
         for name, count in zip(("n_accepted", "n_rejected"), self.clock.step_counts(v), strict=True):
             self._output(v, name, count)
-        ok = apply("eq", status, Status.SUCCESS) | apply("eq", status, Status.STOPPED)
+        ok = apply(Op.EQ, status, Status.SUCCESS) | apply(Op.EQ, status, Status.STOPPED)
         for i, value in self.summaries.of_path(v).items():
             self._output(v, f"summary{i}", where(ok, value, np.nan))
         for i, event in enumerate(self.model.events):

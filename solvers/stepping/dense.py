@@ -7,6 +7,7 @@ from solvers.methods.method import interpolate
 from solvers.stepping.clock import Clock
 from solvers.stepping.program import Frame
 from solvers.tracing.graph import Node, apply, const, spread, where
+from solvers.tracing.operations import Op
 
 
 class DenseOutput:
@@ -43,7 +44,7 @@ class BrownianBridge(DenseOutput):
     def save(self, v: Frame, theta: Node) -> Node:
         system = self.clock.last_step(v)
         left = where(theta < 1, (1 - theta) / (1 - v.bridged), 0)
-        deviation = apply("sqrt", abs(v.length * (theta - v.bridged) * left))
+        deviation = apply(Op.SQRT, abs(v.length * (theta - v.bridged) * left))
         v.bridge = left * v.bridge + deviation * system.during(None, v.slot).normals(philox.SAVES)
         v.bridged = theta
         return self.state(v, theta) + system.times_noise(system.g(v.t_from, v.u_from), v.bridge)

@@ -16,7 +16,7 @@ from solvers.stepping.clock import FALSE, ZERO
 from solvers.stepping.dense import DenseOutput
 from solvers.stepping.program import Frame
 from solvers.tracing.graph import Node, apply, cast, const, where
-from solvers.tracing.operations import INT
+from solvers.tracing.operations import INT, Op
 
 SCAN_POINTS = 8
 MOST_CONDITIONS = 30  # one bit each
@@ -79,7 +79,7 @@ class Events:
         v.u = where(v.high < 1, self.dense.state(v, v.high), v.u_to)
         self.clock.rewind(v, v.high)
         before = self._values(t, v.u)
-        fired = {i: apply("ne", v.crossed & 2**k, 0) for k, i in enumerate(self.conditions)}
+        fired = {i: apply(Op.NE, v.crossed & 2**k, 0) for k, i in enumerate(self.conditions)}
         for i, happens in fired.items():
             self._happen(v, i, happens, t)
 
@@ -94,7 +94,7 @@ class Events:
         # The same event again within rounding of the last time: they are piling up.
         resolution = 32 * self.system.eps * (abs(t) + abs(v.length))
         for i, happens in fired.items():
-            again = happens & (abs(t - v[f"last{i}"]) <= resolution) & apply("eq", v.halt, 0)
+            again = happens & (abs(t - v[f"last{i}"]) <= resolution) & apply(Op.EQ, v.halt, 0)
             v.halt = where(again, Status.EVENTS_PILE_UP, v.halt)
             v[f"last{i}"] = where(happens, t, v[f"last{i}"])
         v.firing = FALSE
@@ -111,7 +111,7 @@ class Events:
     def _happen(self, v: Frame, i: int, happens: Node, t: Node, recorded: Node | None = None) -> None:
         event = self.events[i]
         if event.record:
-            next_free = apply("eq", const(range(event.record), INT), v[f"count{i}"])
+            next_free = apply(Op.EQ, const(range(event.record), INT), v[f"count{i}"])
             v[f"times{i}"] = where(happens & next_free, t if recorded is None else recorded, v[f"times{i}"])
         v[f"count{i}"] = v[f"count{i}"] + cast(happens, INT)
         if event.action is not None:

@@ -10,7 +10,7 @@ from solvers.solution import Status
 from solvers.stepping.clock import TRUE, ZERO, Clock
 from solvers.stepping.program import Frame
 from solvers.tracing.graph import Node, apply, cast, const, given, where
-from solvers.tracing.operations import BITS, INT, REAL
+from solvers.tracing.operations import BITS, INT, REAL, Op
 
 
 class FixedClock(Clock):
@@ -30,8 +30,8 @@ class FixedClock(Clock):
         steps, stride = last - v.steps - 1, self.system.steps_sharing_noise
         if stride == 1:
             return steps
-        in_phase = apply("eq", v.steps & stride - 1, 0) & (steps > 0)
-        return where(in_phase, cast(apply("mulhi", cast(steps, BITS), 2**32 // stride), INT), 0)
+        in_phase = apply(Op.EQ, v.steps & stride - 1, 0) & (steps > 0)
+        return where(in_phase, cast(apply(Op.MULHI, cast(steps, BITS), 2**32 // stride), INT), 0)
 
     def cruise(self, v: Frame) -> None:
         system = self.this_leg(v) if self.timing.has_stops else self.system
@@ -41,7 +41,7 @@ class FixedClock(Clock):
             self._keep(v, self._step(v, numbered, self._time(v), self.of_span("dt")))
 
     def step(self, v: Frame) -> None:
-        is_last = apply("eq", v.steps + 1, self.of_leg(v, "last_step", INT))
+        is_last = apply(Op.EQ, v.steps + 1, self.of_leg(v, "last_step", INT))
         t, h = self._time(v), where(is_last, self.of_leg(v, "last_dt"), self.of_span("dt"))
         if self.interrupted:
             t, h = t + v.part * h, (1 - v.part) * h
@@ -82,7 +82,7 @@ class FixedClock(Clock):
         at_end = v.target_share >= 1
         if not self.interrupted:
             return v.target_share, at_end
-        return (v.target_share - v.part_from) / (1 - v.part_from), at_end | apply("eq", v.part, v.target_share)
+        return (v.target_share - v.part_from) / (1 - v.part_from), at_end | apply(Op.EQ, v.part, v.target_share)
 
     def why_short(self, v: Frame) -> Node:
         return const(Status.MAX_STEPS, INT)

@@ -8,9 +8,11 @@ nothing of the method, the model or the kind of steps:
         aim
         while behind:
             up to `plain` times: cruise
-            advance
+            if stepping: advance
             for each (flag, block) of detours:
-                while flag: block
+                while flag:
+                    block
+                    if it is `fire` and there is a log: store `logged` in the log's entry `position`
         if stale: dense
         sample
         store `saved` in the slot
@@ -18,7 +20,8 @@ nothing of the method, the model or the kind of steps:
     store the results
 
 `cruise` is a cheaper `advance` for fixed steps, and may take several; where it exists, all trajectories keep in step.
-`dense` may also run when it is not needed.
+`dense` may also run when it is not needed. Without detours, `stepping` is `behind`. Storing `logged` again is harmless,
+and the log's entries that are never stored may hold anything.
 """
 
 from __future__ import annotations
@@ -28,10 +31,11 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
 from solvers.tracing.graph import Node, const, ordered, spread, substitute, variable, where
-from solvers.tracing.operations import BOOL, INT
+from solvers.tracing.operations import BOOL, INT, Op
 
 Block = dict[Node, Node]
 BEHIND, STALE, PLAIN = variable("behind", BOOL), variable("stale", BOOL), variable("plain", INT)
+STEPPING, POSITION = variable("stepping", BOOL), variable("position", INT)
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,10 +43,11 @@ class Program:
     dtype: str
     blocks: Mapping[str, Block]  # `cruise` and `dense` are absent where there is no use for them
     detours: tuple[tuple[Node, str], ...]
-    outputs: Mapping[str, tuple[Node, ...]]  # `saved` and the results, each as variables laid end to end
+    outputs: Mapping[str, tuple[Node, ...]]  # `saved`, `logged` and the results, each as variables laid end to end
     adaptive: bool
     has_saves: bool  # or else one slot
     stride: int  # the steps in `cruise`
+    log_entries: int = 0  # none if there is no log
 
     @property
     def variables(self) -> list[Node]:
@@ -50,12 +55,15 @@ class Program:
 
     @property
     def results(self) -> list[str]:
-        return [name for name in self.outputs if name != "saved"]
+        return [name for name in self.outputs if name not in ("saved", "logged")]
 
     @property
     def flags(self) -> dict[str, Node]:
         """The blocks that run only where a flag is set."""
-        return {"advance": BEHIND, **{name: flag for flag, name in self.detours}}
+        return {"advance": STEPPING if self.detours else BEHIND, **{name: flag for flag, name in self.detours}}
+
+    def logs_after(self, block: str) -> bool:
+        return block == "fire" and self.log_entries > 0
 
     def rows(self, output: str) -> int:
         return sum(part.size for part in self.outputs[output])
@@ -71,7 +79,7 @@ class Program:
     def masked(self, name: str) -> Block:
         """The block as it must run on a batch: leaving alone the trajectories whose flag is not set."""
         block, flag = self.blocks[name], self.flags.get(name)
-        if flag is None or "cruise" in self.blocks:
+        if flag is None or ("cruise" in self.blocks and flag is not STEPPING):
             return block
         return {target: where(flag, value, target) for target, value in block.items()}
 
@@ -83,14 +91,15 @@ class Program:
 
     def pruned(self) -> Program:
         """Without the variables that no output depends on, and with a first value for all others."""
-        live = [*self.flags.values(), *(part for parts in self.outputs.values() for part in parts)]
+        live = [BEHIND, *self.flags.values(), *(part for parts in self.outputs.values() for part in parts)]
         live += [flag for name, flag in (("cruise", PLAIN), ("dense", STALE)) if name in self.blocks]
+        live += [POSITION] if self.log_entries else []
         kept, seen = dict.fromkeys(live), set[Node]()
         while live:
             target = live.pop()
             nodes = ordered([block[target] for block in self.blocks.values() if target in block], seen.__contains__)
             seen.update(nodes)
-            live += [node for node in nodes if node.op == "variable" and node not in kept]
+            live += [node for node in nodes if node.op == Op.VARIABLE and node not in kept]
             kept.update(dict.fromkeys(live))
         blocks = {
             name: {target: value for target, value in block.items() if target in kept and value is not target}
@@ -109,7 +118,7 @@ def then(*blocks: Block) -> Block:
 
 
 def reads(block: Block) -> list[Node]:
-    return [node for node in ordered(block.values()) if node.op == "variable"]
+    return [node for node in ordered(block.values()) if node.op == Op.VARIABLE]
 
 
 class Frame:

@@ -13,6 +13,7 @@ from solvers.stepping.dense import DenseOutput
 from solvers.stepping.program import Frame
 from solvers.summaries import ALONG_PATH
 from solvers.tracing.graph import Node, apply, const, given, is_finite, spread, stack, where
+from solvers.tracing.operations import Op
 
 _SAMPLES = 4  # intervals of a step in which an extreme is looked for
 _REFINEMENTS = (1 / 8, 1 / 64)
@@ -35,7 +36,7 @@ class Summaries:
                 [self._highest(v, sign * summary.expression[k], reach) for k in range(summary.expression.size)]
             )
             counts = v.moved & in_window(i, v.t_from + 0.5 * v.length) if summary.windowed else v.moved
-            v[f"extreme{i}"] = where(counts, apply("maximum", best, v[f"extreme{i}"]), v[f"extreme{i}"])
+            v[f"extreme{i}"] = where(counts, apply(Op.MAXIMUM, best, v[f"extreme{i}"]), v[f"extreme{i}"])
 
     def _highest(self, v: Frame, expression: Node, reach: Node) -> Node:
         def value(share: Node) -> Node:
@@ -43,14 +44,16 @@ class Summaries:
 
         where_best, best = const(0), value(const(0))
         if not self.dense.terms:  # a chord
-            return apply("maximum", best, value(const(1)))
+            return apply(Op.MAXIMUM, best, value(const(1)))
         for share in (const(k / _SAMPLES) for k in range(1, _SAMPLES + 1)):
-            where_best, best = where(value(share) > best, share, where_best), apply("maximum", value(share), best)
+            where_best, best = where(value(share) > best, share, where_best), apply(Op.MAXIMUM, value(share), best)
         for gap in _REFINEMENTS:  # move to the top of the parabola through three points
-            centre = apply("fmin", apply("fmax", where_best, gap), 1 - gap)
+            centre = apply(Op.FMIN, apply(Op.FMAX, where_best, gap), 1 - gap)
             left, middle, right = value(centre - gap), value(centre), value(centre + gap)
-            top = apply("fmin", apply("fmax", centre + 0.5 * gap * (right - left) / (2 * middle - left - right), 0), 1)
-            where_best, best = where(value(top) > best, top, where_best), apply("maximum", value(top), best)
+            top = apply(
+                Op.FMIN, apply(Op.FMAX, centre + 0.5 * gap * (right - left) / (2 * middle - left - right), 0), 1
+            )
+            where_best, best = where(value(top) > best, top, where_best), apply(Op.MAXIMUM, value(top), best)
         return best
 
     def of_path(self, v: Frame) -> dict[int, Node]:
@@ -62,14 +65,14 @@ class Summaries:
             (last,) = self.clock.system.at(end, v.u, summary.expression)
             if i in self.signs:
                 best = (
-                    v[f"extreme{i}"] if summary.windowed else apply("maximum", v[f"extreme{i}"], self.signs[i] * last)
+                    v[f"extreme{i}"] if summary.windowed else apply(Op.MAXIMUM, v[f"extreme{i}"], self.signs[i] * last)
                 )
                 results[i] = where(best > -np.inf, self.signs[i] * best, np.nan)
             elif summary.kind == "integral":
                 results[i] = last
             elif summary.windowed:
                 low, high = given(f"window{i}_start"), given(f"window{i}_end")
-                start, stop = (apply("fmin", apply("fmax", t, low), high) for t in (t0, end))
+                start, stop = (apply(Op.FMIN, apply(Op.FMAX, t, low), high) for t in (t0, end))
                 results[i] = last / (stop - start)
             else:
                 results[i] = last / (end - t0)
@@ -89,12 +92,12 @@ class Summaries:
 def _even_bin(i: int, x: Node) -> Node:
     """0 below the range, and `bins + 1` above."""
     low, high, bins = given(f"low{i}"), given(f"high{i}"), given(f"bins{i}")
-    inside = apply("fmin", apply("floor", (x - low) * bins / (high - low)) + 1, bins)
+    inside = apply(Op.FMIN, apply(Op.FLOOR, (x - low) * bins / (high - low)) + 1, bins)
     return where(x < low, 0, where(x < high, inside, bins + 1))
 
 
 def _logarithmic_bin(i: int, x: Node) -> Node:
     width, half = given(f"width{i}"), given(f"half{i}")
-    outwards = apply("floor", (apply("log", abs(x)) - math.log(SMALLEST)) / width) + 1
-    outwards = where(abs(x) > LARGEST, half, apply("fmax", outwards, 0))
+    outwards = apply(Op.FLOOR, (apply(Op.LOG, abs(x)) - math.log(SMALLEST)) / width) + 1
+    outwards = where(abs(x) > LARGEST, half, apply(Op.FMAX, outwards, 0))
     return half + where(x < 0, -outwards, outwards)

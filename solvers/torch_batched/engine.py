@@ -16,12 +16,13 @@ from solvers.stepping.program import Block, Program, then
 from solvers.torch_batched.loop import Function, GraphedLoop, Loop, State
 from solvers.torch_batched.operations import record, torch_types
 from solvers.tracing.graph import ROW, Node, make, ordered
+from solvers.tracing.operations import Op
 
 COMPONENT_BUDGET = {True: 900, False: 60}  # scalar operations in a block, compiled and eager
 MOST_GRAPHED = 2**22  # trajectories; beyond this the kernels outlast their launches
 _SURELY_FREE = 2**26  # bytes
 _TYPICAL_BATCH = {"cuda": 2**16 + 8, "cpu": 4096 + 8}  # the compiler tunes its kernels for the first size that it sees
-_PACKED = {dtype: make("values", (), None, dtype, 1) for dtype in VALUE_TYPES}
+_PACKED = {dtype: make(Op.VALUES, (), None, dtype, 1) for dtype in VALUE_TYPES}
 
 
 def why_unavailable(device: Device) -> str | None:
@@ -54,7 +55,9 @@ class TorchEngine(Engine):
         self.batched, self.functions = _functions(self.lowered.program, self.device, compiled, unroll)
         self.needs_compiling = compiled
         # The library's LU waits for the device, which a graph cannot record.
-        self.graphs = graphs and not any(node.op == "lu_factor" for node in ordered(self.lowered.program.expressions()))
+        self.graphs = graphs and not any(
+            node.op == Op.LU_FACTOR for node in ordered(self.lowered.program.expressions())
+        )
 
     @contextlib.contextmanager
     def context(self) -> Iterator[None]:
@@ -88,9 +91,9 @@ class TorchEngine(Engine):
         inputs = {ROW: torch.arange(batch.n, device=self.device)}
         inputs |= {_PACKED[dtype]: tensor(array[:, None]) for dtype, array in batch.values.items()}
         for i, (node, array) in enumerate(zip(self.lowered.tables, batch.tables, strict=True)):
-            inputs[make("table", (), i, node.dtype, node.size)] = tensor(array[:, None])
+            inputs[make(Op.TABLE, (), i, node.dtype, node.size)] = tensor(array[:, None])
         for i, (node, array) in enumerate(zip(self.lowered.columns, batch.columns, strict=True)):
-            inputs[make("column", (), i, node.dtype, node.size)] = tensor(array[0] if node.size == 1 else array)
+            inputs[make(Op.COLUMN, (), i, node.dtype, node.size)] = tensor(array[0] if node.size == 1 else array)
         return inputs
 
     def upload(self, batch: Batch) -> Run:
@@ -145,7 +148,7 @@ def _functions(program: Program, device: Any, compiled: bool, unroll: int) -> tu
 
 
 def _function(block: Block, batched: set[Node], dtype: str, device: Any, compiled: bool) -> Function:
-    leaves = [node for node in ordered(block.values()) if node.op in ("variable", "table", "column")]
+    leaves = [node for node in ordered(block.values()) if node.op in (Op.VARIABLE, Op.TABLE, Op.COLUMN)]
     forward = record(block, leaves, batched, torch_types(dtype), device).forward
     if compiled:
         forward = torch.compile(forward, fullgraph=True, options={"max_fusion_size": 10_000})
@@ -160,7 +163,7 @@ def _batched(blocks: list[Block]) -> set[Node]:
     while count != len(batched):
         count = len(batched)
         for node in nodes:
-            if node.op in ("column", "lu_factor") or not batched.isdisjoint(node.args):
+            if node.op in (Op.COLUMN, Op.LU_FACTOR) or not batched.isdisjoint(node.args):
                 batched.add(node)
         batched.update(target for block in blocks for target, value in block.items() if value in batched)
     return batched

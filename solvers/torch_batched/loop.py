@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from solvers.stepping.program import BEHIND, PLAIN, Program
+from solvers.stepping.program import BEHIND, PLAIN, POSITION, Program
 from solvers.tracing.graph import Node
 
 State = dict[Node, Any]
@@ -39,6 +39,8 @@ class Loop:
                 for flag, name in program.detours:
                     while self.state[flag].any():
                         self.run(name)
+                        if program.logs_after(name):
+                            self.log()
             self.run("sample")
             self.store("saved", slot)
         self.run("finish")
@@ -49,6 +51,12 @@ class Loop:
     def run(self, name: str, times: int = 1) -> None:
         for _ in range(times):
             self.state |= self.functions[name](self.state)
+
+    def log(self) -> None:
+        log = self.outputs["logged"]
+        entry = torch.empty_like(log[:1])
+        self.store("logged", entry[0])
+        log.scatter_(0, self.state[POSITION].long().expand_as(entry), entry)
 
     def store(self, name: str, place: Any) -> None:
         parts = self.program.outputs[name]

@@ -14,16 +14,16 @@ from torch import fx
 from solvers.stepping.program import Block
 from solvers.tracing.graph import Node, fold, runs
 from solvers.tracing.interpreter import MOST_SLICES, REDUCTIONS
-from solvers.tracing.operations import BITS, BOOL, INT, NUMPY_NAMES, OPERATORS, REAL, ROUGH
+from solvers.tracing.operations import BITS, BOOL, INT, NUMPY_NAMES, OPERATORS, REAL, ROUGH, Op
 
 _WORD = 2**32 - 1
-_ELEMENTWISE: dict[str, Callable[..., Any]] = {
+_ELEMENTWISE: dict[Op, Callable[..., Any]] = {
     **OPERATORS,
     **{op: getattr(torch, name) for op, name in NUMPY_NAMES.items()},
-    "erf": torch.erf,
-    "erfc": torch.erfc,
-    "mulhi": lambda a, b: (a * b) >> 32,
-    "mullo": OPERATORS["mul"],
+    Op.ERF: torch.erf,
+    Op.ERFC: torch.erfc,
+    Op.MULHI: lambda a, b: (a * b) >> 32,
+    Op.MULLO: OPERATORS[Op.MUL],
 }
 
 
@@ -40,7 +40,7 @@ def record(block: Block, leaves: Sequence[Node], batched: set[Node], types: Mapp
     for (target, value), result in zip(block.items(), fold(list(block.values()), recorder, known), strict=True):
         if target in batched and value not in batched:
             result = recorder.widened(value, result)
-        shares_memory = result in seen or value.op in ("value", "gather", "take") or value not in batched
+        shares_memory = result in seen or value.op in (Op.VALUE, Op.GATHER, Op.TAKE) or value not in batched
         seen.add(result)
         results.append(result.clone(memory_format=torch.contiguous_format) if shares_memory else result.contiguous())
     recorder.graph.output([result.node for result in results])
@@ -72,10 +72,10 @@ class _Recorder:
     def __call__(self, node: Node, args: list[Any]) -> Any:
         if node.op not in _ELEMENTWISE:
             return getattr(self, node.op)(node, *args)
-        if node.op in OPERATORS and node.op != "truediv":
-            args = [n.values[0].item() if n.op == "const" else arg for n, arg in zip(node.args, args, strict=True)]
+        if node.op in OPERATORS and node.op != Op.TRUEDIV:
+            args = [n.values[0].item() if n.op == Op.CONST else arg for n, arg in zip(node.args, args, strict=True)]
         result = _ELEMENTWISE[node.op](*args)
-        return result & _WORD if node.dtype == BITS and node.op in ("add", "mulhi", "mullo") else result
+        return result & _WORD if node.dtype == BITS and node.op in (Op.ADD, Op.MULHI, Op.MULLO) else result
 
     def const(self, node: Node) -> Any:
         options = {"dtype": torch.float64 if node.dtype == REAL else self.types[node.dtype], "device": self.device}
@@ -97,10 +97,10 @@ class _Recorder:
         if node.args[0].size == 1:
             return source.expand(node.size, -1)
         if node.size == 1:
-            return source[node.attr[0]]
-        slices = runs(node.attr)
+            return source[node.picks[0]]
+        slices = runs(node.picks)
         if len(slices) > (1 if self.device.type == "cuda" else MOST_SLICES):  # on a GPU, joining slices costs more
-            return source.index_select(0, self.indices(node.attr))
+            return source.index_select(0, self.indices(node.picks))
         return torch.cat([source[part] for part in slices]) if len(slices) > 1 else source[slices[0]]
 
     def concat(self, node: Node, *parts: Any) -> Any:
@@ -124,11 +124,17 @@ class _Recorder:
             return (matrix * vector if node.size == 1 else matrix.unflatten(0, (node.size, -1)) * vector).sum(-2)
         return matrix.reshape(node.size, -1) @ vector
 
+    def sparse_matvec(self, node: Node, entries: Any, vector: Any) -> Any:
+        rows, columns = (self.indices(part.tolist()) for part in (node.sparsity.rows, node.sparsity.columns))
+        terms = entries * vector.reshape(node.args[1].size, -1).index_select(0, columns)
+        sums = terms.new_zeros(node.size, terms.size(1)).index_add(0, rows, terms)
+        return sums[0] if node.size == 1 else sums
+
     def lu_factor(self, node: Node, entries: Any, *_: Any) -> Any:
-        size, count = len(node.attr.pivots), len(node.attr.entries)
+        size, count = len(node.plan.pivots), len(node.plan.entries)
         padded = torch.nn.functional.pad(self.widened(node.args[0], entries).reshape(count, -1), (0, 0, 0, 1))
         return torch.linalg.lu_factor_ex(
-            padded.index_select(0, self.indices(node.attr.dense_order)).t().reshape(-1, size, size)
+            padded.index_select(0, self.indices(node.plan.dense_order)).t().reshape(-1, size, size)
         )
 
     def lu_solve(self, node: Node, factors: Any, right_side: Any) -> Any:

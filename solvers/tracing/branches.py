@@ -7,6 +7,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 
 from solvers.tracing.graph import Node, where
+from solvers.tracing.operations import Op
 
 MOST_PATHS = 256
 
@@ -23,7 +24,7 @@ _RUN: ContextVar[_Run] = ContextVar("run")
 
 def decide(condition: Node) -> bool:
     """Which way this run goes. A new condition goes the false way first, which also ends a `while` loop."""
-    if condition.op == "const":
+    if condition.op == Op.CONST:
         return bool(condition.values[0])
     run = _RUN.get()
     if condition not in run.taken:

@@ -6,56 +6,56 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 
 from solvers.tracing.graph import Node, apply, const, fold, is_finite, where
-from solvers.tracing.operations import REAL
+from solvers.tracing.operations import REAL, Op
 
 Tangent = dict[int, Node]  # direction -> derivative; a direction left out has derivative zero
 MOST_TERMS = 150_000
 
 # Each rule takes the result and the arguments, and gives the partial derivative by each argument.
-_PARTIALS: dict[str, Callable[..., Sequence[Node | float]]] = {
-    "add": lambda y, a, b: (1, 1),
-    "sub": lambda y, a, b: (1, -1),
-    "neg": lambda y, x: (-1,),
-    "mul": lambda y, a, b: (b, a),
-    "abs": lambda y, x: (where(x < 0, -1, 1),),
-    "truediv": lambda y, a, b: (1 / b, -y * (1 / b)),
-    "sqrt": lambda y, x: (0.5 / y,),
-    "exp": lambda y, x: (y,),
-    "expm1": lambda y, x: (y + 1,),
-    "log": lambda y, x: (1 / x,),
-    "log2": lambda y, x: (1 / math.log(2) / x,),
-    "log10": lambda y, x: (1 / math.log(10) / x,),
-    "log1p": lambda y, x: (1 / (1 + x),),
-    "pow": lambda y, a, b: (b * apply("pow", a, b - 1), y * apply("log", a)),
-    "floor": lambda y, x: (0,),
-    "fmod": lambda y, a, b: (1, (y - a) / b),
-    "hypot": lambda y, a, b: (a / y, b / y),
-    "copysign": lambda y, a, b: (apply("copysign", 1, a) * apply("copysign", 1, b), 0),
-    "sin": lambda y, x: (apply("cos", x),),
-    "cos": lambda y, x: (-apply("sin", x),),
-    "tan": lambda y, x: (1 + y * y,),
-    "asin": lambda y, x: (1 / apply("sqrt", 1 - x * x),),
-    "acos": lambda y, x: (-1 / apply("sqrt", 1 - x * x),),
-    "atan": lambda y, x: (1 / (1 + x * x),),
-    "atan2": lambda y, a, b: (b / (a * a + b * b), -a / (a * a + b * b)),
-    "sinh": lambda y, x: (apply("cosh", x),),
-    "cosh": lambda y, x: (apply("sinh", x),),
-    "tanh": lambda y, x: (1 - y * y,),
-    "asinh": lambda y, x: (1 / apply("sqrt", x * x + 1),),
-    "acosh": lambda y, x: (1 / apply("sqrt", x * x - 1),),
-    "atanh": lambda y, x: (1 / (1 - x * x),),
-    "erf": lambda y, x: (2 / math.sqrt(math.pi) * apply("exp", -x * x),),
-    "erfc": lambda y, x: (-2 / math.sqrt(math.pi) * apply("exp", -x * x),),
+_PARTIALS: dict[Op, Callable[..., Sequence[Node | float]]] = {
+    Op.ADD: lambda y, a, b: (1, 1),
+    Op.SUB: lambda y, a, b: (1, -1),
+    Op.NEG: lambda y, x: (-1,),
+    Op.MUL: lambda y, a, b: (b, a),
+    Op.ABS: lambda y, x: (where(x < 0, -1, 1),),
+    Op.TRUEDIV: lambda y, a, b: (1 / b, -y * (1 / b)),
+    Op.SQRT: lambda y, x: (0.5 / y,),
+    Op.EXP: lambda y, x: (y,),
+    Op.EXPM1: lambda y, x: (y + 1,),
+    Op.LOG: lambda y, x: (1 / x,),
+    Op.LOG2: lambda y, x: (1 / math.log(2) / x,),
+    Op.LOG10: lambda y, x: (1 / math.log(10) / x,),
+    Op.LOG1P: lambda y, x: (1 / (1 + x),),
+    Op.POW: lambda y, a, b: (b * apply(Op.POW, a, b - 1), y * apply(Op.LOG, a)),
+    Op.FLOOR: lambda y, x: (0,),
+    Op.FMOD: lambda y, a, b: (1, (y - a) / b),
+    Op.HYPOT: lambda y, a, b: (a / y, b / y),
+    Op.COPYSIGN: lambda y, a, b: (apply(Op.COPYSIGN, 1, a) * apply(Op.COPYSIGN, 1, b), 0),
+    Op.SIN: lambda y, x: (apply(Op.COS, x),),
+    Op.COS: lambda y, x: (-apply(Op.SIN, x),),
+    Op.TAN: lambda y, x: (1 + y * y,),
+    Op.ASIN: lambda y, x: (1 / apply(Op.SQRT, 1 - x * x),),
+    Op.ACOS: lambda y, x: (-1 / apply(Op.SQRT, 1 - x * x),),
+    Op.ATAN: lambda y, x: (1 / (1 + x * x),),
+    Op.ATAN2: lambda y, a, b: (b / (a * a + b * b), -a / (a * a + b * b)),
+    Op.SINH: lambda y, x: (apply(Op.COSH, x),),
+    Op.COSH: lambda y, x: (apply(Op.SINH, x),),
+    Op.TANH: lambda y, x: (1 - y * y,),
+    Op.ASINH: lambda y, x: (1 / apply(Op.SQRT, x * x + 1),),
+    Op.ACOSH: lambda y, x: (1 / apply(Op.SQRT, x * x - 1),),
+    Op.ATANH: lambda y, x: (1 / (1 - x * x),),
+    Op.ERF: lambda y, x: (2 / math.sqrt(math.pi) * apply(Op.EXP, -x * x),),
+    Op.ERFC: lambda y, x: (-2 / math.sqrt(math.pi) * apply(Op.EXP, -x * x),),
 }
-_POLYNOMIAL = ("add", "sub", "neg", "mul", "abs")
+_POLYNOMIAL = (Op.ADD, Op.SUB, Op.NEG, Op.MUL, Op.ABS)
 
 # Operations that return one of their last two arguments, with the test for the first of them.
-_CHOICES: dict[str, Callable[..., Node]] = {
-    "where": lambda condition, a, b: condition,
-    "maximum": lambda a, b: a >= b,
-    "minimum": lambda a, b: a <= b,
-    "fmax": lambda a, b: (a >= b) | apply("ne", b, b),
-    "fmin": lambda a, b: (a <= b) | apply("ne", b, b),
+_CHOICES: dict[Op, Callable[..., Node]] = {
+    Op.WHERE: lambda condition, a, b: condition,
+    Op.MAXIMUM: lambda a, b: a >= b,
+    Op.MINIMUM: lambda a, b: a <= b,
+    Op.FMAX: lambda a, b: (a >= b) | apply(Op.NE, b, b),
+    Op.FMIN: lambda a, b: (a <= b) | apply(Op.NE, b, b),
 }
 
 
@@ -65,7 +65,7 @@ def differentiate(outputs: Sequence[Node], seeds: Mapping[Node, Tangent]) -> lis
 
     def rule(node: Node, tangents: list[Tangent]) -> Tangent:
         nonlocal terms
-        if node.dtype != REAL or node.op in ("gather", "take", "cast") or not any(tangents):
+        if node.dtype != REAL or node.op in (Op.GATHER, Op.TAKE, Op.CAST) or not any(tangents):
             return {}
         terms += sum(map(len, tangents))
         if terms > MOST_TERMS:
@@ -84,7 +84,7 @@ def _chain(node: Node, tangents: list[Tangent]) -> Tangent:
     for partial, tangent in zip(_PARTIALS[node.op](node, *node.args), tangents, strict=True):
         if not isinstance(partial, Node) and partial == 0:
             continue
-        scales = node.op in _POLYNOMIAL or (node.op == "truediv" and not tangents[1])
+        scales = node.op in _POLYNOMIAL or (node.op == Op.TRUEDIV and not tangents[1])
         for key, derivative in tangent.items():
             term = derivative * partial
             if not scales:

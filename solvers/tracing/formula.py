@@ -10,7 +10,7 @@ import numpy as np
 
 from solvers.tracing.graph import Node, cast, const, given, ordered, substitute, where
 from solvers.tracing.interpreter import Schedule
-from solvers.tracing.operations import BOOL, REAL
+from solvers.tracing.operations import BOOL, REAL, Op
 
 _VALUE, _IS_SET = "formula_value:", "formula_is_set:"
 
@@ -29,7 +29,7 @@ class Formula:
 
     def __init__(self, node: Node, time: Node, state: Node, defaults: Mapping[str, float | None]) -> None:
         self.node, self.time, self.state = node, time, state
-        names = [leaf.attr[0] for leaf in ordered([node]) if leaf.op == "input"]
+        names = [leaf.attr[0] for leaf in ordered([node]) if leaf.op == Op.INPUT]
         read = [name.removeprefix(_VALUE) for name in names if name.startswith(_VALUE)]
         self.defaults: dict[str, float | None] = {name: defaults[name] for name in read}
 

@@ -1,33 +1,29 @@
 """A hash-consed graph of scalars and vectors: equal expressions are one object, so identity is content.
 
-Beside the elementwise operations (whose arguments have one size, or size 1) there are:
-
-    const, input, variable, row     leaves: literals, the solve's inputs, the loop's state, the trajectory's row
-    gather, concat                  rearrangements known while tracing
-    take                            one element, at an index known only at run time
-    reduce, matvec                  along the rows of a matrix, which is a vector in row-major order
-    lu_factor, lu_solve, lu_sound   see `sparse_lu`
-
-Arithmetic is never reassociated.
+`operations.Op` lists what a node can be. Arithmetic is never reassociated.
 """
 
 from __future__ import annotations
 
+import threading
 import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from itertools import groupby
-from typing import Any, TypeVar
+from itertools import groupby, pairwise
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from solvers.tracing.operations import BITS, BOOL, COMPARISONS, HOST_TYPES, MEANING, REAL
+from solvers.tracing.operations import BITS, BOOL, COMPARISONS, HOST_TYPES, MEANING, REAL, Op
 from solvers.validation import Array
+
+if TYPE_CHECKING:
+    from solvers.tracing.sparse_lu import Plan
 
 OPEN = -1  # the size of an input whose length is known only at run time; `take` alone can read it
 T = TypeVar("T")
 
 
-def _binary(op: str, swap: bool = False) -> Callable[[Node, Any], Node]:
+def _binary(op: Op, swap: bool = False) -> Callable[[Node, Any], Node]:
     return lambda self, other: apply(op, other, self) if swap else apply(op, self, other)
 
 
@@ -37,27 +33,27 @@ class Node:
     __slots__ = ("__weakref__", "args", "attr", "dtype", "op", "shared", "size")
     __array_ufunc__ = None
 
-    def __init__(self, op: str, args: tuple[Node, ...], attr: Any, dtype: str, size: int) -> None:
+    def __init__(self, op: Op, args: tuple[Node, ...], attr: Any, dtype: str, size: int) -> None:
         self.op, self.args, self.attr, self.dtype, self.size = op, args, attr, dtype, size
-        leaf_is_shared = op == "const" or (op == "input" and attr[1])
-        self.shared: bool = op != "lu_factor" and all(arg.shared for arg in args) if args else leaf_is_shared
+        leaf_is_shared = op == Op.CONST or (op == Op.INPUT and attr[1])
+        self.shared: bool = op != Op.LU_FACTOR and all(arg.shared for arg in args) if args else leaf_is_shared
 
-    __add__, __radd__ = _binary("add"), _binary("add", swap=True)
-    __sub__, __rsub__ = _binary("sub"), _binary("sub", swap=True)
-    __mul__, __rmul__ = _binary("mul"), _binary("mul", swap=True)
-    __truediv__, __rtruediv__ = _binary("truediv"), _binary("truediv", swap=True)
-    __lt__, __gt__ = _binary("lt"), _binary("lt", swap=True)
-    __le__, __ge__ = _binary("le"), _binary("le", swap=True)
-    __and__, __or__, __xor__ = _binary("and"), _binary("or"), _binary("xor")
+    __add__, __radd__ = _binary(Op.ADD), _binary(Op.ADD, swap=True)
+    __sub__, __rsub__ = _binary(Op.SUB), _binary(Op.SUB, swap=True)
+    __mul__, __rmul__ = _binary(Op.MUL), _binary(Op.MUL, swap=True)
+    __truediv__, __rtruediv__ = _binary(Op.TRUEDIV), _binary(Op.TRUEDIV, swap=True)
+    __lt__, __gt__ = _binary(Op.LT), _binary(Op.LT, swap=True)
+    __le__, __ge__ = _binary(Op.LE), _binary(Op.LE, swap=True)
+    __and__, __or__, __xor__ = _binary(Op.AND), _binary(Op.OR), _binary(Op.XOR)
 
     def __neg__(self) -> Node:
-        return apply("neg", self)
+        return apply(Op.NEG, self)
 
     def __invert__(self) -> Node:
-        return apply("not", self)
+        return apply(Op.NOT, self)
 
     def __abs__(self) -> Node:
-        return apply("abs", self)
+        return apply(Op.ABS, self)
 
     def __getitem__(self, index: int) -> Node:
         return gather(self, (index,))
@@ -70,75 +66,121 @@ class Node:
         """A constant's elements."""
         return np.frombuffer(self.attr, HOST_TYPES[self.dtype])
 
+    @property
+    def name(self) -> str:
+        """Of an input or a variable."""
+        name: str = self.attr[0] if self.op == Op.INPUT else self.attr
+        return name
+
+    @property
+    def picks(self) -> tuple[int, ...]:
+        """The indices that a gather reads."""
+        picks: tuple[int, ...] = self.attr
+        return picks
+
+    @property
+    def plan(self) -> Plan:
+        """Of LU factors, and of a solve with them."""
+        plan: Plan = self.attr
+        return plan
+
+    @property
+    def sparsity(self) -> Sparsity:
+        """Of a sparse product's matrix."""
+        sparsity: Sparsity = self.attr
+        return sparsity
+
     def equals(self, number: float) -> bool:
         """Whether this is the scalar constant `number`."""
-        return self.op == "const" and self.size == 1 and bool(self.values[0] == number)
+        return self.op == Op.CONST and self.size == 1 and bool(self.values[0] == number)
+
+
+class Sparsity(NamedTuple):
+    """Where a matrix has its nonzero entries, row by row. Bytes, since they remember their hash."""
+
+    packed_starts: bytes
+    packed_columns: bytes
+
+    @property
+    def starts(self) -> Array:
+        """The number of each row's first entry, and then the number of entries."""
+        return np.frombuffer(self.packed_starts, np.int32)
+
+    @property
+    def columns(self) -> Array:
+        return np.frombuffer(self.packed_columns, np.int32)
+
+    @property
+    def rows(self) -> Array:
+        return np.repeat(np.arange(len(self.starts) - 1, dtype=np.int32), np.diff(self.starts))
 
 
 Element = tuple[Node, int]
 _NODES: weakref.WeakValueDictionary[tuple[Any, ...], Node] = weakref.WeakValueDictionary()
+_ADDING = threading.RLock()  # or two threads could each make a node for one expression
 
 
-def make(op: str, args: Sequence[Node], attr: Any, dtype: str, size: int) -> Node:
+def make(op: Op, args: Sequence[Node], attr: Any, dtype: str, size: int) -> Node:
     key = (op, attr, dtype, size, *map(id, args))
     node = _NODES.get(key)
     if node is None:
-        node = _NODES[key] = Node(op, tuple(args), attr, dtype, size)
+        with _ADDING:
+            node = _NODES.setdefault(key, Node(Op(op), tuple(args), attr, dtype, size))
     return node
 
 
 def const(value: Any, dtype: str = REAL) -> Node:
     array = np.asarray(value, HOST_TYPES[dtype])
-    return make("const", (), array.tobytes(), dtype, array.size)
+    return make(Op.CONST, (), array.tobytes(), dtype, array.size)
 
 
 def given(name: str, dtype: str = REAL, size: int = 1, shared: bool = True) -> Node:
     """An input of the solve: one value for all trajectories, or one each."""
-    return make("input", (), (name, shared), dtype, size)
+    return make(Op.INPUT, (), (name, shared), dtype, size)
 
 
 def variable(name: str, dtype: str = REAL, size: int = 1) -> Node:
-    return make("variable", (), name, dtype, size)
+    return make(Op.VARIABLE, (), name, dtype, size)
 
 
-ROW = make("row", (), None, BITS, 1)
+ROW = make(Op.ROW, (), None, BITS, 1)
 
 
-def apply(op: str, *operands: Any, dtype: str | None = None) -> Node:
+def apply(op: Op, *operands: Any, dtype: str | None = None) -> Node:
     """An elementwise operation. Plain numbers take the type of the nodes beside them."""
-    typed = [x for x in operands[op == "where" :] if isinstance(x, Node)]
+    typed = [x for x in operands[op == Op.WHERE :] if isinstance(x, Node)]
     common = typed[0].dtype if typed else dtype or REAL
     args = [x if isinstance(x, Node) else const(x, common) for x in operands]
     dtype = dtype or (BOOL if op in COMPARISONS else common)
     size = max(arg.size for arg in args)
-    if all(arg.op == "const" for arg in args):
+    if all(arg.op == Op.CONST for arg in args):
         with np.errstate(all="ignore"):
             return const(np.asarray(MEANING[op](*(arg.values for arg in args))).astype(HOST_TYPES[dtype]), dtype)
     simpler = _simplify(op, args, dtype)
     return make(op, args, None, dtype, size) if simpler is None else spread(simpler, size)
 
 
-def _simplify(op: str, args: list[Node], dtype: str) -> Node | None:
+def _simplify(op: Op, args: list[Node], dtype: str) -> Node | None:
     first, last = args[0], args[-1]
-    if op in ("add", "mul", "and", "or", "xor"):
+    if op in (Op.ADD, Op.MUL, Op.AND, Op.OR, Op.XOR):
         for a, b in (args, args[::-1]):
-            if a.equals(op in ("mul", "and")) and (op != "and" or dtype == BOOL):
+            if a.equals(op in (Op.MUL, Op.AND)) and (op != Op.AND or dtype == BOOL):
                 return b
-            if op == "mul" and a.equals(-1):
+            if op == Op.MUL and a.equals(-1):
                 return -b
-            if op in ("and", "or") and dtype == BOOL and a.equals(op == "or"):
+            if op in (Op.AND, Op.OR) and dtype == BOOL and a.equals(op == Op.OR):
                 return a
-    elif (op == "sub" and last.equals(0)) or (op == "truediv" and last.equals(1)):
+    elif (op == Op.SUB and last.equals(0)) or (op == Op.TRUEDIV and last.equals(1)):
         return first
-    elif op in ("neg", "not") and first.op == op:
+    elif op in (Op.NEG, Op.NOT) and first.op == op:
         return first.args[0]
-    elif op == "cast" and first.dtype == dtype:
+    elif op == Op.CAST and first.dtype == dtype:
         return first
-    elif op == "where" and (first.equals(True) or args[1] is last):
+    elif op == Op.WHERE and (first.equals(True) or args[1] is last):
         return args[1]
-    elif op == "where" and first.equals(False):
+    elif op == Op.WHERE and first.equals(False):
         return last
-    elif op == "pow" and last.op == "const" and last.size == 1:
+    elif op == Op.POW and last.op == Op.CONST and last.size == 1:
         return _small_power(first, float(last.values[0]))
     return None
 
@@ -147,19 +189,19 @@ def _small_power(base: Node, exponent: float) -> Node | None:
     if not (abs(exponent) <= 8 and (2 * exponent).is_integer()):
         return None
     if exponent < 0:
-        return 1 / apply("pow", base, -exponent)
+        return 1 / apply(Op.POW, base, -exponent)
     if exponent <= 1:
-        return {0: const(1), 0.5: apply("sqrt", base), 1: base}[exponent]
+        return {0: const(1), 0.5: apply(Op.SQRT, base), 1: base}[exponent]
     part = exponent % 1 or exponent // 2
-    return apply("pow", base, exponent - part) * apply("pow", base, part)
+    return apply(Op.POW, base, exponent - part) * apply(Op.POW, base, part)
 
 
 def where(condition: Node, yes: Any, no: Any, dtype: str | None = None) -> Node:
-    return apply("where", condition, yes, no, dtype=dtype)
+    return apply(Op.WHERE, condition, yes, no, dtype=dtype)
 
 
 def cast(x: Node, dtype: str) -> Node:
-    return x if x.dtype == dtype else apply("cast", x, dtype=dtype)
+    return x if x.dtype == dtype else apply(Op.CAST, x, dtype=dtype)
 
 
 def is_finite(x: Node) -> Node:
@@ -172,40 +214,40 @@ def spread(x: Node, size: int) -> Node:
 
 def is_spread(x: Node) -> bool:
     """Whether it is one scalar, repeated."""
-    return x.op == "gather" and x.args[0].size == 1
+    return x.op == Op.GATHER and x.args[0].size == 1
 
 
 def gather(source: Node, indices: Iterable[int]) -> Node:
     picks = tuple(map(int, indices))
     if len(picks) == source.size and picks == tuple(range(source.size)):
         return source
-    if source.op == "const":
+    if source.op == Op.CONST:
         return const(source.values[list(picks)], source.dtype)
-    if source.op == "gather":
-        return gather(source.args[0], (source.attr[i] for i in picks))
-    if source.op == "concat" and len(picks) == 1:
+    if source.op == Op.GATHER:
+        return gather(source.args[0], (source.picks[i] for i in picks))
+    if source.op == Op.CONCAT and len(picks) == 1:
         index = picks[0]
         for part in source.args:
             if index < part.size:
                 return part[index]
             index -= part.size
-    return make("gather", (source,), picks, source.dtype, len(picks))
+    return make(Op.GATHER, (source,), picks, source.dtype, len(picks))
 
 
 def concat(parts: Sequence[Node]) -> Node:
     if len(parts) == 1:
         return parts[0]
-    if all(part.op == "const" for part in parts):
+    if all(part.op == Op.CONST for part in parts):
         return const(np.concatenate([part.values for part in parts]), parts[0].dtype)
-    return make("concat", parts, None, parts[0].dtype, sum(part.size for part in parts))
+    return make(Op.CONCAT, parts, None, parts[0].dtype, sum(part.size for part in parts))
 
 
 def pack(elements: Sequence[Element]) -> Node:
     """The vector of `elements`, in few operations: one gather from each source, then at most one reordering."""
-    elements = [(n.args[0], n.attr[i]) if n.op == "gather" else (n, i) for n, i in elements]
+    elements = [(n.args[0], n.picks[i]) if n.op == Op.GATHER else (n, i) for n, i in elements]
     positions: dict[Node | None, list[int]] = {}
     for position, (node, _) in enumerate(elements):
-        positions.setdefault(None if node.op == "const" else node, []).append(position)
+        positions.setdefault(None if node.op == Op.CONST else node, []).append(position)
     parts = []
     for source, group in positions.items():
         picked = [elements[position] for position in group]
@@ -227,23 +269,39 @@ def runs(indices: Sequence[int]) -> list[slice]:
 
 
 def take(source: Node, index: Node) -> Node:
-    return source if source.size == 1 else make("take", (source, index), None, source.dtype, 1)
+    return source if source.size == 1 else make(Op.TAKE, (source, index), None, source.dtype, 1)
 
 
-def reduce(op: str, x: Node, rows: int = 1) -> Node:
+def reduce(op: Op, x: Node, rows: int = 1) -> Node:
     """Combine each row with `op`: add, mul, maximum, minimum, and, or."""
-    return x if x.size == rows else make("reduce", (x,), op, x.dtype, rows)
+    return x if x.size == rows else make(Op.REDUCE, (x,), op, x.dtype, rows)
 
 
 def matvec(matrix: Node, vector: Node) -> Node:
     if vector.size == 1:
         return matrix * vector
-    return make("matvec", (matrix, vector), None, REAL, matrix.size // vector.size)
+    size = matrix.size // vector.size
+    if matrix.op == Op.CONST and 2 * np.count_nonzero(matrix.values) < matrix.size:
+        dense = matrix.values.reshape(size, -1)
+        rows, columns = np.nonzero(dense)
+        return sparse_matvec(rows, columns, dense[rows, columns], size, vector)
+    return make(Op.MATVEC, (matrix, vector), None, REAL, size)
 
 
-def is_dense(matrix: Node) -> bool:
-    """Whether all trajectories share the matrix, and it is not known to be mostly zeros."""
-    return matrix.shared and (matrix.op != "const" or 2 * int(np.count_nonzero(matrix.values)) >= matrix.size)
+def sparse_matvec(rows: Array, columns: Array, entries: Array, size: int, vector: Node) -> Node:
+    """The product with a constant matrix of `size` rows, given as coordinates. Entries in one place add up."""
+    if not len(entries):
+        return const(np.zeros(size))
+    order = np.lexsort((columns, rows))
+    starts = np.searchsorted(rows[order], np.arange(size + 1))
+    sparsity = Sparsity(starts.astype(np.int32).tobytes(), columns[order].astype(np.int32).tobytes())
+    return make(Op.SPARSE_MATVEC, (const(entries[order]), vector), sparsity, REAL, size)
+
+
+def sparse_rows(product: Node) -> list[list[tuple[int, float]]]:
+    """The column and the value of each entry in each row of a sparse product's matrix."""
+    entries = list(zip(product.sparsity.columns.tolist(), product.args[0].values.tolist(), strict=True))
+    return [entries[start:stop] for start, stop in pairwise(product.sparsity.starts.tolist())]
 
 
 def ordered(outputs: Iterable[Node], stop: Callable[[Node], bool] = lambda _: False) -> list[Node]:
@@ -277,9 +335,9 @@ def rebuild(node: Node, args: Sequence[Node]) -> Node:
         return node
     if node.op in MEANING:
         return apply(node.op, *args, dtype=node.dtype)
-    if node.op == "gather":
-        return gather(args[0], node.attr)
-    return concat(args) if node.op == "concat" else make(node.op, args, node.attr, node.dtype, node.size)
+    if node.op == Op.GATHER:
+        return gather(args[0], node.picks)
+    return concat(args) if node.op == Op.CONCAT else make(node.op, args, node.attr, node.dtype, node.size)
 
 
 def substitute(outputs: Sequence[Node], replacements: Mapping[Node, Node]) -> list[Node]:

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from solvers.tracing.graph import Node, fold, ordered, runs
-from solvers.tracing.operations import HOST_TYPES, MEANING
+from solvers.tracing.operations import HOST_TYPES, MEANING, Op
 from solvers.validation import Array
 
-REDUCTIONS = {"add": "sum", "mul": "prod", "maximum": "amax", "minimum": "amin", "and": "all", "or": "any"}
+REDUCTIONS = {Op.ADD: "sum", Op.MUL: "prod", Op.MAXIMUM: "amax", Op.MINIMUM: "amin", Op.AND: "all", Op.OR: "any"}
 MOST_SLICES = 4  # a gather of up to this many runs is done with slices, which compilers fuse better
 
 
@@ -23,14 +23,14 @@ class Interpreter:
         self,
         xp: ModuleType = np,
         types: Mapping[str, Any] = HOST_TYPES,
-        elementwise: Mapping[str, Callable[..., Any]] = MEANING,
+        elementwise: Mapping[Op, Callable[..., Any]] = MEANING,
     ) -> None:
         self.xp, self.types, self.elementwise = xp, types, elementwise
 
     def __call__(self, node: Node, args: list[Any]) -> Any:
         function = self.elementwise.get(node.op)
         result = function(*args) if function else getattr(self, node.op)(node, *args)
-        if node.op == "lu_factor" or type(result) is self.types[node.dtype]:  # the second is a NumPy scalar
+        if node.op == Op.LU_FACTOR or type(result) is self.types[node.dtype]:  # the second is a NumPy scalar
             return result
         result = self.xp.asarray(result).astype(self.types[node.dtype])
         return result.reshape(()) if node.size == 1 else result
@@ -42,10 +42,10 @@ class Interpreter:
         if node.args[0].size == 1:
             return self.xp.broadcast_to(source, (node.size,))
         if node.size == 1:
-            return source[node.attr[0]]
-        slices = runs(node.attr)
+            return source[node.picks[0]]
+        slices = runs(node.picks)
         if len(slices) > MOST_SLICES:
-            return source[np.array(node.attr, np.int32)]
+            return source[np.array(node.picks, np.int32)]
         return self.xp.concatenate([source[part] for part in slices])
 
     def concat(self, _: Node, *parts: Any) -> Any:
@@ -59,6 +59,10 @@ class Interpreter:
 
     def matvec(self, node: Node, matrix: Any, vector: Any) -> Any:
         return matrix.reshape(node.size, -1) @ vector
+
+    def sparse_matvec(self, node: Node, entries: Any, vector: Any) -> Any:
+        terms = entries * self.xp.atleast_1d(vector)[node.sparsity.columns]
+        return np.bincount(node.sparsity.rows, terms, node.size)
 
 
 def evaluate(outputs: Sequence[Node], leaves: Mapping[Node, Any]) -> list[Any]:
@@ -78,8 +82,8 @@ class Schedule:
     def __init__(self, outputs: Sequence[Node]) -> None:
         nodes = ordered(outputs)
         self.outputs, self.interpreter = outputs, Interpreter()
-        self.inputs = [node for node in nodes if node.op == "input"]
-        self.constants = {node: self.interpreter(node, []) for node in nodes if node.op == "const"}
+        self.inputs = [node for node in nodes if node.op == Op.INPUT]
+        self.constants = {node: self.interpreter(node, []) for node in nodes if node.op == Op.CONST}
         self.steps = [node for node in nodes if node.args]
 
     def __call__(self, values: Sequence[Array]) -> list[Any]:

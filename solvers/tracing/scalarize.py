@@ -8,20 +8,20 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from solvers.tracing import sparse_lu
-from solvers.tracing.graph import OPEN, Node, apply, const, fold, ordered, take, variable, where
-from solvers.tracing.operations import MEANING
+from solvers.tracing.graph import OPEN, Node, apply, const, fold, ordered, sparse_rows, take, variable, where
+from solvers.tracing.operations import MEANING, Op
 
 
 def components(vector: Node) -> list[Node]:
     """The scalar variables that stand for a variable."""
-    return [vector] if vector.size == 1 else [variable(f"{vector.attr}_{i}", vector.dtype) for i in range(vector.size)]
+    return [vector] if vector.size == 1 else [variable(f"{vector.name}_{i}", vector.dtype) for i in range(vector.size)]
 
 
 def scalarize(outputs: Sequence[Node], split_variables: bool = False) -> list[list[Node]]:
     """Each output's elements. Vectors remain only as leaves and as the tables that `take` reads."""
 
     def rule(node: Node, args: list[list[Node]]) -> list[Node]:
-        if node.op == "variable" and split_variables:
+        if node.op == Op.VARIABLE and split_variables:
             return components(node)
         if not node.args:
             return [] if node.size == OPEN else [node[i] for i in range(node.size)]
@@ -30,42 +30,44 @@ def scalarize(outputs: Sequence[Node], split_variables: bool = False) -> list[li
             return [apply(node.op, *row, dtype=node.dtype) for row in rows]
         return _structural(node, args)
 
-    tables = [node.args[0] for node in ordered(outputs) if node.op == "take" and in_memory(node.args[0])]
+    tables = [node.args[0] for node in ordered(outputs) if node.op == Op.TAKE and in_memory(node.args[0])]
     # A table may be huge: split it only if something else reads it element by element.
-    read = {arg for node in ordered(outputs) for arg in node.args[node.op == "take" :]}.union(outputs)
+    read = {arg for node in ordered(outputs) for arg in node.args[node.op == Op.TAKE :]}.union(outputs)
     return fold(outputs, rule, {table: [] for table in tables if table not in read})
 
 
 def in_memory(node: Node) -> bool:
-    return node.shared or node.op == "input"
+    return node.shared or node.op == Op.INPUT
 
 
 def _structural(node: Node, args: list[list[Node]]) -> list[Node]:
     match node.op:
-        case "gather":
-            return [args[0][i] for i in node.attr]
-        case "concat":
+        case Op.GATHER:
+            return [args[0][i] for i in node.picks]
+        case Op.CONCAT:
             return [element for part in args for element in part]
-        case "take":
+        case Op.TAKE:
             source, (index,) = args
             if in_memory(node.args[0]):
                 return [take(node.args[0], index)]
             chosen = source[0]
             for i, element in enumerate(source[1:], 1):
-                chosen = where(apply("eq", index, i), element, chosen)
+                chosen = where(apply(Op.EQ, index, i), element, chosen)
             return [chosen]
-        case "reduce":
+        case Op.REDUCE:
             return [functools.reduce(functools.partial(apply, node.attr), row) for row in _rows(args[0], node.size)]
-        case "matvec":
+        case Op.MATVEC:
             rows = _rows(args[0], node.size)
             return [
                 sum((a * x for a, x in zip(row, args[1], strict=True) if not a.equals(0)), const(0)) for row in rows
             ]
-        case "lu_factor":
-            return sparse_lu.unrolled_factor(node.attr, *args)
-        case "lu_solve":
-            return sparse_lu.unrolled_solve(node.attr, *args)
-        case "lu_sound":
+        case Op.SPARSE_MATVEC:
+            return [sum((entry * args[1][j] for j, entry in row), const(0)) for row in sparse_rows(node)]
+        case Op.LU_FACTOR:
+            return sparse_lu.unrolled_factor(node.plan, *args)
+        case Op.LU_SOLVE:
+            return sparse_lu.unrolled_solve(node.plan, *args)
+        case Op.LU_SOUND:
             return args[0][-1:]
     raise NotImplementedError(node.op)
 
@@ -83,10 +85,10 @@ def scalar_cost(outputs: Iterable[Node]) -> int:
             continue
         if node.op in MEANING:
             total += node.size
-        elif node.op == "matvec" and node.args[0].op == "const":
+        elif node.op == Op.MATVEC and node.args[0].op == Op.CONST:
             total += 2 * int(np.count_nonzero(node.args[0].values))
-        elif node.op in ("reduce", "matvec", "lu_solve"):
-            total += node.args[0].size * (1 if node.op == "reduce" else 2)
-        elif node.op == "lu_factor":
-            total += 2 * node.attr.operations
+        elif node.op in (Op.REDUCE, Op.MATVEC, Op.SPARSE_MATVEC, Op.LU_SOLVE):
+            total += node.args[0].size * (1 if node.op == Op.REDUCE else 2)
+        elif node.op == Op.LU_FACTOR:
+            total += 2 * node.plan.operations
     return total

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from solvers.tracing.graph import Node, apply, const, make
-from solvers.tracing.operations import BOOL, REAL
+from solvers.tracing.operations import BOOL, REAL, Op
 
 Entry = tuple[int, int]
 
@@ -68,15 +68,15 @@ def plan(size: int, pattern: frozenset[Entry], last: frozenset[int] = frozenset(
 
 def lu_factor(order: Plan, entries: Node, floor: Node, ceiling: Node) -> Node:
     """The factors, followed by one more element that records whether the pivots were sound."""
-    return make("lu_factor", (entries, floor, ceiling), order, REAL, order.slots + 1)
+    return make(Op.LU_FACTOR, (entries, floor, ceiling), order, REAL, order.slots + 1)
 
 
 def lu_solve(factors: Node, right_side: Node) -> Node:
-    return make("lu_solve", (factors, right_side), factors.attr, REAL, right_side.size)
+    return make(Op.LU_SOLVE, (factors, right_side), factors.plan, REAL, right_side.size)
 
 
 def lu_sound(factors: Node) -> Node:
-    return make("lu_sound", (factors,), None, BOOL, 1)
+    return make(Op.LU_SOUND, (factors,), None, BOOL, 1)
 
 
 def unrolled_factor(order: Plan, entries: Sequence[Node], floor: Sequence[Node], ceiling: Sequence[Node]) -> list[Node]:
@@ -88,7 +88,7 @@ def unrolled_factor(order: Plan, entries: Sequence[Node], floor: Sequence[Node],
         bad = bad | (abs(factors[k]) <= floor[k])
         if factors[k] is not entries[k]:
             bad = bad | (abs(factors[k]) > ceiling[k])
-        factors[k] = apply("reciprocal", factors[k])
+        factors[k] = apply(Op.RECIPROCAL, factors[k])
         for slot, _ in pivot.below:
             factors[slot] = factors[slot] * factors[k]
         for target, below, right in pivot.updates:

@@ -11,7 +11,7 @@ import numpy as np
 
 from solvers.tracing.graph import Node, cast, const, stack, take, where
 from solvers.tracing.interpreter import evaluate
-from solvers.tracing.operations import INT, REAL
+from solvers.tracing.operations import INT, REAL, Op
 from solvers.tracing.values import Scalar, as_traced, from_node, is_traced, shape_of, to_node
 
 MOST_DIMENSIONS = 3
@@ -19,7 +19,7 @@ MOST_DIMENSIONS = 3
 
 def _locate(grid: Node, x: Node) -> tuple[Node, Node]:
     """The interval of `grid` that holds `x`, by bisection, and how far along it `x` is, from 0 to 1."""
-    if grid.op == "const" and not (np.diff(grid.values) >= 0).all():
+    if grid.op == Op.CONST and not (np.diff(grid.values) >= 0).all():
         raise ValueError("a table's grid must increase")
     index, length = const(0, INT), grid.size - 1
     while length > 1:

@@ -17,7 +17,7 @@ from solvers.tracing import graph
 from solvers.tracing.branches import decide
 from solvers.tracing.elementwise import RULES, truth
 from solvers.tracing.graph import Node
-from solvers.tracing.operations import BOOL, REAL
+from solvers.tracing.operations import BOOL, REAL, Op
 
 # NumPy functions that need more than moving elements and applying ufuncs; `array_functions` fills this in.
 OVERRIDES: dict[Callable[..., Any], Callable[..., Any]] = {}
@@ -204,12 +204,12 @@ def elementwise(name: str, *args: Any) -> Any:
     return from_node(RULES[name](*nodes), shape)
 
 
-def _reduce(op: str, value: Any, axis: Any = 0, keepdims: bool = False, initial: Any = None) -> Any:
+def _reduce(op: Op, value: Any, axis: Any = 0, keepdims: bool = False, initial: Any = None) -> Any:
     array = np.asarray(as_traced(value))
     axes = tuple(range(array.ndim)) if axis is None else np.lib.array_utils.normalize_axis_tuple(axis, array.ndim)
     shape = tuple(1 if i in axes else n for i, n in enumerate(array.shape) if keepdims or i not in axes)
     node = to_node(np.moveaxis(array, axes, range(-len(axes), 0)))
-    node = graph.reduce(op, truth(node) if op in ("and", "or") else graph.cast(node, REAL), math.prod(shape))
+    node = graph.reduce(op, truth(node) if op in (Op.AND, Op.OR) else graph.cast(node, REAL), math.prod(shape))
     return from_node(node if initial is None else graph.apply(op, node, to_node(initial)), shape)
 
 
@@ -235,7 +235,7 @@ def _call_ufunc(ufunc: np.ufunc, method: str, args: tuple[Any, ...], options: di
     elif method == "__call__" and name in RULES:
         result = elementwise(name, *args)
     elif method == "reduce" and name in _REDUCTIONS:
-        result = _reduce(_REDUCTIONS[name], *args, **options)
+        result = _reduce(Op(_REDUCTIONS[name]), *args, **options)
     elif method == "outer" and name in RULES:
         left, right = map(as_traced, args)
         result = elementwise(name, left.reshape(left.shape + (1,) * right.ndim), right)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from solvers.tracing.graph import Element, Node, apply, ordered, pack, rebuild
-from solvers.tracing.operations import MEANING
+from solvers.tracing.operations import MEANING, Op
 
 _WORTH_GROUPING = 48  # scalar operations
 
@@ -39,10 +39,10 @@ def vectorize(outputs: Sequence[Node]) -> list[Node]:
             args = [whole(c[0]) if len(set(c)) == 1 else pack([elements(arg)[0] for arg in c]) for c in columns]
             result = apply(first.op, *args, dtype=first.dtype)
             place.update({node: [(result, i)] for i, node in enumerate(group)})
-        elif first.op == "gather":
+        elif first.op == Op.GATHER:
             source = first.args[0]
-            place[first] = [place[source][i] if source in place else (source, i) for i in first.attr]
-        elif first.op == "concat":
+            place[first] = [place[source][i] if source in place else (source, i) for i in first.picks]
+        elif first.op == Op.CONCAT:
             place[first] = [element for part in first.args for element in elements(part)]
         else:
             place[first] = elements(rebuild(first, [whole(arg) for arg in first.args]))

@@ -17,7 +17,7 @@ import numpy as np
 from solvers.lowering.teams.dealing import MEMBER, Team, UnsuitedError
 from solvers.stepping.program import Block, Program
 from solvers.tracing.graph import Node, const, make, ordered, substitute, take
-from solvers.tracing.operations import HOST_TYPES, INT, REAL
+from solvers.tracing.operations import HOST_TYPES, INT, REAL, Op
 
 MOST_BYTES = 48 * 1024  # the shared memory that any CUDA device gives a block
 MOST_THREADS = 512  # which leaves each 128 registers
@@ -53,7 +53,7 @@ def rounds(block: Block) -> list[list[Node]]:
     depth: dict[Node, int] = {}
     for node in ordered(block.values(), lambda node: node.shared):
         depth[node] = 0 if node.shared else max((depth[arg] for arg in node.args), default=0)
-        if node.op in ("fetch", "fetch_product"):
+        if node.op in (Op.FETCH, Op.FETCH_PRODUCT):
             groups.setdefault(depth[node], []).append(node)
             depth[node] += 1
     return [groups[level] for level in sorted(groups)]
@@ -61,8 +61,8 @@ def rounds(block: Block) -> list[list[Node]]:
 
 def posted(fetches: list[Node]) -> list[tuple[Node, ...]]:
     """What a round writes: single values, and whole vectors for the products."""
-    singles = ((value,) for node in fetches if node.op == "fetch" for value in node.args[1:])
-    return list(dict.fromkeys([*singles, *(node.args[2:] for node in fetches if node.op == "fetch_product")]))
+    singles = ((value,) for node in fetches if node.op == Op.FETCH for value in node.args[1:])
+    return list(dict.fromkeys([*singles, *(node.args[2:] for node in fetches if node.op == Op.FETCH_PRODUCT)]))
 
 
 def with_board(program: Program, team: Team, most_lanes: int = WARP) -> tuple[Program, Board]:
@@ -96,26 +96,26 @@ def _scheduled(block: Block, plan: list[list[Node]], board: Board) -> Block:
             places += [(start + slot * along, across) for slot in range(len(values))]
             start += len(values) * team.members
         written = substitute([value for values in starts for value in values], done)
-        post = make("post", (MEMBER, *written, *reads), Post(tuple(places), size + last > board.places), INT, 1)
+        post = make(Op.POST, (MEMBER, *written, *reads), Post(tuple(places), size + last > board.places), INT, 1)
         reads, last = [_read(node, post, starts, team) for node in fetches], size
         done.update(zip(fetches, reads, strict=True))
     return dict(zip(block, substitute(list(block.values()), done), strict=True))
 
 
 def _read(node: Node, post: Node, starts: dict[tuple[Node, ...], int], team: Team) -> Node:
-    if node.op == "fetch_product":
-        return make("board_product", (post, node.args[1]), (starts[node.args[2:]], node.attr), REAL, node.size)
+    if node.op == Op.FETCH_PRODUCT:
+        return make(Op.BOARD_PRODUCT, (post, node.args[1]), (starts[node.args[2:]], node.attr), REAL, node.size)
     places = {m: starts[node.args[1 + value],] + owner for m, value, owner in node.attr}
     # Counted from the lowest, so that reads of one pattern share their table.
     lowest = min(places.values())
-    return make("collect", (post, team.by_member({m: at - lowest for m, at in places.items()}, INT)), lowest, REAL, 1)
+    return make(Op.COLLECT, (post, team.by_member({m: at - lowest for m, at in places.items()}, INT)), lowest, REAL, 1)
 
 
 def _pooled(outputs: list[Node]) -> list[Node]:
     """With the members' constants in one table for each type."""
     pools: dict[str, list[Node]] = {}
     for node in ordered(outputs):
-        if node.op == "by_member":
+        if node.op == Op.BY_MEMBER:
             pools.setdefault(node.dtype, []).append(node)
     reads: dict[Node, Node] = {}
     for dtype, nodes in pools.items():

@@ -13,8 +13,8 @@ from solvers.lowering.teams import registers
 from solvers.lowering.teams.board import MOST_THREADS, WARP, posted, rounds, with_board
 from solvers.lowering.teams.dealing import Dealer, Team, UnsuitedError, dealt
 from solvers.stepping.program import Block, Program
-from solvers.tracing.graph import Node, is_dense, ordered
-from solvers.tracing.operations import FUNCTIONS, MEANING
+from solvers.tracing.graph import Node, ordered
+from solvers.tracing.operations import FUNCTIONS, MEANING, Op
 
 TEAM_SIZES = range(1, MOST_THREADS + 1)
 _ONE_THREAD, _ONE_MEMBER = 320, 144  # registers' worth of vectors that each holds without harm
@@ -94,18 +94,16 @@ def _is_shared(node: Node) -> bool:
 
 
 def _is_dense_product(node: Node) -> bool:
-    return node.op == "matvec" and not node.shared and is_dense(node.args[0])
+    return node.op == Op.MATVEC and not node.shared and node.args[0].shared
 
 
 def _longest_sparse_row(node: Node) -> int:
-    if node.op != "matvec" or node.shared or node.args[0].op != "const" or is_dense(node.args[0]):
-        return 0
-    return int(np.count_nonzero(node.args[0].values.reshape(node.size, -1), axis=1).max())
+    return int(np.diff(node.sparsity.starts).max()) if node.op == Op.SPARSE_MATVEC and not node.shared else 0
 
 
 def _weight(node: Node) -> int:
     """Arithmetic operations for each element."""
-    return 0 if node.shared or node.op not in MEANING else _FUNCTION if node.op in (*FUNCTIONS, "truediv") else 1
+    return 0 if node.shared or node.op not in MEANING else _FUNCTION if node.op in (*FUNCTIONS, Op.TRUEDIV) else 1
 
 
 def _cost(team: Team, step: Block) -> tuple[int, int]:
@@ -113,6 +111,6 @@ def _cost(team: Team, step: Block) -> tuple[int, int]:
     block = Dealer(team).block(step)
     nodes, plan = ordered(block.values(), _is_shared), rounds(block)
     trips = sum(len(fetches) + sum(map(len, posted(fetches))) for fetches in plan)
-    products = sum(node.attr * (2 * node.size + _TRIP) for node in nodes if node.op == "fetch_product")
+    products = sum(node.attr * (2 * node.size + _TRIP) for node in nodes if node.op == Op.FETCH_PRODUCT)
     arithmetic = sum(map(_weight, nodes))
     return team.members * (arithmetic + products + _TRIP * trips + _WAIT * len(plan)), arithmetic + trips

@@ -26,18 +26,18 @@ from solvers.tracing.graph import (
     apply,
     cast,
     const,
-    is_dense,
     is_spread,
     make,
     ordered,
+    sparse_rows,
     take,
     variable,
     where,
 )
-from solvers.tracing.operations import BITS, BOOL, INT, MEANING, REAL
+from solvers.tracing.operations import BITS, BOOL, INT, MEANING, REAL, Op
 from solvers.tracing.scalarize import components, in_memory
 
-MEMBER = make("member", (), None, INT, 1)
+MEMBER = make(Op.MEMBER, (), None, INT, 1)
 _MOST_SELECTED = 3  # values that a member chooses among, beyond which a trip over the board is cheaper
 _MOST_PARTS = 32  # of a reduction, that every member reads
 _ZERO: Element = (const(0), 0)
@@ -72,7 +72,7 @@ class Team:
         ]
 
     def variables(self, whole: Node) -> list[Node]:
-        return components(variable(whole.attr, whole.dtype, self.slots(whole.size)))
+        return components(variable(whole.name, whole.dtype, self.slots(whole.size)))
 
     def by_member(self, values: dict[int, Any], dtype: str) -> Node:
         """`values[member]`; a member that is left out gets one of the others' values."""
@@ -80,11 +80,11 @@ class Team:
         if len({repr(value) for value in values.values()}) == 1:
             return const(first, dtype)
         if dtype == BOOL:
-            return apply("ne", self.by_member({m: int(value) for m, value in values.items()}, INT), 0)
+            return apply(Op.NE, self.by_member({m: int(value) for m, value in values.items()}, INT), 0)
         row = [values.get(m, first) for m in range(self.members)]
         if dtype == INT and len(set(np.diff(row))) == 1:
             return MEMBER * (row[1] - row[0]) + row[0]
-        return make("by_member", (), const(row, dtype).attr, dtype, 1)
+        return make(Op.BY_MEMBER, (), const(row, dtype).attr, dtype, 1)
 
 
 def dealt(program: Program, team: Team) -> Program:
@@ -105,7 +105,7 @@ class Dealer:
 
     def block(self, block: Block) -> Block:
         for node in ordered(block.values(), lambda node: node.shared):
-            if not (in_memory(node) or node.op in ("gather", "concat")):
+            if not (in_memory(node) or node.op in (Op.GATHER, Op.CONCAT)):
                 self._hand(node)  # in this order, so that it never recurses far
         pairs = (zip(self.team.variables(target), self._hand(value), strict=True) for target, value in block.items())
         return dict(pair for group in pairs for pair in group)
@@ -117,21 +117,25 @@ class Dealer:
         return self._hands[node]
 
     def _deal(self, node: Node) -> list[Node]:
-        if node.op == "variable":
+        if node.op == Op.VARIABLE:
             return self.team.variables(node)
         if node.size == 1 and (node.shared or not node.args):
             return [node]
-        if in_memory(node) or node.op in ("gather", "concat"):
+        if in_memory(node) or node.op in (Op.GATHER, Op.CONCAT):
             return self._arranged(self._elements(node))
         if node.op in MEANING:
             slots = self.team.slots(node.size)
             hands = [self._hand(arg) * (slots if arg.size == 1 else 1) for arg in node.args]
             return [apply(node.op, *row, dtype=node.dtype) for row in zip(*hands, strict=True)]
-        if node.op == "take" and in_memory(node.args[0]):
+        if node.op == Op.TAKE and in_memory(node.args[0]):
             return [take(node.args[0], *self._hand(node.args[1]))]
-        if node.op == "reduce":
+        if node.op == Op.REDUCE:
             return self._reduced(functools.partial(apply, node.attr), node.args[0], node.size)
-        if node.op == "matvec":
+        if node.op == Op.SPARSE_MATVEC:
+            rows = sparse_rows(node)
+            shares = [{m: rows[i] for m, i in hand.items()} for hand in self._hands_of(node.size)]
+            return [self._sparse_rows(share, node.args[1]) for share in shares]
+        if node.op == Op.MATVEC:
             return self._product(*node.args)
         raise UnsuitedError("it factors a matrix" if node.op.startswith("lu_") else "it indexes by a computed number")
 
@@ -139,10 +143,10 @@ class Dealer:
         """Where each element was computed, before any rearranging."""
         if node not in self._origins:
             assert node.size != OPEN
-            if is_spread(node) or (node.op == "gather" and not node.shared):
+            if is_spread(node) or (node.op == Op.GATHER and not node.shared):
                 source = self._elements(node.args[0])
-                self._origins[node] = [source[i] for i in node.attr]
-            elif node.op == "concat" and not node.shared:
+                self._origins[node] = [source[i] for i in node.picks]
+            elif node.op == Op.CONCAT and not node.shared:
                 self._origins[node] = [element for part in node.args for element in self._elements(part)]
             else:
                 self._origins[node] = [(node, i) for i in range(node.size)]
@@ -160,7 +164,7 @@ class Dealer:
         tables: dict[Node, dict[int, int]] = {}
         constants = {}
         for m, (node, index) in wanted.items():
-            if node.op == "const":
+            if node.op == Op.CONST:
                 constants[m] = node.values[index].item()
             elif node.size == 1:
                 sources[m] = self._hand(node)[0], m
@@ -174,7 +178,7 @@ class Dealer:
             sources |= {m: (value, m) for m in constants}
         for table, indices in tables.items():
             position = self.team.by_member(indices, INT)
-            value = table[position.values[0]] if position.op == "const" else take(table, position)
+            value = table[position.values[0]] if position.op == Op.CONST else take(table, position)
             sources |= {m: (value, m) for m in indices}
 
         chosen, *others = dict.fromkeys(value for value, _ in sources.values())
@@ -209,11 +213,9 @@ class Dealer:
         rows = matrix.size // vector.size
         if rows == 1:
             return self._reduced(Node.__add__, matrix * vector, 1)
-        if matrix.op == "const" and not is_dense(matrix):
-            return [self._sparse_rows(matrix.values.reshape(rows, -1), hand, vector) for hand in self.team.hands(rows)]
         if matrix.shared and not is_spread(matrix):  # or it is in no table
             slots = self.team.slots(rows)
-            product = make("fetch_product", (MEMBER, matrix, *self._hand(vector)), vector.size, REAL, slots)
+            product = make(Op.FETCH_PRODUCT, (MEMBER, matrix, *self._hand(vector)), vector.size, REAL, slots)
             return [product[slot] for slot in range(slots)]
         entries, totals = self._elements(matrix), [const(0)] * self.team.slots(rows)
         for j, element in enumerate(self._elements(vector)):
@@ -221,12 +223,11 @@ class Dealer:
             totals = [total + entry * x for total, entry in zip(totals, column, strict=True)]
         return totals
 
-    def _sparse_rows(self, matrix: np.ndarray, rows: dict[int, int], vector: Node) -> Node:
+    def _sparse_rows(self, rows: dict[int, list[tuple[int, float]]], vector: Node) -> Node:
         elements, total = self._elements(vector), const(0)
-        columns = {m: np.flatnonzero(matrix[row]) for m, row in rows.items()}
-        for k in range(max(map(len, columns.values()))):
-            entries = {m: matrix[rows[m], used[k]].item() for m, used in columns.items() if k < len(used)}
-            x = self._routed({m: elements[used[k]] if k < len(used) else _ZERO for m, used in columns.items()})
+        for k in range(max(map(len, rows.values()))):
+            entries = {m: row[k][1] for m, row in rows.items() if k < len(row)}
+            x = self._routed({m: elements[row[k][0]] if k < len(row) else _ZERO for m, row in rows.items()})
             total = total + self.team.by_member(entries, REAL) * x
         return total
 
@@ -237,5 +238,5 @@ def _fetched(sources: dict[int, tuple[Node, int]]) -> Node:
     if dtype in (INT, BITS):
         raise UnsuitedError("it rearranges whole numbers")
     picks = tuple((m, values[value], owner) for m, (value, owner) in sources.items())
-    fetched = make("fetch", (MEMBER, *(cast(value, REAL) for value in values)), picks, REAL, 1)
-    return apply("ne", fetched, 0) if dtype == BOOL else cast(fetched, dtype)
+    fetched = make(Op.FETCH, (MEMBER, *(cast(value, REAL) for value in values)), picks, REAL, 1)
+    return apply(Op.NE, fetched, 0) if dtype == BOOL else cast(fetched, dtype)

@@ -10,7 +10,7 @@ import numpy as np
 from solvers.lowering.statements import Writer
 from solvers.stepping.program import Block
 from solvers.tracing.graph import Node
-from solvers.tracing.operations import INT, REAL
+from solvers.tracing.operations import INT, REAL, Op
 
 WIDE_LOAD = 16  # bytes
 _PRODUCTS_AT_ONCE = 64  # in one pass of a loop: enough to hide the loads
@@ -36,14 +36,14 @@ class TeamWriter(Writer):
         return program.masked(name) if self.lowered.board else program.blocks[name]
 
     def at(self, node: Node, index: int | str = 0) -> str:
-        return "member" if node.op == "member" else super().at(node, index)
+        return "member" if node.op == Op.MEMBER else super().at(node, index)
 
     def compute(self, node: Node) -> str:
-        if node.op == "post":
+        if node.op == Op.POST:
             return self._post(node)
-        if node.op == "collect":
+        if node.op == Op.COLLECT:
             return self.let(REAL, self._place(self.at(node.args[1]), node.attr))
-        return self._product(node) if node.op == "board_product" else super().compute(node)
+        return self._product(node) if node.op == Op.BOARD_PRODUCT else super().compute(node)
 
     def _place(self, varying: str, fixed: int) -> str:
         assert self.lowered.board
@@ -71,7 +71,7 @@ class TeamWriter(Writer):
             for slot, (total, hand) in enumerate(zip(totals, hands, strict=True)):
                 at = f"{first} + {slot * along * width}"
                 if len(hand) < team.members:
-                    at = self.operation("where", INT, [f"(member < {len(hand)})", at, "0"])
+                    at = self.operation(Op.WHERE, INT, [f"(member < {len(hand)})", at, "0"])
                 entries = self.read_wide(matrix, at, count) if count > 1 else [self.at(matrix, at)]
                 for entry, x in zip(entries, xs, strict=True):
                     self.set(total, f"{total} + {entry} * {x}")
