@@ -12,6 +12,12 @@ class BackendUnavailableError(RuntimeError):
     """The back end or device cannot be used here; the message says why and what to install."""
 
 
+class UnknownNameError(KeyError, ValueError):
+    """A solution has no state or output of that name."""
+
+    __str__ = ValueError.__str__  # a KeyError would quote its message
+
+
 class SolverWarning(RuntimeWarning):
     """Trajectories failed, or the request asks for more than the precision can give."""
 

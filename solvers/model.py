@@ -18,10 +18,10 @@ from solvers.errors import warn
 from solvers.memo import Memo
 from solvers.methods import mass
 from solvers.methods.system import System
-from solvers.problem import ODE, SDE, ModelFunction, parameter_defaults
+from solvers.problem import ODE, SDE, ModelFunction
 from solvers.request import Request
 from solvers.sensitivities import has_jump, with_tangents
-from solvers.tracing.graph import Node, concat, const, gather, given, substitute, where
+from solvers.tracing.graph import Node, concat, const, gather, given, pack, substitute, where
 from solvers.tracing.operations import Op
 from solvers.tracing.scalarize import scalarize
 from solvers.tracing.snapshot import Snapshot, snapshot
@@ -52,6 +52,7 @@ class Model:
     kept: int  # how many leading states are results
     events: tuple[TracedEvent, ...]
     summaries: tuple[TracedSummary, ...]
+    initial: Node | None = None  # the start, in terms of the given one, if it depends on parameters
 
 
 _TRACED = Memo[tuple[Model, bool, Snapshot]]()
@@ -82,8 +83,20 @@ def trace_model(request: Request) -> Model:
 def _read_by_tracing(request: Request) -> tuple[list[Any], tuple[Any, ...]]:
     """All that the result of `_trace` depends on: the user's own objects, and plain values."""
     problem = request.problem
-    objects: list[Any] = [problem.rhs, problem.mass] if isinstance(problem, ODE) else [problem.drift, problem.diffusion]
-    facts: list[Any] = [problem.u0.size, request.dtype, request.sensitivities, *problem.takes.items()]
+    objects: list[Any] = (
+        [problem.rhs, problem.compact_mass] if isinstance(problem, ODE) else [problem.drift, problem.diffusion]
+    )
+    objects.append(request.initial)
+    facts: list[Any] = [
+        problem.size,
+        problem.hidden.size,
+        problem.args,
+        problem.tfirst,
+        request.dtype,
+        request.sensitivities,
+    ]
+    if request.initial is not None:
+        facts.append(request.overridden)
     for name, parameter in request.parameters.items():
         facts.append(parameter.form or name)
         objects.append(parameter.example if parameter.may_be_compiled_in else None)
@@ -96,16 +109,28 @@ def _read_by_tracing(request: Request) -> tuple[list[Any], tuple[Any, ...]]:
     return objects, tuple(facts)
 
 
+def tracer_of(request: Request) -> Tracer:
+    hidden = request.problem.hidden
+    u0 = np.concatenate([request.u0[:, 0], hidden])
+    return Tracer(u0, (float(request.t0[0]), float(request.t1[0])), request.parameters, hidden.size)
+
+
 def _trace(request: Request) -> tuple[Model, bool]:
     """The model, and whether it jumps where its sensitivities need it to be continuous."""
-    problem, size = request.problem, request.problem.u0.size
-    tracer = Tracer(request.u0[:, 0].astype(float), (float(request.t0[0]), float(request.t1[0])), request.parameters)
+    problem, size = request.problem, request.problem.size
+    tracer = tracer_of(request)
 
-    def trace(role: str, function: ModelFunction, *sizes: int) -> tuple[Node, tuple[int, ...]]:
-        node, shape = tracer(role, function, problem.takes.get(role) or tuple(parameter_defaults(function, role)))
-        if sizes and node.size not in sizes:
-            raise ValueError(f"{role} returned {node.size} values, but must return {sizes[0]}")
+    def trace(role: str, function: ModelFunction, wanted: int | None = None) -> tuple[Node, tuple[int, ...]]:
+        node, shape = tracer(role, function, request.binding(function))
+        if wanted is not None and node.size != wanted:
+            raise ValueError(f"{role} returned {node.size} values, but must return {wanted}")
         return node, shape
+
+    def trace_action(role: str, function: ModelFunction) -> Node:
+        """The new state. A user's function leaves the hidden states alone."""
+        seen = tracer.seen_by(function)
+        node = trace(role, function, seen)[0]
+        return node if seen == size else concat([node, gather(state(size), range(seen, size))])
 
     matrix, noise, noises = None, None, None
     if isinstance(problem, SDE):
@@ -119,7 +144,7 @@ def _trace(request: Request) -> tuple[Model, bool]:
     events = [
         TracedEvent(
             trace(f"the condition of {name!r}", event.condition, 1)[0] if event.times is None else None,
-            None if event.action is None else trace(f"the action of {name!r}", event.action, size)[0],
+            None if event.action is None else trace_action(f"the action of {name!r}", event.action),
             event.direction,
             event.terminal,
             event.record,
@@ -130,7 +155,9 @@ def _trace(request: Request) -> tuple[Model, bool]:
         if traced.condition is not None and traced.condition.op == Op.CAST:
             raise ValueError(f"the condition of {name!r} must return a number that crosses zero: x - 1, not x > 1")
     expressions = [
-        (state(size), (size,)) if summary.of is None else trace(f"the summary {name!r}", summary.of)
+        (gather(state(size), range(problem.u0.size)), problem.u0.shape)
+        if summary.of is None
+        else trace(f"the summary {name!r}", summary.of)
         for name, summary in request.summaries.items()
     ]
     if matrix is not None and any(event.action is not None for event in events):
@@ -140,7 +167,12 @@ def _trace(request: Request) -> tuple[Model, bool]:
         TracedSummary(summary.kind, node, shape, summary.window is not None)
         for summary, (node, shape) in zip(request.summaries.values(), expressions, strict=True)
     )
-    model = _assemble(System(rhs, request.dtype, noise, noises, matrix), directions, tuple(events), summaries)
+    initial = None
+    if request.initial is not None:
+        computed = trace_action("the initial values", request.initial)
+        is_given = [name in request.overridden for name in problem.states] + [False] * problem.hidden.size
+        initial = pack([(state(size) if is_given[i] else computed, i) for i in range(size)])
+    model = _assemble(System(rhs, request.dtype, noise, noises, matrix), directions, tuple(events), summaries, initial)
     return model, bool(directions) and has_jump(rhs, directions)
 
 
@@ -168,7 +200,11 @@ def _directions(request: Request, matrix: Node | None, events: Sequence[TracedEv
 
 @functools.lru_cache(maxsize=64)
 def _assemble(
-    system: System, directions: tuple[Node, ...], events: tuple[TracedEvent, ...], summaries: tuple[TracedSummary, ...]
+    system: System,
+    directions: tuple[Node, ...],
+    events: tuple[TracedEvent, ...],
+    summaries: tuple[TracedSummary, ...],
+    initial: Node | None,
 ) -> Model:
     size = system.size
     kept = size * (1 + len(directions))
@@ -214,4 +250,6 @@ def _assemble(
         )
         for i, summary in enumerate(summaries)
     )
-    return Model(System(rhs, system.dtype, noise, system.noises, matrix, extra), kept, events, summaries)
+    if initial is not None:
+        initial = concat([differentiated(initial), *unchanged])
+    return Model(System(rhs, system.dtype, noise, system.noises, matrix, extra), kept, events, summaries, initial)

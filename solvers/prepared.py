@@ -140,10 +140,12 @@ def _gb(size: int) -> str:
 
 def _inputs(request: Request, size: int) -> dict[str, Array]:
     """All inputs but the times. States added to the user's start at zero, and take on their tolerances."""
-    states, copies = len(request.u0), 1 + len(request.sensitivities)
     inputs = {f"param:{name}": values for name, values in request.values.items()}
-    inputs["u0"] = request.u0 if size == states else np.pad(request.u0, ((0, size - states), (0, 0)))
-    inputs |= tolerance_inputs(request.tolerances, copies, size)
+    inputs["u0"] = request.u0
+    if size > len(request.u0):
+        inputs["u0"] = np.pad(request.u0, ((0, size - len(request.u0)), (0, 0)))
+        inputs["u0"][len(request.u0) : request.problem.size] = request.problem.hidden[:, None]
+    inputs |= tolerance_inputs(request.tolerances, request.problem.size, 1 + len(request.sensitivities), size)
     numbers: dict[str, float] = {"seed_low": request.seed % 2**32, "seed_high": request.seed >> 32}
     for index, summary in enumerate(request.summaries.values()):
         numbers |= ensemble.inputs_of(index, summary)

@@ -2,43 +2,32 @@
 
 from __future__ import annotations
 
-import inspect
-import types
-from collections.abc import Callable, Mapping
-from typing import Any
+import functools
+from collections.abc import Container, Iterable, Mapping, Sequence
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from solvers.validation import Array, real_array, unknown_name
+from solvers.signatures import REQUIRED, Binding, Declared, ModelFunction, Signature, parameter_defaults, signature_of
+from solvers.validation import Array, by_name, named_objects, real_array, same_value, unknown_name
 
-ModelFunction = Callable[..., Any]
-REQUIRED = inspect.Parameter.empty
+if TYPE_CHECKING:
+    from solvers.events import Event
 
+__all__ = ["ODE", "REQUIRED", "SDE", "ModelFunction", "Problem", "parameter_defaults"]
 
-def parameter_defaults(function: ModelFunction, role: str) -> dict[str, Any]:
-    """The arguments after `t, u`, each with its default or `REQUIRED`."""
-    if not callable(function):
-        raise TypeError(f"{role} must be a function of (t, u, ...), not {type(function).__name__}")
-    if type(function) is types.FunctionType and not vars(function):
-        code = function.__code__
-        if code.co_posonlyargcount <= 2 <= code.co_argcount and not code.co_kwonlyargcount:
-            # The usual case, which `inspect` is slow over, and which each solve meets for its events and summaries.
-            names = code.co_varnames[2 : code.co_argcount]
-            defaults = zip(reversed(names), reversed(function.__defaults__ or ()), strict=False)
-            return dict.fromkeys(names, REQUIRED) | dict(defaults)
-    arguments = list(inspect.signature(function).parameters.values())
-    leading = [a for a in arguments[:2] if a.kind in (a.POSITIONAL_ONLY, a.POSITIONAL_OR_KEYWORD)]
-    if len(leading) < 2:
-        raise TypeError(f"{role} must take the time and the state first, as in {role}(t, u, ...)")
-    for argument in arguments[2:]:
-        if argument.kind is argument.POSITIONAL_ONLY:
-            raise TypeError(f"{role}: parameters are bound by name, so {argument.name!r} cannot be positional-only")
-    return {a.name: a.default for a in arguments[2:] if a.kind not in (a.VAR_POSITIONAL, a.VAR_KEYWORD)}
+_TIME_NAMES = ("t", "time")
 
 
 class Problem:
-    """What `ODE` and `SDE` share: named states, a span, and parameters bound by name."""
+    """What `ODE` and `SDE` share: named states, a span, parameters bound by name, events and outputs."""
+
+    # What only a loader sets: see `solvers.loaded`.
+    hidden: Array = np.empty(0)
+    constants: Mapping[str, float | None] = MappingProxyType({})
+    scales: Array | None = None
 
     def __init__(
         self,
@@ -46,58 +35,228 @@ class Problem:
         u0: ArrayLike | Mapping[str, float],
         tspan: ArrayLike,
         params: Mapping[str, Any] | None,
+        args: Sequence[Any],
+        tfirst: bool | None,
+        events: Mapping[str, Event] | None,
+        outputs: Mapping[str, ModelFunction] | None,
     ) -> None:
-        self.u0: Array = np.atleast_1d(real_array(list(u0.values()) if isinstance(u0, Mapping) else u0, "u0")).copy()
-        if self.u0.ndim != 1 or not self.u0.size:
-            raise ValueError(
-                f"u0 must hold one number per state, but has shape {self.u0.shape}; "
-                "give per-trajectory initial states to solve(u0=...)"
-            )
-        names = u0 if isinstance(u0, Mapping) else (f"u{i}" for i in range(self.u0.size))
-        self.states: tuple[str, ...] = tuple(str(name) for name in names)
+        from solvers.events import Event  # which imports this module
 
+        self.states, self.u0 = _named_states(u0)
         span = real_array(tspan, "tspan")
         if span.shape != (2,) or not np.isfinite(span).all():
             raise ValueError(f"tspan must be two finite times (start, end), not {tspan!r}")
         self.tspan: tuple[float, float] = (float(span[0]), float(span[1]))
+        self.events: dict[str, Event] = named_objects(events, "events", Event)
+        self.outputs: Mapping[str, ModelFunction] = _named_outputs(outputs, self.states)
 
-        if params is not None and not isinstance(params, Mapping):
-            raise TypeError(f"params must map parameter names to values, not be a {type(params).__name__}")
-        self._functions = dict(functions)
-        signatures = {role: parameter_defaults(function, role) for role, function in functions.items()}
-        self.takes = {role: tuple(defaults) for role, defaults in signatures.items()}
-        self.parameter_names: tuple[str, ...] = tuple(dict.fromkeys(n for s in signatures.values() for n in s))
-        self.params: dict[str, Any] = _merge_defaults(signatures, params or {})
-        for name in self.params:
-            if name not in self.parameter_names:
+        signatures = [signature_of(function, role) for role, function in functions.items()]
+        if tfirst not in (None, False, True):
+            raise ValueError(f"tfirst must be True, False or None, not {tfirst!r}")
+        first, second = signatures[0].leading
+        self.tfirst = first in _TIME_NAMES or second not in _TIME_NAMES if tfirst is None else bool(tfirst)
+        self._time_name, self._state_name = (first, second) if self.tfirst else (second, first)
+        self._read_parameters(signatures, params, _name_args(signatures[0], args, next(iter(functions))))
+
+    def _read_parameters(self, signatures: Sequence[Signature], params: Any, positional: dict[str, Any]) -> None:
+        given = by_name({} if params is None else params)
+        if given is None:
+            raise TypeError(
+                f"params must map parameter names to values, not be a {type(params).__name__}; "
+                "give values by position as args=(...)"
+            )
+        for name in positional:
+            if name in given:
+                raise ValueError(f"{name!r} has a value in both args and params")
+        given = {**positional, **given}
+        self.args: tuple[str, ...] = tuple(positional)  # the names of the parameters that were given by position
+        self.given = frozenset(given)  # the names that `params` and `args` set
+
+        defaults = dict.fromkeys(self.args, REQUIRED)
+        for signature in signatures:
+            for name, default in self.arguments(signature, self.given).items():
+                if (known := defaults.get(name, REQUIRED)) is REQUIRED:
+                    defaults[name] = default
+                elif default is not REQUIRED and name not in given and not same_value(known, default):
+                    raise ValueError(f"drift and diffusion give {name!r} different defaults; set it in params")
+        for function, own in self._other_functions():
+            for name, default in self.arguments(signature_of(function, "function"), self.given).items():
+                if name not in own and defaults.get(name, REQUIRED) is REQUIRED:
+                    defaults[name] = default
+        self.defaults = {name: default for name, default in defaults.items() if name not in self.constants}
+        self.parameter_names: tuple[str, ...] = (*self.defaults, *self.constants)
+        known_values = {name: default for name, default in self.defaults.items() if default is not REQUIRED}
+        self.params: dict[str, Any] = {**known_values, **self.constants, **given}
+        for name in given:
+            if name not in self.defaults and name not in self.constants:
                 raise ValueError(unknown_name("params", name, self.parameter_names))
 
-    def call(self, role: str, t: Any, u: Any, params: Mapping[str, Any]) -> Any:
-        """Call `"rhs"`, `"drift"` or `"diffusion"`, untraced, with those of `params` that it names."""
-        return self._functions[role](t, u, **{name: params[name] for name in self.takes[role]})
+    def _other_functions(self) -> Iterable[tuple[ModelFunction, Container[str]]]:
+        """The functions beside the equations that name parameters, each with its arguments that are none."""
+        yield from event_functions(self.events.values())
+        for function in (self.initial(frozenset()), *self.outputs.values()):
+            if function is not None:
+                yield function, ()
+
+    @property
+    def size(self) -> int:
+        """How many real numbers the solver keeps for the state."""
+        return self.u0.size + self.hidden.size
+
+    def initial(self, overridden: frozenset[str]) -> ModelFunction | None:
+        """The function that gives the start, if it depends on parameters; `overridden` are the states that are set."""
+        return None
+
+    def is_set(self, name: str) -> bool:
+        """Whether the problem gives a parameter a value that replaces every function's default."""
+        default = self.constants[name] if name in self.constants else self.defaults.get(name, REQUIRED)
+        return name in self.given or not same_value(self.params.get(name, default), default)
+
+    def arguments(self, signature: Signature, given: Container[str]) -> Mapping[str, Any]:
+        """A function's parameters with their defaults, less those that it takes from `args` under other names."""
+        if not self._takes_args(signature, given):
+            return signature.defaults
+        renamed = signature.by_position[: len(self.args)]
+        return {name: default for name, default in signature.defaults.items() if name not in renamed}
+
+    def _takes_args(self, signature: Signature, given: Container[str]) -> bool:
+        """SciPy passes `args` to every function by position. That is done here where names cannot bind them."""
+        if not self.args:
+            return False
+        names = signature.by_position[: len(self.args)]
+        if len(names) < len(self.args):
+            return signature.rest is not None
+        return any(
+            signature.defaults[name] is REQUIRED and name not in self.given and name not in given for name in names
+        )
+
+    def binding(self, function: ModelFunction, given: Container[str], own: Mapping[str, str | None]) -> Binding:
+        """How to call `function`, if a solve sets the parameters `given`.
+
+        `own` has the arguments that do not get the parameter of their name: each gets another, or with None nothing.
+        """
+        signature = signature_of(function, "function")
+        keys = {name: own.get(name, name) for name in self.arguments(signature, given)}
+        positional = self.args if self._takes_args(signature, given) else ()
+        for name in signature.by_position[len(positional) : signature.only_by_position]:
+            if (key := keys.pop(name)) is None:
+                raise TypeError(f"{name!r} is positional-only, so its default must be that of the model")
+            positional += (key,)
+        named = {name: key for name, key in keys.items() if key is not None}
+        return Binding(named, positional, self._is_time_first(*signature.leading))
+
+    def _is_time_first(self, first: str, second: str) -> bool:
+        """A function's own names decide if they can. Otherwise it has the model's order."""
+        for times, states in (((self._time_name,), (self._state_name,)), (_TIME_NAMES, ())):
+            as_named = first in times or second in states
+            swapped = second in times or first in states
+            if as_named != swapped:
+                return as_named
+        return self.tfirst
+
+    def keeps_default(self, name: str, default: Any, common: Any) -> bool:
+        """Whether a function's `default` stands, where a solve leaves the parameter at its `common` default."""
+        if default is REQUIRED or default is None or default is common:  # None holds a place for the model's value
+            return False
+        return not self.is_set(name) and not same_value(default, common)
+
+    def call(self, role: str | ModelFunction, t: Any, u: Any, params: Mapping[str, Any] | None = None) -> Any:
+        """Call `"rhs"`, `"drift"`, `"diffusion"` or any function of this problem, untraced, for one trajectory.
+
+        `params` holds what a solve sets. `u` is the whole state, of which a user's function sees no hidden part.
+        """
+        function, params = getattr(self, role) if isinstance(role, str) else role, params or {}
+        values, own = {**self.params, **params}, dict[str, str | None]()
+        is_declared = isinstance(function, Declared)
+        for name, default in self.arguments(signature_of(function, "function"), params).items():
+            if name in params:
+                continue
+            left_to_loader = is_declared and name in self.constants and not self.is_set(name)
+            if left_to_loader or name not in values or self.keeps_default(name, default, values[name]):
+                own[name] = None
+        if self.hidden.size and not is_declared:
+            u = u[: self.u0.size]
+        return self.binding(function, params, own).call(function, t, u, values)
+
+    def start(self, params: Mapping[str, Any] | None = None, u0: Any = None, t0: float | None = None) -> Array:
+        """The whole state that one trajectory starts from, in plain NumPy, given a solve's `params` and `u0`."""
+        given = by_name({} if u0 is None else u0)
+        if given is None:
+            given = dict(zip(self.states, np.ravel(u0), strict=True))
+        u = np.array([*(given.get(name, x) for name, x in zip(self.states, self.u0, strict=True)), *self.hidden])
+        function = self.initial(frozenset(given))
+        if function is None:
+            return u
+        computed = np.array(self.call(function, self.tspan[0] if t0 is None else t0, u.copy(), params), float).ravel()
+        is_given = [name in given for name in self.states] + [False] * self.hidden.size
+        return np.where(is_given, u, computed)
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}(states={self.states}, tspan={self.tspan}, params={self.parameter_names})"
+        kind = "SDE" if isinstance(self, SDE) else "ODE"
+        return f"{kind}(states={self.states}, tspan={self.tspan}, params={self.parameter_names})"
 
 
-def _merge_defaults(signatures: Mapping[str, Mapping[str, Any]], given: Mapping[str, Any]) -> dict[str, Any]:
-    values: dict[str, Any] = {}
-    for defaults in signatures.values():
-        for name, default in defaults.items():
-            if default is REQUIRED or name in given:
-                continue
-            if name in values and not np.array_equal(values[name], default):
-                raise ValueError(f"drift and diffusion give {name!r} different defaults; set it in params")
-            values[name] = default
-    return {**values, **given}
+def event_functions(events: Iterable[Event]) -> list[tuple[ModelFunction, Container[str]]]:
+    """The conditions and actions, each with the arguments that its event fills itself."""
+    functions: list[tuple[ModelFunction, Container[str]]] = []
+    for event in events:
+        if event.times is None:
+            functions.append((event.condition, ()))
+        if event.action is not None:
+            functions.append((event.action, getattr(event, "values", None) or ()))
+    return functions
+
+
+def _named_states(u0: Any) -> tuple[tuple[str, ...], Array]:
+    named = by_name(u0)
+    values = np.atleast_1d(real_array(u0 if named is None else list(named.values()), "u0")).copy()
+    if values.ndim != 1 or not values.size:
+        raise ValueError(
+            f"u0 must hold one number per state, but has shape {values.shape}; "
+            "give per-trajectory initial states to solve(u0=...)"
+        )
+    names = (f"u{i}" for i in range(values.size)) if named is None else map(str, named)
+    return tuple(names), values
+
+
+def _named_outputs(outputs: Any, states: Sequence[str]) -> dict[str, ModelFunction]:
+    if outputs is None:
+        return {}
+    if not isinstance(outputs, Mapping) or not all(isinstance(name, str) for name in outputs):
+        raise TypeError("outputs must map names to functions of (t, u, ...)")
+    for name, function in outputs.items():
+        signature_of(function, f"outputs[{name!r}]")
+    for name in states:
+        if name in outputs:
+            raise ValueError(f"outputs: {name!r} is the name of a state")
+    return dict(outputs)
+
+
+def _name_args(signature: Signature, args: Any, role: str) -> dict[str, Any]:
+    """`args` under the names of the arguments that they fill. Those of `*rest` are `rest[0]`, `rest[1]` and so on."""
+    if not isinstance(args, (tuple, list)):
+        raise TypeError(f"args must be a tuple, as in args=(value,), not {type(args).__name__}")
+    names = list(signature.by_position[: len(args)])
+    if len(names) < len(args) and signature.rest is None:
+        raise TypeError(f"args has {len(args)} values, but {role} takes {len(names)} after the time and the state")
+    names += [f"{signature.rest}[{i}]" for i in range(len(args) - len(names))]
+    return dict(zip(names, args, strict=True))
 
 
 class ODE(Problem):
-    """`mass @ u' = rhs(t, u, ...)`, with `rhs` written as for `scipy.integrate.solve_ivp`.
+    """`mass @ u' = rhs(t, u, ...)`, with `rhs` written as for SciPy's `solve_ivp` or `odeint`.
 
-    Arguments after `t, u` are parameters; their values come from the signature's defaults, then `params`.
-    `u0` is a sequence, or a mapping that names the states. `mass` is a constant matrix or its diagonal;
-    a singular one makes an index-1 DAE, which needs a stiff method.
+    Args:
+        rhs: Its arguments after `t, u` are parameters, whose values come from their defaults, then `args` or `params`.
+        u0: A sequence, or a mapping or Series that names the states.
+        tspan: The start and the end.
+        params: Values of parameters, by name.
+        mass: A constant matrix or its diagonal. A singular one makes an index-1 DAE, which needs a stiff method.
+        args: Values of parameters, by position.
+        tfirst: False for `odeint`'s order, `rhs(u, t)`. None takes that order if the second argument is called `t` or
+            `time` and the first is not.
+        events: Events by name, for every solve of this problem.
+        outputs: Functions of `(t, u, ...)` by name, which `sol[name]` evaluates at the saves.
     """
 
     def __init__(
@@ -108,22 +267,37 @@ class ODE(Problem):
         params: Mapping[str, Any] | None = None,
         *,
         mass: ArrayLike | None = None,
+        args: Sequence[Any] = (),
+        tfirst: bool | None = None,
+        events: Mapping[str, Event] | None = None,
+        outputs: Mapping[str, ModelFunction] | None = None,
     ) -> None:
-        super().__init__({"rhs": rhs}, u0, tspan, params)
+        super().__init__({"rhs": rhs}, u0, tspan, params, args, tfirst, events, outputs)
         self.rhs = rhs
-        self.mass: Array | None = None
+        self._mass: Array | None = None
         if mass is not None:
             matrix, size = real_array(mass, "mass"), self.u0.size
             if matrix.shape not in ((size,), (size, size)) or not np.isfinite(matrix).all():
                 raise ValueError(f"mass must be a finite {size} x {size} matrix or its diagonal")
-            self.mass = np.diag(matrix) if matrix.ndim == 1 else matrix.copy()
+            self._mass = matrix.astype(float)
+
+    @functools.cached_property
+    def mass(self) -> Array | None:
+        """The matrix. One given as a diagonal is filled in only here, since a solve has no need of its zeros."""
+        return np.diag(self._mass) if self._mass is not None and self._mass.ndim == 1 else self._mass
+
+    @property
+    def compact_mass(self) -> Array | None:
+        """The matrix, or its diagonal if it was given so and `mass` has not been handed out."""
+        mass: Array | None = vars(self).get("mass", self._mass)
+        return mass
 
 
 class SDE(Problem):
     """The Itô equation `du = drift(t, u, ...) dt + diffusion(t, u, ...) dW`.
 
     `diffusion` returns a vector (one independent noise per state) or a states x noises matrix.
-    Each function names the parameters that it needs.
+    Each function names the parameters that it needs. The other arguments are those of `ODE`.
     """
 
     def __init__(
@@ -133,7 +307,12 @@ class SDE(Problem):
         u0: ArrayLike | Mapping[str, float],
         tspan: ArrayLike,
         params: Mapping[str, Any] | None = None,
+        *,
+        args: Sequence[Any] = (),
+        tfirst: bool | None = None,
+        events: Mapping[str, Event] | None = None,
+        outputs: Mapping[str, ModelFunction] | None = None,
     ) -> None:
-        super().__init__({"drift": drift, "diffusion": diffusion}, u0, tspan, params)
+        super().__init__({"drift": drift, "diffusion": diffusion}, u0, tspan, params, args, tfirst, events, outputs)
         self.drift = drift
         self.diffusion = diffusion

@@ -13,6 +13,7 @@ from solvers.engine import Engine, Outputs
 from solvers.errors import warn
 from solvers.events import EventLog
 from solvers.model import Model
+from solvers.outputs import NamedOutputs
 from solvers.request import Request
 from solvers.solution import Solution, Status, on_host, succeeded
 from solvers.summaries import ALONG_PATH
@@ -42,6 +43,9 @@ class Report:
     backend: str
     device: str
 
+    def __post_init__(self) -> None:
+        self._outputs = NamedOutputs(self.request) if self.request.problem.outputs else None
+
     def results(self, outputs: Outputs, n: int, on_device: bool) -> Results:
         engine, keep_paths = self.engine, self.request.keep_paths
         fetch = engine.as_array if on_device else engine.to_host
@@ -58,7 +62,7 @@ class Report:
 
     def solution(self, results: Results, on_device: bool) -> Solution:
         request, arrays = self.request, results.arrays
-        size, n = len(request.u0), request.n
+        size, width, n = len(request.u0), request.problem.size, request.n
         with self.engine.context() if on_device else contextlib.nullcontext():
             if request.keep_paths:
                 times, saved = self.saves, arrays["saved"][: len(self.saves)]
@@ -88,8 +92,9 @@ class Report:
                 events=events,
                 summaries=summaries,
                 sensitivities={
-                    name: paths[..., size * k : size * (k + 1)] for k, name in enumerate(request.sensitivities, 1)
+                    name: paths[..., width * k : width * k + size] for k, name in enumerate(request.sensitivities, 1)
                 },
+                outputs={} if self._outputs is None else self._outputs.at(times, paths[..., :width]),
             )
             if solution.status.max() if on_device else np.count_nonzero(solution.status):
                 self._warn(np.bincount(on_host(solution.status)))

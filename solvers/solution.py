@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import enum
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from solvers.validation import Array
+from solvers.errors import UnknownNameError
+from solvers.validation import Array, unknown_name
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -80,6 +82,22 @@ class Solution:
     events: dict[str, EventLog] = field(default_factory=dict)
     summaries: dict[str, Any] = field(default_factory=dict)
     sensitivities: dict[str, Any] = field(default_factory=dict)
+    outputs: Mapping[str, Array] = field(default_factory=dict)
+
+    __iter__ = None  # it has no items in order
+
+    def __getitem__(self, name: str) -> Any:
+        """A state or one of the problem's outputs: trajectories x saves. An output is computed now, on the host."""
+        if not isinstance(name, str):
+            raise TypeError(f"a solution is indexed by a state's or an output's name; index sol.u with {name!r}")
+        if name in self.outputs:
+            return self.outputs[name]
+        if name not in self.states:
+            raise UnknownNameError(unknown_name("solution", name, [*self.states, *self.outputs]))
+        return self.u[..., self.states.index(name)]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.outputs or name in self.states
 
     @property
     def ok(self) -> Any:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from solvers.memo import by_value
+from solvers.problem import Problem
 from solvers.validation import Array, real_array
 
 DEFAULT_RTOL, DEFAULT_ATOL = 1e-6, 1e-9
@@ -29,18 +30,25 @@ class Tolerances:
 _shared_tolerances = by_value(Tolerances)
 
 
-def read_tolerances(rtol: Any, atol: Any, states: int, dtype: str) -> Tolerances:
+def read_tolerances(rtol: Any, atol: Any, problem: Problem, dtype: str) -> Tolerances:
     """Solves with the same tolerances share one object."""
-    return _shared_tolerances(_given(rtol, "rtol", DEFAULT_RTOL), _given(atol, "atol", DEFAULT_ATOL), states, dtype)
+    rtol, atol = _given(rtol, "rtol", DEFAULT_RTOL), _given(atol, "atol", DEFAULT_ATOL)
+    if problem.scales is not None and np.ndim(atol) == 0:
+        atol = atol * problem.scales
+    return _shared_tolerances(rtol, atol, problem.u0.size, dtype)
 
 
 @functools.lru_cache(maxsize=64)
-def tolerance_inputs(tolerances: Tolerances, copies: int, size: int) -> dict[str, Array]:
-    """For `copies` of the user's states, then as many more as make `size`, which take the loosest tolerance."""
+def tolerance_inputs(tolerances: Tolerances, width: int, copies: int, size: int) -> dict[str, Array]:
+    """For `copies` of a state of `width` numbers, and more to make `size`. Added states take the loosest tolerance."""
+
+    def padded(each: Array, length: int) -> Array:
+        return np.pad(each, (0, length - len(each)), constant_values=each.max())
+
     # Above zero, so that a state at zero has a tolerance to divide by.
     atol = np.maximum(tolerances.atol, 4 * np.finfo(tolerances.dtype).tiny)
     return {
-        name: np.concatenate([*[each] * copies, np.full(size - len(each) * copies, each.max())])[:, None]
+        name: padded(np.tile(padded(each, width), copies), size)[:, None]
         for name, each in (("rtol", tolerances.rtol), ("atol", atol))
     }
 

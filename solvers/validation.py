@@ -5,7 +5,7 @@ from __future__ import annotations
 import difflib
 import math
 import numbers
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -28,6 +28,39 @@ def real_array(value: Any, name: str) -> Array:
         return array.astype(np.float64)
     found = {"c": "complex numbers", "U": "text", "S": "text"}.get(array.dtype.kind, type(value).__name__)
     raise TypeError(f"{name} must hold real numbers, not {found}")
+
+
+def by_name(value: Any) -> Mapping[Any, Any] | None:
+    """A mapping, a table's columns, or a Series that is labelled with text; None for anything else."""
+    if isinstance(value, (dict, Mapping)):
+        return value
+    if hasattr(value, "columns"):
+        labels = list(value.columns)
+    elif hasattr(value, "iloc") and len(value) and all(isinstance(label, str) for label in value.index):
+        labels = list(value.index)
+    else:
+        return None
+    if len(set(labels)) < len(labels):
+        repeated = next(label for label in labels if labels.count(label) > 1)
+        raise ValueError(f"the label {repeated!r} appears twice")
+    return {label: value[label] for label in labels}
+
+
+def named_objects(items: Any, argument: str, kind: type) -> dict[str, Any]:
+    if items is None:
+        return {}
+    if not (isinstance(items, Mapping) and all(isinstance(x, kind) for x in items.values())):
+        raise TypeError(f"{argument} must map names to {kind.__name__} objects, as in {{'name': {kind.__name__}(...)}}")
+    return dict(items)
+
+
+def same_value(a: Any, b: Any) -> bool:
+    if a is b or (type(a) is float and type(b) is float):
+        return a is b or a == b
+    try:
+        return np.array_equal(a, b)
+    except (ValueError, TypeError):  # containers of arrays have no equality
+        return False
 
 
 def positive_number(value: Any, name: str, *, infinite: bool = False) -> float:

@@ -69,6 +69,8 @@ class _Builder:
     def start(self, v: Frame) -> None:
         system = self.model.system
         v.u = given("u0", size=system.size, shared=not self.u0_varies)
+        if self.model.initial is not None:
+            v.u = system.at(self.clock.of_span("t0"), v.u, self.model.initial)[0]
         v.slot, v.leg, v.halt, v.halt_time = const(-1, INT), ZERO, ZERO, self.clock.of_span("t1")
         self.events.start(v)
         if system.algebraic:

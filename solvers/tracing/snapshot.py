@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from solvers.signatures import Declared
 from solvers.tracing.tables import lookup
 
 MOST_OBJECTS, MOST_BYTES = 4096, 2**20
@@ -87,7 +88,7 @@ def _parts(value: Any) -> list[Any] | tuple[Any, ...] | None:
         return value.func, value.args, value.keywords
     if kind is np.ufunc and value.ntypes > 1:  # one from np.frompyfunc has a single loop, which calls Python
         return ()
-    return None
+    return () if isinstance(value, Declared) else None
 
 
 def _parts_of_function(function: types.FunctionType) -> list[Any] | None:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import copy
+import dataclasses
 import dis
 import math
 import numbers
@@ -17,8 +19,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from solvers.errors import TraceError
+from solvers.signatures import Binding, Declared
 from solvers.tracing import branches
-from solvers.tracing.graph import Node, cast, given, ordered, variable
+from solvers.tracing.graph import Node, cast, gather, given, ordered, variable
 from solvers.tracing.interpreter import evaluate
 from solvers.tracing.operations import REAL
 from solvers.tracing.rebinding import rebind
@@ -63,35 +66,51 @@ class Parameter(NamedTuple):
 class Tracer:
     """Traces functions of `(t, u, **parameters)` for one problem."""
 
-    u0: Array
+    u0: Array  # with the hidden states
     tspan: tuple[float, float]
     parameters: Mapping[str, Parameter]
+    hidden: int = 0
 
-    def __call__(self, role: str, function: Callable[..., Any], takes: Sequence[str]) -> tuple[Node, tuple[int, ...]]:
+    def __call__(
+        self, role: str, function: Callable[..., Any], takes: Sequence[str] | Binding
+    ) -> tuple[Node, tuple[int, ...]]:
         """The function's result in terms of `TIME`, `state` and the parameters' nodes, and its shape."""
-        parameters = {name: self.parameters[name] for name in takes}
+        binding = takes if isinstance(takes, Binding) else Binding({name: name for name in takes})
+        parameters = {name: self.parameters[name] for name in binding.parameters}
         try:
-            node, shape = self._trace_with_fewest_constants(function, parameters)
+            node, shape = self._trace_with_fewest_constants(function, binding, parameters)
         except Exception as error:
             raise TraceError(f"cannot translate {role}{_users_line(error)}: {error}") from error
-        if node not in _VERIFIED:
-            self._verify(role, function, parameters, node)
+        if node not in _VERIFIED and not isinstance(function, Declared):
+            self._verify(role, function, binding, parameters, node)
             _VERIFIED.add(node)
         return node, shape
 
+    def detached(self) -> Tracer:
+        """For tracing later, whatever becomes of the caller's arrays and dictionaries meanwhile."""
+        parameters = {name: p._replace(example=_copied(p.example)) for name, p in self.parameters.items()}
+        return dataclasses.replace(self, parameters=parameters)
+
+    def seen_by(self, function: Callable[..., Any] | None) -> int:
+        """How many states a function takes, and returns if it is an action."""
+        return self.u0.size - (0 if isinstance(function, Declared) else self.hidden)
+
     def _trace_with_fewest_constants(
-        self, function: Callable[..., Any], parameters: Mapping[str, Parameter]
+        self, function: Callable[..., Any], binding: Binding, parameters: Mapping[str, Parameter]
     ) -> tuple[Node, tuple[int, ...]]:
         try:
-            return self._trace(function, parameters)
+            return self._trace(function, binding, parameters)
         except (TypeError, IndexError, ValueError):
             fixed = {name: Parameter(p.example) for name, p in parameters.items() if p.form and p.may_be_compiled_in}
             if not fixed:
                 raise
-        return self._trace(function, {**parameters, **fixed})
+        return self._trace(function, binding, {**parameters, **fixed})
 
-    def _trace(self, function: Callable[..., Any], parameters: Mapping[str, Parameter]) -> tuple[Node, tuple[int, ...]]:
-        copy = rebind(function)
+    def _trace(
+        self, function: Callable[..., Any], binding: Binding, parameters: Mapping[str, Parameter]
+    ) -> tuple[Node, tuple[int, ...]]:
+        callee = function if isinstance(function, Declared) else rebind(function)
+        u = gather(state(self.u0.size), range(self.seen_by(function)))
         shapes: set[tuple[int, ...]] = set()
         raised: list[Exception] = []
 
@@ -101,7 +120,7 @@ class Tracer:
                 for name, p in parameters.items()
             }
             try:
-                result = copy(from_node(TIME, ()), from_node(state(self.u0.size), self.u0.shape), **arguments)
+                result = binding.call(callee, from_node(TIME, ()), from_node(u, (u.size,)), arguments)
             except Exception as error:
                 if not (branches.in_branch() and _raised_by_user(error)):
                     raise
@@ -121,7 +140,9 @@ class Tracer:
             raise raised[0]
         return node, shapes.pop()
 
-    def _verify(self, role: str, function: Callable[..., Any], parameters: Mapping[str, Parameter], node: Node) -> None:
+    def _verify(
+        self, role: str, function: Callable[..., Any], binding: Binding, parameters: Mapping[str, Parameter], node: Node
+    ) -> None:
         draw = random.Random(0).uniform  # np.random is slow to import
         start, end = self.tspan
         known = {p.node: p.example for p in parameters.values() if p.node is not None}
@@ -131,7 +152,9 @@ class Tracer:
             try:
                 with warnings.catch_warnings(action="ignore"):
                     arguments = {name: _as_called(p) for name, p in parameters.items()}
-                    expected = np.asarray(function(t, u.copy(), **arguments), float).ravel()
+                    expected = np.asarray(
+                        binding.call(function, t, u[: self.seen_by(function)].copy(), arguments), float
+                    ).ravel()
             except (ArithmeticError, ValueError, AssertionError, RuntimeError, TypeError, IndexError):
                 continue  # the point is outside the model's domain
             found, *parts = evaluate([node, *ordered([node])], {**known, TIME: t, state(u.size): u})
@@ -145,6 +168,15 @@ class Tracer:
                     f"function gives {expected[i]:.9g}. It must depend on its arguments alone (no random numbers, no "
                     "state kept between calls) and not test their types"
                 )
+
+
+def _copied(value: Any) -> Any:
+    if type(value) is float:
+        return value
+    try:
+        return copy.deepcopy(value)
+    except (TypeError, copy.Error):  # it holds a module or an open file
+        return value
 
 
 def _as_called(parameter: Parameter) -> Any:
