@@ -12,7 +12,7 @@ from solvers.problem import Problem
 from solvers.rows import Rows
 from solvers.signatures import REQUIRED, Binding, Declared, ModelFunction, signature_of
 from solvers.tracing.trace import Parameter
-from solvers.validation import Array, by_name, unknown_name
+from solvers.validation import Array, unknown_name
 
 _PLAIN = (float, int)
 
@@ -27,7 +27,7 @@ class Parameters:
         self,
         problem: Problem,
         functions: Iterable[tuple[ModelFunction, Container[str]]],
-        params: Any,
+        given: Mapping[str, Any],
         sensitivities: Sequence[str] | str | None,
         rows: Rows,
     ) -> None:
@@ -36,7 +36,9 @@ class Parameters:
         self.values: dict[str, Array] = {}
         names = () if sensitivities is None else [sensitivities] if isinstance(sensitivities, str) else sensitivities
         self.sensitivities = tuple(dict.fromkeys(names))
-        given = self._given = _given(params, problem)
+        if problem.constants:  # for which None means that it follows from others
+            given = {name: value for name, value in given.items() if value is not None or name not in problem.constants}
+        self._given = given
         self._own: dict[int, dict[str, str | None]] = {}  # by the function's address
 
         if problem.constants:
@@ -137,17 +139,6 @@ class Parameters:
         # As a float, it cannot be compiled in.
         example = self.values[name][0, 0].astype(float).reshape(np.shape(self.traced[name].example))
         self.traced[name] = Parameter.numeric(name, example, self.is_shared(name))
-
-
-def _given(params: Any, problem: Problem) -> Mapping[str, Any]:
-    if params is None:
-        return {}
-    given = by_name(params)
-    if given is None:
-        raise TypeError(f"params must map names to values or be a DataFrame, not {type(params).__name__}")
-    if problem.constants:
-        return {name: value for name, value in given.items() if value is not None or name not in problem.constants}
-    return given
 
 
 def _numeric_shape(value: Any) -> tuple[int, ...] | None:

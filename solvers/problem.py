@@ -51,6 +51,7 @@ class Problem:
         self.outputs: Mapping[str, ModelFunction] = _named_outputs(outputs, self.states)
 
         signatures = [signature_of(function, role) for role, function in functions.items()]
+        self.takes = {role: tuple(signature.defaults) for role, signature in zip(functions, signatures, strict=True)}
         if tfirst not in (None, False, True):
             raise ValueError(f"tfirst must be True, False or None, not {tfirst!r}")
         first, second = signatures[0].leading
@@ -178,6 +179,14 @@ class Problem:
             u = u[: self.u0.size]
         return self.binding(function, params, own).call(function, t, u, values)
 
+    def with_start(self, params: Mapping[str, Any], u0: Mapping[str, Any]) -> Mapping[str, Any]:
+        """`params`, and the values in `u0` of those states whose start is also one of a loader's constants."""
+        starts = {name: value for name, value in u0.items() if name in self.constants}
+        for name in starts:
+            if params.get(name) is not None:
+                raise ValueError(f"{name!r} has a value in both u0 and params")
+        return {**params, **starts}
+
     def start(self, params: Mapping[str, Any] | None = None, u0: Any = None, t0: float | None = None) -> Array:
         """The whole state that one trajectory starts from, in plain NumPy, given a solve's `params` and `u0`."""
         given = by_name({} if u0 is None else u0)
@@ -187,6 +196,7 @@ class Problem:
         function = self.initial(frozenset(given))
         if function is None:
             return u
+        params = self.with_start(params or {}, given)
         computed = np.array(self.call(function, self.tspan[0] if t0 is None else t0, u.copy(), params), float).ravel()
         is_given = [name in given for name in self.states] + [False] * self.hidden.size
         return np.where(is_given, u, computed)

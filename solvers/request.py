@@ -33,10 +33,10 @@ class Request:
         self.events = _events(problem, arguments["events"])
         self.summaries: dict[str, Summary] = named_objects(arguments["summaries"], "summaries", Summary)
         self.keep_paths = bool(arguments["keep_paths"])
-        self._read_parameters(arguments["params"], arguments["sensitivities"])
         self.overridden: frozenset[str] = frozenset()  # the states that `u0` sets
         self.u0 = self._initial_states(arguments["u0"])
         self.initial = problem.initial(self.overridden)
+        self._read_parameters(arguments["params"], arguments["sensitivities"])
         self._read_times(arguments["tspan"], arguments["saveat"], arguments["tstops"])
         self.n = self._rows.count(arguments["n"])
         self.method = _method(arguments["method"], problem)
@@ -47,15 +47,25 @@ class Request:
         )
 
     def _read_parameters(self, params: Any, sensitivities: Any) -> None:
+        given = {} if params is None else by_name(params)
+        if given is None:
+            raise TypeError(f"params must map names to values or be a DataFrame, not {type(params).__name__}")
+        if self.problem.constants:
+            rows = zip(self.problem.states, self.u0, strict=True)
+            starts = {name: row if self._is_swept(name) else row[0] for name, row in rows if name in self.overridden}
+            given = self.problem.with_start(given, starts)
         functions = event_functions(self.events.values())
         functions += [(summary.of, ()) for summary in self.summaries.values() if summary.of is not None]
-        parameters = Parameters(self.problem, functions, params, sensitivities, self._rows)
+        parameters = Parameters(self.problem, functions, given, sensitivities, self._rows)
         self.parameters, self.values = parameters.traced, parameters.values
         self.sensitivities, self.binding, self.is_shared = (
             parameters.sensitivities,
             parameters.binding,
             parameters.is_shared,
         )
+
+    def _is_swept(self, state: str) -> bool:
+        return "u0" in self._rows.lengths or f"u0[{state!r}]" in self._rows.lengths
 
     def _initial_states(self, u0: Any) -> Array:
         states, default, read = self.problem.states, self.problem.u0, self._rows.read

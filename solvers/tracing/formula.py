@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from solvers.signatures import Declared
 from solvers.tracing.graph import Node, cast, const, given, ordered, substitute, where
 from solvers.tracing.interpreter import Schedule
 from solvers.tracing.operations import BOOL, REAL, Op
@@ -21,7 +22,7 @@ def parameter(name: str, otherwise: Node | None = None) -> Node:
     return value if otherwise is None else where(given(_IS_SET + name, BOOL), value, otherwise)
 
 
-class Formula:
+class Formula(Declared):
     """`node`, in terms of `time`, `state` and `parameter` nodes, as a function `f(t, u, **parameters)`.
 
     Of the `defaults`, it keeps those that it reads. It never changes.
@@ -31,17 +32,16 @@ class Formula:
         self.node, self.time, self.state = node, time, state
         names = [leaf.attr[0] for leaf in ordered([node]) if leaf.op == Op.INPUT]
         read = [name.removeprefix(_VALUE) for name in names if name.startswith(_VALUE)]
-        self.defaults: dict[str, float | None] = {name: defaults[name] for name in read}
+        super().__init__(self._evaluate, {name: defaults[name] for name in read})
 
     def bound(self, values: Mapping[str, Node | float | None]) -> Node:
         """The graph with these values, or else the defaults, for its parameters. Numbers are folded in."""
         return substitute([self.node], self._replacements(values))[0]
 
-    def __call__(self, t: Any, u: Any, /, **values: Any) -> Any:
+    def _evaluate(self, t: Any, u: Any, values: Mapping[str, Any]) -> Any:
         """The value for plain numbers."""
         known = {"t": t, "u": u}
-        for name, default in self.defaults.items():
-            value = values.get(name, default)
+        for name, value in values.items():
             known[_VALUE + name], known[_IS_SET + name] = np.nan if value is None else value, value is not None
         with np.errstate(all="ignore"):
             return self._schedule([np.asarray(known[leaf.attr[0]]) for leaf in self._schedule.inputs])[0]

@@ -21,6 +21,7 @@ import numpy as np
 from solvers.errors import TraceError
 from solvers.signatures import Binding, Declared
 from solvers.tracing import branches
+from solvers.tracing.formula import Formula
 from solvers.tracing.graph import Node, cast, gather, given, ordered, variable
 from solvers.tracing.interpreter import evaluate
 from solvers.tracing.operations import REAL
@@ -77,6 +78,10 @@ class Tracer:
         """The function's result in terms of `TIME`, `state` and the parameters' nodes, and its shape."""
         binding = takes if isinstance(takes, Binding) else Binding({name: name for name in takes})
         parameters = {name: self.parameters[name] for name in binding.parameters}
+        if isinstance(function, Formula):
+            values = {name: p.example if p.node is None else p.node for name, p in parameters.items()}
+            node = cast(function.bound(values), REAL)
+            return node, () if node.size == 1 else (node.size,)
         try:
             node, shape = self._trace_with_fewest_constants(function, binding, parameters)
         except Exception as error:

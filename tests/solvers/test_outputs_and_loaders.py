@@ -7,6 +7,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from solvers import ODE, SDE, Event, SolverWarning, Summary, model, outputs, solve
 from solvers.loaded import Declared, LoadedODE
+from solvers.tracing.formula import Formula, parameter
+from solvers.tracing.trace import TIME, state
 
 TIMES = np.array([0.0, 0.5, 1.0])
 
@@ -31,15 +33,19 @@ def test_states_and_outputs_by_name(target):
 def test_an_output_may_use_all_that_a_model_may(kernel_on_host, monkeypatch):
     monkeypatch.setattr(outputs, "_MOST_NUMBERS", 1)
 
-    def mixed(t, u, W=np.eye(2), table=np.zeros(3), shared=np.array([[1.0, 2], [3, 4]])):
+    def mixed(t, u, W, table, shared):
         level = np.interp(t, [0, 0.7, 1], table) if u[0] > 0.5 else u.max()
         return np.concatenate([W @ u, shared @ u, np.array([[0, 2], [0, 0], [3, 0], [0, 0]]) @ u, [level, np.interp(u[0], [0, 1], [5, 7]), 1]])
 
     random = np.random.default_rng(0)
     W, table, saveat = random.random((4, 2, 2)), random.random((4, 3)), np.sort(random.random((4, 5)))
-    problem = ODE(decay, [1, 3], (0, 1), outputs={"mixed": mixed})
+    params = {"W": np.eye(2), "table": np.zeros(3), "shared": np.array([[1.0, 2], [3, 4]])}
+    problem = ODE(decay, [1, 3], (0, 1), params, outputs={"mixed": mixed})
     sol = solve(problem, params={"W": W, "table": table}, saveat=saveat, **kernel_on_host)
-    expected = [[mixed(t, u, W[i], table[i]) for t, u in zip(saveat[i], sol.u[i], strict=True)] for i in range(4)]
+    expected = [
+        [mixed(t, u, W[i], table[i], params["shared"]) for t, u in zip(saveat[i], sol.u[i], strict=True)]
+        for i in range(4)
+    ]
     assert_allclose(sol["mixed"], expected, rtol=1e-13)
 
 
@@ -122,3 +128,14 @@ def test_a_declared_function_is_traced_once(kernel_on_host, monkeypatch):
     monkeypatch.delattr(model, "_trace")
     assert_allclose(solve(problem, params={"lambda": 2.0}, **kernel_on_host)["x"], 2 * np.exp(-2), rtol=1e-5)
     assert problem.call("rhs", 0, np.ones(3), {"R1.k": 7}) == [-1, 7, 1]
+
+
+def test_a_formula_follows_a_start_that_is_also_a_constant(kernel_on_host):
+    constants = {"x": None, "k": 3.0, "rate": None}
+    start = parameter("x", otherwise=2 * parameter("k"))
+    rhs, initial = (Formula(node, TIME, state(1), constants) for node in (parameter("rate", otherwise=start), start))
+    problem = LoadedODE(rhs, {"x": 6}, (0, 1), constants=constants, initial=lambda _: initial)
+    for given, end in [({}, [12]), ({"params": {"k": [1, 2]}}, [4, 8]), ({"u0": [1, 5]}, [2, 10])]:
+        assert_allclose(solve(problem, **given, **kernel_on_host)["x"][:, 0], end)
+    assert_allclose(solve(problem, params={"rate": [0, 1]}, u0={"x": 1}, **kernel_on_host)["x"][:, 0], [1, 2])
+    assert problem.call("rhs", 0, [0], problem.with_start({}, {"x": 5})) == 5
