@@ -35,7 +35,14 @@ def test_an_output_may_use_all_that_a_model_may(kernel_on_host, monkeypatch):
 
     def mixed(t, u, W, table, shared):
         level = np.interp(t, [0, 0.7, 1], table) if u[0] > 0.5 else u.max()
-        return np.concatenate([W @ u, shared @ u, np.array([[0, 2], [0, 0], [3, 0], [0, 0]]) @ u, [level, np.interp(u[0], [0, 1], [5, 7]), 1]])
+        return np.concatenate(
+            [
+                W @ u,
+                shared @ u,
+                np.array([[0, 2], [0, 0], [3, 0], [0, 0]]) @ u,
+                [level, np.interp(u[0], [0, 1], [5, 7]), 1],
+            ]
+        )
 
     random = np.random.default_rng(0)
     W, table, saveat = random.random((4, 2, 2)), random.random((4, 3)), np.sort(random.random((4, 5)))
