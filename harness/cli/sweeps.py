@@ -39,9 +39,12 @@ def add_sweep(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
     flag = group.add_argument
     flag("-n", "--n", type=argument_type(count), help="samples, or paths of an SDE, at each point of the product")
     flag("--seed", type=int, default=0, help="of the samples and of an SDE's noise (default: 0)")
-    flag("--params", type=Path, metavar="FILE", help="CSV, TSV or Parquet, with a column per parameter or state")
+    flag("--params", type=Path, metavar="FILE", help="CSV, TSV, .xlsx or Parquet, with a column per input")
+    flag("--sheet", metavar="NAME", help="the workbook's sheet, if several have inputs")
     flag("--id-column", metavar="NAME", help="the table's column of labels, if it is not called id or the like")
     flag("--ignore-column", action="append", default=[], metavar="NAME", help="a column of the table to skip")
+    for option, purpose in (("skip", "that are no trajectories"), ("keep", "that only look like totals or units")):
+        flag(f"--{option}-row", type=int, nargs="+", action="extend", default=[], metavar="N", help=f"rows {purpose}")
     flag("--decimal", choices=(".", ","), metavar="MARK", help="the table's decimal mark, if it is in doubt")
     return group
 
@@ -83,11 +86,12 @@ def sweep_of(arguments: argparse.Namespace, benchmark: Benchmark, quiet: bool = 
 
 def _table(arguments: argparse.Namespace, benchmark: Benchmark) -> Table | None:
     reading = {"id_column": arguments.id_column, "ignore": arguments.ignore_column, "decimal": arguments.decimal}
+    reading |= {"sheet": arguments.sheet, "skip_rows": arguments.skip_row, "keep_rows": arguments.keep_row}
     if arguments.params:
         events, summaries = (benchmark.extras.get(name) for name in ("events", "summaries"))
         return read_table(arguments.params, benchmark.problem, events=events, summaries=summaries, **reading)
     if any(reading.values()):
-        raise ValueError("--id-column, --ignore-column and --decimal describe a table, so they need --params")
+        raise ValueError("the options for a table's sheet, rows, columns and decimal mark need --params")
     return None
 
 

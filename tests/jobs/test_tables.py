@@ -105,6 +105,10 @@ def test_the_decimal_mark_can_be_named(read, decimal, value):
     assert read("ka\n1,234\n", decimal=decimal).params["ka"] == [value]
 
 
+def test_a_column_that_has_both_marks_in_one_number_is_not_in_doubt(read):
+    assert read("ka\n1.200,25\n45.000\n").params["ka"].tolist() == [1200.25, 45000]
+
+
 def test_missing_values_are_kept_and_pointed_out(read):
     table = read("id,ka,CL\na,1,2\nb,1,\nc,NA,#N/A\nd,,\n")
     assert table.missing.tolist() == [False, True, True, True]
@@ -134,3 +138,83 @@ def test_parquet(read):
     assert table.ids.tolist() == ["7", "12"]
     with pytest.raises(ValueError, match="row 2, column 'ka': 'x' is not a number"):
         read(pd.DataFrame({"ka": ["1", "x"]}).to_parquet())
+
+
+ROWS = "id,ka,CL\na,1,20\nb,2,30\nc,6,70\n"
+
+
+@pytest.mark.parametrize(
+    ("content", "row", "kind"),
+    [
+        (ROWS + "Total,9,120\n", 5, "a total"),
+        (ROWS + "\nGRAND TOTAL:,,500\n", 6, "a total"),
+        (ROWS + ",9,120\n", 5, "a total"),
+        (ROWS + "Arm A Total,9,120\nd,1,1\ne,2,2\n", 5, "a total"),
+        (ROWS.replace("\na", "\nSum,9,120\na"), 2, "a total"),
+        (ROWS + "Mean (n=3),3,40\nSD,2.6,26\n", 5, "a statistic"),
+        (ROWS + "Max,6,70\n", 5, "a statistic"),
+        (ROWS + "N,3,3\n", 5, "a statistic"),
+        ("arm,ka\nx,1\ny,2\nTotal,3\n", 4, "a total"),
+        (ROWS.replace("\na", "\nunits,1,-\na"), 2, "a row of units"),
+        (ROWS.replace("\na", "\n,-,-\na"), 2, "a row of units"),
+        (ROWS + "Source: the laboratory,,\n", 5, "a footnote"),
+    ],
+)
+def test_a_row_that_is_not_data_is_named(read, content, row, kind):
+    with pytest.raises(ValueError, match=rf"row {row}.* looks like {kind}.*--skip-row {row}"):
+        read(content)
+    rows = range(row, row + 1 + ("SD" in content))
+    assert read(content, keep_rows=rows).n == read(content, skip_rows=rows).n + len(rows)
+
+
+@pytest.mark.parametrize("stray", [",1/h,L/h", "id,ka,CL", "Measured twice", "x,Total,9"])
+def test_a_row_of_words_is_named_and_can_be_skipped(read, stray):
+    content = ROWS.replace("\nb", f"\n{stray}\nb")
+    with pytest.raises(ValueError, match=r"row 3.*--skip-row 3"):
+        read(content)
+    assert read(content, skip_rows=[3]).describe() == read(ROWS).describe()
+
+
+@pytest.mark.parametrize(
+    "ids",
+    [
+        "Ann|Bob|Max",
+        "Partial|Total|None",
+        "min|mean|max",
+        "low|mean|high",
+        "hip|knee|Total knee",
+        "Unit 1|N|SE",
+        "1|2|",
+    ],
+)
+def test_honest_ids_that_resemble_totals_are_read(read, ids):
+    table = read("id,ka\n" + "".join(f"{name},{i + 4}\n" for i, name in enumerate(ids.split("|"))))
+    assert (table.ids.tolist(), table.notes) == (ids.split("|"), ())
+
+
+def test_an_unlabelled_sum_is_pointed_out(read):
+    assert "row 5 is the sum of the rows above" in read("ka\n1\n2\n3\n6\n").notes[0]
+
+
+def test_a_quoted_id_may_span_lines_but_stray_marks_may_not_swallow_a_row(read):
+    assert read('id,ka\r\n"site 1,\r\nbed ""2""",1\r\nb,2\r\n').ids.tolist() == ['site 1,\nbed "2"', "b"]
+    with pytest.raises(ValueError, match="row 2: a quotation mark is not closed"):
+        read('ka,note\n1,"\n2,"\n3,ditto\n')
+
+
+def test_columns_of_text_are_left_out_with_a_note(read):
+    table = read("id,date,ka,spare,Remarks\na,2024-01-02,1,,2nd dose late\nb,2024-01-03,2\n")
+    assert {name: x.tolist() for name, x in table.params.items()} == {"ka": [1, 2]}
+    assert [note.split("'")[1] for note in table.notes] == ["date", "spare", "Remarks"]
+    assert all(note.endswith("left out") for note in table.notes)
+    with pytest.raises(ValueError, match="unknown name 'clearance'"):
+        read("ka,clearance\n1,5 L/h\n2,\n3,<0.1\n")
+
+
+@pytest.mark.parametrize(
+    ("content", "row"),
+    [("ka\n1\0\n", 2), (ROWS + "\0" * 300, 5), ("\0" + ROWS, 1), (ROWS + "d,1,1\n" * 99 + "e\0,1,1", 104)],
+)
+def test_a_nul_byte_is_named(read, content, row):
+    with pytest.raises(ValueError, match=rf"row {row}: character \d+ is a NUL byte"):
+        read(content)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,10 +10,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from harness.jobs.inputs import Input
-from harness.jobs.tables.header import Sheet
+from harness.jobs.tables.sheet import MISSING, Sheet
 from solvers.validation import Array
 
-_MISSING = r"(?i)^(|na|n/a|#n/a|<na>|-?nan|null|none|missing|\.|-|\?)$"
 _GAPS = " \u00a0\u202f\u2009'\u2019"  # between thousands, besides the other mark
 _OTHER = {".": ",", ",": "."}
 
@@ -39,7 +39,7 @@ def numbers_of(sheet: Sheet, decimal: str | None) -> dict[Input, Array]:
         fits = column.fits[decimal] if decimal else column.fits["."] | column.fits[","]
         if not fits.all():
             kind = f" with the decimal mark {decimal!r}" if decimal else ""
-            raise ValueError(f"{sheet.name}, {column.first(~fits)} is not a number{kind}")
+            raise ValueError(f"{sheet.name}, {column.first(~fits)} is not a number{kind}{_hint(sheet, ~fits)}")
     mark = decimal or _decimal_mark(sheet, list(texts.values()))
     numbers = {}
     for target, i in sheet.layout.inputs.items():
@@ -51,9 +51,18 @@ def numbers_of(sheet: Sheet, decimal: str | None) -> dict[Input, Array]:
     return numbers
 
 
+def _hint(sheet: Sheet, faulty: Array) -> str:
+    """For a row that has a bare word for a number, or no number at all."""
+    index = int(faulty.argmax())
+    cells = [str(sheet.cells[i][index].as_py()) for i in sheet.layout.inputs.values()]
+    if any(re.fullmatch(r"[-+\d.,e ]*\d", cell) for cell in cells) and not any(map(str.isalpha, cells)):
+        return ""
+    return f"; if the row is no trajectory, as with units or totals, delete it or add --skip-row {sheet.rows[index]}"
+
+
 def _column(sheet: Sheet, number: int) -> _Column:
     text = pc.replace_substring(pc.utf8_trim_whitespace(sheet.cells[number]), "\u2212", "-")
-    text = pc.if_else(pc.match_substring_regex(text, _MISSING), None, text)
+    text = pc.if_else(pc.match_substring_regex(text, MISSING), None, text)
     fits = {}
     for mark, other in _OTHER.items():
         whole = rf"(\d+|[1-9]\d{{0,2}}([{_GAPS}{other}]\d{{3}})+)"
@@ -73,7 +82,8 @@ def _decimal_mark(sheet: Sheet, columns: list[_Column]) -> str:
         raise ValueError(f"{sheet.name}, {proofs[',']} has a decimal comma, but {proofs['.']} has a decimal point")
     mark = next(iter(proofs), "," if sheet.separator == ";" else ".")
     for column in columns:
-        if (doubtful := column.reads_two_ways(_OTHER[mark])).any():
+        groups_thousands = _truth(pc.match_substring_regex(column.text, r",.*\.|\..*,"), missing=False).any()
+        if not groups_thousands and (doubtful := column.reads_two_ways(_OTHER[mark])).any():
             raise ValueError(
                 f"{sheet.name}, {column.first(doubtful)} could be a decimal or thousands; "
                 "name the decimal mark with --decimal . or --decimal ,"

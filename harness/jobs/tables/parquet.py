@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from harness.jobs.tables.header import Names, Sheet
+from harness.jobs.tables.header import Names
+from harness.jobs.tables.sheet import Sheet
 
 
-def read(file: Path, names: Names) -> Sheet:
+def read(file: Path, names: Names, skipped: Collection[int]) -> Sheet:
     try:
         with pq.ParquetFile(file) as source:
             table = source.read()
@@ -20,13 +22,20 @@ def read(file: Path, names: Names) -> Sheet:
     order = sorted(range(table.num_columns), key=lambda i: not table.column_names[i].startswith("__index_level_"))
     headings = ["" if name.startswith("__index_level_") else name.strip() for name in table.select(order).column_names]
     layout = names.layout(headings or [""], file.name)
+    rows: Sequence[int] = range(1, table.num_rows + 1)
+    if skipped:
+        rows = [row for row in rows if row not in skipped]
+        table = table.take(pa.array([row - 1 for row in rows], pa.int64()))
     cells = {}
-    for i in (*layout.inputs.values(), *([] if layout.id is None else [layout.id])):
+    for i in layout.columns:
+        if i not in (*layout.inputs.values(), layout.id, *layout.unknown):
+            continue
         column = table.column(order[i])
         kind = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
         numeric = pa.types.is_floating(kind) or pa.types.is_integer(kind) or pa.types.is_boolean(kind)
         try:
             cells[i] = column.cast(pa.float64() if numeric and i != layout.id else pa.string(), safe=not numeric)
         except pa.ArrowException:
-            raise ValueError(f"{file.name}, column {headings[i]!r} holds {kind}, not numbers or text") from None
-    return Sheet(file.name, layout, cells, range(1, table.num_rows + 1), separator=",")
+            wrong_kind = f"{file.name}, column {headings[i]!r} holds {kind}, not numbers or text"
+            raise ValueError(layout.unknown.get(i, wrong_kind)) from None
+    return Sheet(file.name, layout, cells, rows, separator=",")
