@@ -58,7 +58,10 @@ class Benchmark:
     - `tolerances` are the values of `rtol` for work-precision runs; `tolerance(rtol)` adds the matching `atol`.
     - `equivalent` is an ODE with the same solution and parameters, for a DAE, which SciPy cannot solve.
     - `moments(dt)` is an SDE's end mean and variance: exact at `dt = 0`, otherwise those of Euler-Maruyama.
-    - `extras` are further arguments of `solve` that belong to a user's model, such as its events.
+    - `extras` are further arguments of `solve` that belong to a user's model, such as its events. Where
+      trajectories have their own times, `sweep` gives those too, and they replace these.
+    - `calibrated` is False where `floor` and `family` are guesses, which the harness then measures. A measured
+      `floor` has one number for each state.
     """
 
     name: str
@@ -69,18 +72,19 @@ class Benchmark:
     citation: str
     sizes: tuple[int, ...] = sizes_up_to(23)
     dt: float | None = None
-    floor: float = 1.0
+    floor: float | Array = 1.0
     tolerances: tuple[float, ...] = (1e-3, 1e-4, 1e-5, 1e-6, 1e-7, 1e-8, 1e-9)
     sample_size: int = SAMPLE_SIZE
     published: Published | None = None
     equivalent: ODE | None = None
     moments: Callable[[float], tuple[Array, Array]] | None = field(default=None, repr=False)
     extras: Mapping[str, Any] = field(default_factory=dict)
+    calibrated: bool = True
 
     def sweep(self, n: int) -> dict[str, Any]:
         """The arguments of `solve` for `n` trajectories: `params` and/or `u0` with one row each, or `n`."""
         return self.vary(whole_number(n, "n", 1, 2**40))
 
-    def tolerance(self, rtol: float) -> dict[str, float]:
+    def tolerance(self, rtol: float) -> dict[str, Any]:
         """`rtol` with the `atol` that matches this problem's scale."""
         return {"rtol": rtol, "atol": rtol * self.floor}

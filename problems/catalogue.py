@@ -20,7 +20,7 @@ NAMES: tuple[str, ...] = tuple(module.BENCHMARK.name for module in _MODULES.valu
 def get(name: str) -> Benchmark:
     """The benchmark called `name`. One that comes in any size takes it after a colon, as in `"lorenz96:256"`.
 
-    `"model.py:name"` and `"network.net:END"` load a model of your own.
+    `"model.py:name"`, `"network.net:END"` and `"model.xml:END"` load a model of your own.
     """
     if not isinstance(name, str):
         raise TypeError(f"problem must be a name, not {type(name).__name__}")

@@ -76,8 +76,12 @@ class Study:
         ends = [rows[find(column[rows, 0])] for column in columns for find in (np.argmax, np.argmin)]
         return np.array(list(dict.fromkeys([*ends[: max(count // 2, 2)], *rows[:count]]))[:count])
 
+    def whole(self, rows: Rows, row: int) -> Trajectory:
+        one = rows.one(row)
+        return Trajectory({**rows.defaults, **one.params}, one.start(self.benchmark.problem), one.tspan)
+
     def trajectories(self, rows: Array) -> list[Trajectory]:
-        trajectories = [Trajectory(*self._survey.one(row)) for row in rows]
+        trajectories = [self.whole(self._survey, row) for row in rows]
         for name, value in trajectories[0].params.items():
             if value is REQUIRED:
                 raise ValueError(f"{self.model}: {name!r} has no value; give it a default, or use --set {name}=VALUE")

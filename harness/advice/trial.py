@@ -13,7 +13,6 @@ import warnings
 import numpy as np
 
 import solvers
-from harness.accuracy.sample import Trajectory
 from harness.advice.candidates import AnyReference, Recipe, Timing, settings
 from harness.advice.outputs import outputs_of, side_by_side
 from harness.advice.reference import Reference
@@ -117,7 +116,7 @@ class Trial:
         status = self._prepared.download().status
         failed = np.flatnonzero(~solvers.solution.succeeded(status))
         for row in np.random.default_rng(0).permutation(failed)[:FAILURES_RETRIED]:
-            if self._reference.can_solve(Trajectory(*self._rows.one(row))):
+            if self._reference.can_solve(self._study.whole(self._rows, row)):
                 return f"{failed.size:,} of {self._size:,} trajectories failed ({solvers.Status(status[row]).name})"
         return ""
 

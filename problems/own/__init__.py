@@ -1,7 +1,8 @@
-"""A user's own model as a `Benchmark`: `model.py:name`, or `network.net:END`. See docs/own-model.md."""
+"""A user's own model as a `Benchmark`: `model.py:name`, `network.net:END` or `model.xml:END`."""
 
 from __future__ import annotations
 
+import copy
 import difflib
 import functools
 import math
@@ -10,24 +11,22 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from problems.benchmark import Benchmark
 from problems.network import load_network
-from problems.own.rows import ENSEMBLE, Rows
+from problems.own.rows import ENSEMBLE, EXTRAS, Rows, own_rows
 from problems.own.source import run_file
 from solvers import ODE, SDE, Event, Summary
 from solvers.validation import unknown_name
 
-__all__ = ["is_file", "load", "split", "variable"]
+__all__ = ["is_file", "is_sbml", "load", "split", "variable"]
 
-EXTRAS = ("events", "summaries", "tstops", "saveat", "keep_paths", "sensitivities")
+SBML = (".xml", ".sbml")
 SDE_STEPS = 1000
 
 
 def split(name: str) -> tuple[Path, str] | None:
     """The file and what follows its colon, or None if `name` names no file."""
-    found = re.fullmatch(r"(.+\.(?:py|net))(?::([^/\\]*))?", name, re.IGNORECASE)
+    found = re.fullmatch(r"(.+\.(?:py|net|xml|sbml))(?::([^/\\]*))?", name, re.IGNORECASE)
     return found and (Path(found[1]).expanduser(), found[2] or "")
 
 
@@ -35,21 +34,27 @@ def is_file(name: str) -> bool:
     return split(name) is not None
 
 
+def is_sbml(name: str) -> bool:
+    return bool(parts := split(name)) and parts[0].suffix.lower() in SBML
+
+
 def load(name: str) -> Benchmark:
     """Anything wrong with the name or the file raises a `ValueError` that says where."""
     if not (parts := split(name)):
-        raise ValueError(f"{name!r} is neither model.py:name nor a .net file")
+        raise ValueError(f"{name!r} is neither model.py:name nor a .net, .xml or .sbml file")
     path, rest = parts
     if not path.is_file():
         similar = difflib.get_close_matches(path.name, [p.name for p in path.parent.glob(f"*{path.suffix}")], n=1)
         hint = f"; did you mean {path.with_name(similar[0])}?" if similar else ""
         raise ValueError(f"there is no file {path.name} in {path.parent.resolve()}{hint}")
-    if path.suffix.lower() == ".net":
-        network = _network(path.resolve(), _span(path, rest), path.stat().st_mtime_ns)
-        return _benchmark(name, {"problem": network}, stiff=True)
+    if path.suffix.lower() != ".py":
+        problem = _read(path.resolve(), _span(path, rest), path.stat().st_mtime_ns)
+        return _benchmark(name, {"problem": problem}, "auto" if is_sbml(name) else "rodas5p")
     arguments = _arguments(vars(run_file(path)), path, rest)
     try:
-        return _benchmark(name, arguments, stiff=getattr(arguments["problem"], "mass", None) is not None)
+        return _benchmark(
+            name, arguments, "tsit5" if getattr(arguments["problem"], "compact_mass", None) is None else "rodas5p"
+        )
     except (ValueError, TypeError) as error:
         raise ValueError(f"{name}: {error}") from error
 
@@ -57,15 +62,19 @@ def load(name: str) -> Benchmark:
 def variable(name: str) -> tuple[str, bool]:
     """What Python calls a model that loads, and whether it is a dictionary of arguments."""
     path, rest = split(name) or (Path(), "")
-    if path.suffix.lower() == ".net":
-        return f"problems.load_network({str(path)!r}, {_span(path, rest)})", False
+    if path.suffix.lower() != ".py":
+        return f"odefleet.{'load_sbml' if is_sbml(name) else 'load_network'}({str(path)!r}, {_span(path, rest)})", False
     namespace = vars(run_file(path))
     found = rest or _models(namespace)[0]
     return found, isinstance(namespace[found], dict)
 
 
 @functools.cache
-def _network(path: Path, span: tuple[float, float], _modified: int) -> ODE:
+def _read(path: Path, span: tuple[float, float], _modified: int) -> ODE:
+    if path.suffix.lower() in SBML:
+        from problems.sbml import load_sbml
+
+        return load_sbml(path, span)
     return load_network(path, span)
 
 
@@ -75,7 +84,7 @@ def _span(path: Path, text: str) -> tuple[float, float]:
     except ValueError:
         start = end = math.nan
     if not math.isfinite(end - start):
-        raise ValueError(f"a .net file holds no time span: add its end, as in {path}:100, or both ends, {path}:10:100")
+        raise ValueError(f"{path.name} holds no time span: add its end, as in {path}:100, or both ends, {path}:10:100")
     return start, end
 
 
@@ -109,12 +118,12 @@ def _arguments(namespace: Mapping[str, Any], path: Path, name: str) -> Mapping[s
     if models:
         raise ValueError(f"{path}: {fault}; use {' or '.join(f'{path}:{model}' for model in models)}")
     raise ValueError(
-        f"{path}: {fault}. Add these lines, and use {path}:problem\n    from solvers import ODE\n"
+        f"{path}: {fault}. Add these lines, and use {path}:problem\n    from odefleet import ODE\n"
         f"    problem = ODE({name if callable(value) else 'rhs'}, u0=[...], tspan=(0, ...))"
     )
 
 
-def _benchmark(name: str, arguments: Mapping[str, Any], stiff: bool) -> Benchmark:
+def _benchmark(name: str, arguments: Mapping[str, Any], method: str) -> Benchmark:
     given = {key: value for key, value in arguments.items() if value is not None}
     problem = given.pop("problem")
     for key in given:
@@ -125,17 +134,19 @@ def _benchmark(name: str, arguments: Mapping[str, Any], stiff: bool) -> Benchmar
         items = given.get(key, {})
         if not isinstance(items, Mapping) or not all(isinstance(item, kind) for item in items.values()):
             raise ValueError(f"{key} must map names to {kind.__name__} objects")
-    if np.ndim(given.get("saveat", ())) > 1:
-        raise ValueError("saveat must be one list of times, shared by all trajectories")
+    if own_rows({"events": problem.events}):  # as arguments of `solve`, they can be cut to any rows
+        given["events"] = problem.events | dict(given.get("events", {}))
+        problem = copy.copy(problem)
+        problem.events = {}
     extras = {key: given[key] for key in EXTRAS if key in given}
     rows = Rows(problem, given, extras)
-    settings: dict[str, Any] = {"method": "rodas5p" if stiff else "tsit5", "rtol": 1e-6, "atol": 1e-9}
+    settings: dict[str, Any] = {"method": method, "rtol": 1e-6, "atol": 1e-9}
     if isinstance(problem, SDE):
         settings = {"method": "em", "dt": (problem.tspan[1] - problem.tspan[0]) / SDE_STEPS}
     return Benchmark(
         name=name,
         problem=problem,
-        family="stochastic" if isinstance(problem, SDE) else "stiff" if stiff else "explicit",
+        family="stochastic" if isinstance(problem, SDE) else "explicit" if method == "tsit5" else "stiff",
         vary=rows.resized,
         settings={**settings, "dtype": "float64"},
         citation="",
@@ -143,4 +154,5 @@ def _benchmark(name: str, arguments: Mapping[str, Any], stiff: bool) -> Benchmar
         dt=settings.get("dt"),
         floor=1e-3,
         extras=extras,
+        calibrated=isinstance(problem, SDE),
     )
