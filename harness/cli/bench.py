@@ -15,7 +15,7 @@ from harness.measuring import bench, report
 from harness.measuring.measure import Options
 from harness.measuring.plan import SUITES, Task, plan
 from harness.storage import provenance
-from harness.storage.records import Run
+from harness.storage.records import UNCHECKED, Run
 from harness.storage.results import OUR_BACKENDS, load_runs, results_folder, scratch_folder
 
 
@@ -97,6 +97,8 @@ def _prepare(arguments: argparse.Namespace) -> tuple[Run, list[Task], Path]:
         measured = Run.read(checkpoint)
         if measured.provenance.versions != facts.versions:
             raise ValueError(f"--resume: {checkpoint} was measured with other package versions")
+        if measured.provenance.source_digest not in (None, facts.source_digest):
+            raise ValueError(f"--resume: odefleet's source has changed since {checkpoint} was measured")
     elif arguments.resume:
         printing.say(f"There is no checkpoint of this commit and machine at {checkpoint}, so the run starts afresh.")
     if arguments.only_missing:
@@ -128,7 +130,13 @@ def _measure(arguments: argparse.Namespace, measured: Run, tasks: list[Task], ch
         bench.cross_check(measured, tasks, arguments.jobs)
     left = arguments.time_limit and max(arguments.time_limit - (time.monotonic() - start), 0)
     settings = Options(SUITES[arguments.suite].sampling, arguments.jobs, arguments.timeout, left)
-    bench.fill(measured, tasks, settings, checkpoint)
+    try:
+        bench.fill(measured, tasks, settings, checkpoint, (UNCHECKED,) * arguments.no_check)
+    finally:
+        if facts.source_digest not in (None, provenance.source_digest()):  # each worker imports it anew
+            printing.say("odefleet's source changed during the run.")
+            measured.provenance = replace(facts, dirty=True, source_digest=None)
+            measured.write(checkpoint)
 
 
 def _status(measured: Run, tasks: Sequence[Task]) -> int:

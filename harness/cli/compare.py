@@ -10,13 +10,15 @@ from pathlib import Path
 from harness import printing
 from harness.cli import options
 from harness.experiments import powers
+from harness.history.commits import export
 from harness.measuring import report
-from harness.measuring.compare import Comparison, compare, export, median_interval
+from harness.measuring.compare import Comparison, compare, median_interval
 from harness.measuring.measure import Options
 from harness.measuring.plan import SUITES, plan
 from harness.storage import provenance
 from harness.storage.results import in_checkout
 
+LIBRARY = ("solvers", "problems")  # what is taken from a commit; the harness that times both is the present one
 SAMPLING = 2.0  # seconds for each cell
 GPU_SIZES, CPU_SIZES = powers(3, 19), powers(3, 11)  # one for latency, one for throughput
 
@@ -50,7 +52,7 @@ def run(arguments: argparse.Namespace) -> int:
 
     with tempfile.TemporaryDirectory(prefix="odefleet-") as folder:
         trees = [Path(folder, "a"), Path(folder, "b")]
-        a, b = export(arguments.a, trees[0]), export(arguments.b, trees[1])
+        a, b = export(arguments.a, trees[0], LIBRARY), export(arguments.b, trees[1], LIBRARY)
         printing.say(f"Comparing {len(cells)} cells: A = {a[:8]}, B = {b[:8]}")
         results = compare(cells, trees, Options(SAMPLING, arguments.jobs, arguments.timeout), threshold, show)
 

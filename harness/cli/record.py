@@ -3,42 +3,86 @@
 from __future__ import annotations
 
 import argparse
+from dataclasses import replace
 from pathlib import Path
 
-from harness import printing
+from harness.history import commits, publishing
 from harness.history.store import StoreError, store
+from harness.printing import say
+from harness.storage import provenance
 from harness.storage.records import Run
 from harness.storage.results import load_runs, results_folder, scratch_folder
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("checkpoint", type=Path, metavar="CHECKPOINT", help="a checkpoint's folder or file")
-    parser.add_argument("--results", type=Path, metavar="FOLDER", help="store here instead")
+    flag = parser.add_argument
+    flag("checkpoint", type=Path, metavar="CHECKPOINT", help="a checkpoint's folder or file")
+    flag("--results", type=Path, metavar="FOLDER", help="store here instead")
+    flag("--contributed", action="store_true", help="someone else made the run, so it replaces no stored number")
+    flag("--replace", action="store_true", help="replace stored numbers in spite of the run's caveats")
 
 
 def run(arguments: argparse.Namespace) -> int:
+    """1 if asv failed, or if a run did not measure the commit that it names."""
     runs = load_runs(arguments.checkpoint)
     if not runs:
         raise ValueError(f"{arguments.checkpoint} holds no checkpoint")
-    stored = [record(found, arguments.results or destination(found)) for found in runs]
-    return int(not all(stored))
+    status = 0
+    for claimed in runs:
+        measured = publishing.accepted(_verified(claimed), arguments.replace)
+        stored = record(measured, arguments.results or destination(measured), arguments.contributed)
+        if not stored or (measured.provenance.dirty and not claimed.provenance.dirty):
+            status = 1
+    return status
 
 
 def destination(measured: Run, aside: str | None = None) -> Path:
     """The history, unless the tree was dirty or `aside` gives another reason."""
     if reason := "a tree with uncommitted changes" if measured.provenance.dirty else aside:
-        printing.say(f"The results of {reason} stay out of the history.")
+        say(f"The results of {reason} stay out of the history.")
         return scratch_folder() / "results"
     return results_folder()
 
 
-def record(measured: Run, folder: Path) -> bool:
+def record(measured: Run, folder: Path, contributed: bool = False) -> bool:
+    """Store a run, and say what that does to the numbers that were there."""
     if measured.provenance.dirty and folder.resolve() == results_folder():
         folder = destination(measured)
-    printing.say("Recording through asv")
+    if folder.resolve().is_relative_to(scratch_folder()):  # nothing there is published
+        measured = publishing.accepted(measured, True)
+    measured = publishing.with_caveats(measured, folder, contributed)
+    effect = publishing.effect_of(measured, folder)
+    say("Recording through asv")
     try:
-        printing.say(f"Stored in {store(measured, folder)}")
+        path = store(measured, folder)
     except StoreError as error:
-        printing.say(str(error))
+        say(str(error))
         return False
+    say(f"Stored in {path}")
+    if effect.replacing:
+        say(f"{len(effect.replacing)} cells replace an earlier result of this hardware.")
+    if effect.without_room:
+        path = scratch_folder() / "held-back" / measured.provenance.file
+        measured.write(path)
+    if effect.yielding:
+        say(f"{len(effect.yielding)} cells do not replace the earlier result, as they were measured {effect.reasons}.")
+        say(f"To replace it all the same: odefleet record {path} --results {folder} --replace")
     return True
+
+
+def _verified(claimed: Run) -> Run:
+    """The run under the commit whose source it measured, or marked as dirty if the checkout has no such commit."""
+    facts = claimed.provenance
+    if facts.source_digest is None or not provenance.has_history():
+        lacking = "The run has no digest of its source" if facts.source_digest is None else "There is no git checkout"
+        say(f"{lacking}, so its commit, {facts.short_commit}, is taken on trust.")
+        return claimed
+    commit = commits.identify(facts)
+    if commit is None:
+        say(f"The run names commit {facts.short_commit}, but no commit here has the source that it measured.")
+        return replace(claimed, provenance=replace(facts, dirty=True))
+    if facts.dirty or commit != facts.commit:
+        say(f"The run names commit {facts.short_commit}, but the source that it measured is that of {commit[:8]}.")
+    else:
+        say(f"The source that was measured is that of commit {commit[:8]}.")
+    return replace(claimed, provenance=commits.stamped(facts, commit))

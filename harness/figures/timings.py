@@ -10,8 +10,8 @@ from typing import TypeVar
 from harness.experiments import EXPERIMENTS
 from harness.figures import words
 from harness.figures.spread import Spread
-from harness.storage.records import Cell, Record, Run
-from harness.storage.results import OUR_BACKENDS
+from harness.storage.records import Record, Run
+from harness.storage.results import OUR_BACKENDS, standing_records
 
 Item = TypeVar("Item")
 Key = TypeVar("Key", bound=Hashable)
@@ -97,14 +97,12 @@ class Machine:
 
 
 def machines_of(runs: Sequence[Run]) -> list[Machine]:
-    """GPU machines first, then those with most cells. `runs` come oldest first; a skip replaces nothing."""
+    """GPU machines first, then those with most cells. `runs` come oldest first."""
     machines = []
-    for own in grouped(runs, lambda run: (run.provenance.gpu or run.provenance.machine, run.provenance.cores)).values():
-        newest: dict[tuple[Cell, str], Timing] = {}
-        for cell in (Timing(record, run) for run in own for record in run.records if record.status != "skipped"):
-            newest[cell.record.cell, cell.hardware] = cell
+    for own in grouped(runs, lambda run: run.provenance.hardware).values():
+        standing = standing_records(own)
         # Workers finish in any order, and the output must not depend on it.
-        cells = tuple(newest[key] for key in sorted(newest, key=repr))
+        cells = tuple(Timing(*standing[key]) for key in sorted(standing, key=repr))
         machines.append(Machine(own[-1].provenance.machine, tuple(own), cells))
     return sorted(machines, key=lambda machine: (machine.device != "cuda", -len(machine.cells), machine.name))
 

@@ -11,10 +11,11 @@ import tempfile
 from pathlib import Path
 
 from harness.history import tracks
+from harness.history.publishing import merge
 from harness.storage.records import Run
 from harness.workers.pool import python_path
 
-__all__ = ["StoreError", "merge", "store"]
+__all__ = ["StoreError", "store"]
 
 RUN_VARIABLE = "ODEFLEET_RUN"  # a file of measurements, which the asv benchmarks then only look up
 RESULTS_VARIABLE = "ODEFLEET_RESULTS"  # where asv is writing
@@ -22,18 +23,6 @@ RESULTS_VARIABLE = "ODEFLEET_RESULTS"  # where asv is writing
 
 class StoreError(Exception):
     """asv did not record the run."""
-
-
-def merge(run: Run, folder: Path) -> Path:
-    """Add `run` to the file of its machine and commit. A skip never replaces a measurement."""
-    path = folder / run.provenance.file
-    stored = Run.read(path) if path.exists() else Run(run.provenance)
-    measured = {record.cell for record in stored.records if record.status == "ok"}
-    stored.put(record for record in run.records if record.status != "skipped" or record.cell not in measured)
-    checks = {(row["case"], row["backend"], row["device"]): row for row in (*stored.checks, *run.checks)}
-    fma_rates, copy_rates = {**stored.fma_rates, **run.fma_rates}, {**stored.copy_rates, **run.copy_rates}
-    Run(run.provenance, stored.records, fma_rates, list(checks.values()), copy_rates).write(path)
-    return path
 
 
 def store(run: Run, folder: Path) -> Path:

@@ -13,7 +13,7 @@ from harness import printing
 from harness.measuring import report
 from harness.measuring.measure import Options, ceiling, measure
 from harness.measuring.plan import Task
-from harness.storage.records import Record, Run
+from harness.storage.records import BUSY, Record, Run
 from harness.storage.results import OUR_BACKENDS
 from harness.workers.pool import WorkerError, WorkerLost
 
@@ -38,11 +38,12 @@ def cross_check(run: Run, tasks: Sequence[Task], jobs: int) -> None:
     report.check_summary(run.checks)
 
 
-def fill(run: Run, tasks: Sequence[Task], options: Options, checkpoint: Path) -> None:
+def fill(run: Run, tasks: Sequence[Task], options: Options, checkpoint: Path, caveats: tuple[str, ...] = ()) -> None:
     """Measure `tasks` into `run`. Each record is in the file `checkpoint` from the moment that it is known."""
     start = time.monotonic()
     if tasks and (busy := psutil.cpu_percent(interval=0.2) * psutil.cpu_count() / 100) > 0.5:
         printing.say(f"Warning: other programs keep {busy:.1f} cores busy, which will disturb the timings.")
+        caveats = (BUSY, *caveats)
     _measure_ceilings(run, tasks, options)
     if options.time_limit is not None:
         options = replace(options, time_limit=max(options.time_limit - (time.monotonic() - start), 0))
@@ -52,6 +53,7 @@ def fill(run: Run, tasks: Sequence[Task], options: Options, checkpoint: Path) ->
         new: list[Record] = []
 
         def keep(record: Record) -> None:
+            record = replace(record, caveats=caveats)
             new.append(record)
             print(record.to_json(), file=file, flush=True)
             progress.show(record)

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import math
-import subprocess
-import tarfile
 import tempfile
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -16,15 +14,13 @@ import numpy as np
 from scipy.stats import binom
 
 from harness.measuring.measure import Options, code_of, first_solve
-from harness.storage.provenance import git, scrub
+from harness.storage.provenance import scrub
 from harness.storage.records import Cell
-from harness.storage.results import ROOT
 from harness.workers.pool import Pool, Worker, WorkerError, WorkerLost
 from harness.workload import Unsupported
 
-__all__ = ["Comparison", "Side", "compare", "export", "less_accurate", "median_interval"]
+__all__ = ["Comparison", "Side", "compare", "less_accurate", "median_interval"]
 
-LIBRARY = ("solvers", "problems")  # what is taken from a commit; the harness that times both is the present one
 CONFIDENCE = 0.99
 FEWEST_PAIRS, MOST_PAIRS = 10, 200  # from 8 pairs on, the interval exists at this confidence
 SHORTEST_SAMPLE = 0.005
@@ -78,21 +74,6 @@ def median_interval(values: Sequence[float]) -> tuple[float, float, float]:
     outside = int(binom.ppf((1 - CONFIDENCE) / 2, len(ordered), 0.5))
     low, high = (ordered[outside - 1], ordered[-outside]) if outside else (0.0, math.inf)
     return low, float(np.median(ordered)), high
-
-
-def export(name: str, folder: Path) -> str:
-    """Copy a commit's library into `folder`, and return its hash."""
-    commit = git("rev-parse", "--verify", "--quiet", "--end-of-options", f"{name}^{{commit}}")
-    if not commit:
-        raise ValueError(f"{name!r} is not a commit of the odefleet checkout")
-    with tempfile.TemporaryFile() as archive:
-        command = ["git", "-C", str(ROOT), "archive", commit, *LIBRARY]
-        if subprocess.run(command, stdout=archive, stderr=subprocess.DEVNULL).returncode:
-            raise ValueError(f"commit {name!r} lacks {' or '.join(LIBRARY)}")
-        archive.seek(0)
-        with tarfile.open(fileobj=archive) as files:
-            files.extractall(folder, filter="data")
-    return commit
 
 
 def compare(

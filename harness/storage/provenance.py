@@ -16,10 +16,11 @@ from pathlib import Path
 
 import psutil
 
+from harness.storage import source
 from harness.storage.records import Provenance
 from harness.storage.results import ROOT, in_checkout
 
-__all__ = ["Gpu", "collect", "cores", "find_gpu", "git", "scrub"]
+__all__ = ["Gpu", "collect", "cores", "find_gpu", "git", "has_history", "scrub", "source_digest"]
 
 PACKAGES = (
     *("odefleet", "numpy", "scipy", "jax", "jaxlib", "torch", "triton", "numba", "llvmlite", "numba-cuda"),
@@ -57,7 +58,18 @@ def collect() -> Provenance:
         driver=gpu.driver if gpu else None,
         cuda=gpu.cuda if gpu else None,
         versions=versions,
+        source_digest=source_digest(),
     )
+
+
+def source_digest() -> str:
+    """Of the source on disk now."""
+    return source.digest_of_folder(ROOT)
+
+
+def has_history() -> bool:
+    """Whether this source tree is itself a git checkout, and not merely lying inside one."""
+    return in_checkout() and git("rev-parse", "--show-prefix") == ""
 
 
 def cores() -> int:
@@ -92,7 +104,7 @@ def scrub(text: str) -> str:
 
 def _commit() -> tuple[str, int, bool]:
     """Hash, date and dirtiness: from git, or else from the environment or the installed package."""
-    if in_checkout() and git("rev-parse", "--show-prefix") == "" and (head := git("log", "-1", "--format=%H %ct")):
+    if has_history() and (head := git("log", "-1", "--format=%H %ct")):
         commit, date = head.split()
         return commit, int(date), git("status", "--porcelain", "--", ".", ":!results") != ""
     if COMMIT in os.environ:

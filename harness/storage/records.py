@@ -5,18 +5,22 @@ from __future__ import annotations
 import json
 import math
 import os
+import re
 import statistics
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
 from harness.workload import Workload
 
-__all__ = ["FORMAT", "SUFFIX", "Cell", "Provenance", "Record", "Run"]
+__all__ = ["BUSY", "CAVEATS", "CONTRIBUTED", "FORMAT", "SUFFIX", "UNCHECKED", "Cell", "Provenance", "Record", "Run"]
 
-FORMAT = 1
+FORMAT = 2  # it only adds fields to format 1: the digests, `caveats` and `accepted`
 SUFFIX = ".records.jsonl"  # asv reads every *.json under results/ as its own
+
+UNCHECKED, BUSY, CONTRIBUTED = "unchecked", "busy", "contributed"
+CAVEATS = {UNCHECKED: "without the cross-check", BUSY: "on a busy machine", CONTRIBUTED: "by a contributor"}
 
 Status = Literal["ok", "skipped", "failed"]
 
@@ -65,18 +69,30 @@ class Record:
     steps_max: int | None = None
     operations_per_step: int | None = None
     launches: int | None = None
+    caveats: tuple[str, ...] = ()  # keys of CAVEATS
+    accepted: bool = False  # by `odefleet record --replace`, in spite of the caveats
 
     @property
     def seconds(self) -> float:
         """The median time of one solve; NaN without samples."""
         return statistics.median(self.samples) if self.samples else math.nan
 
+    def yields_to(self, earlier: Record) -> bool:
+        """Whether an earlier measurement of the cell keeps its place, because this one has a caveat that it lacks."""
+        if self.accepted or earlier.status == "skipped":
+            return False
+        shared = set() if earlier.accepted else set(earlier.caveats) - {CONTRIBUTED}  # contributors may be two people
+        return not set(self.caveats) <= shared
+
     def to_json(self) -> str:
-        return json.dumps(_without_none(asdict(self)), separators=(",", ":"))
+        cell = replace(self.cell, workload=replace(self.cell.workload, source=None))
+        fields = asdict(replace(self, cell=cell))
+        fields.update(caveats=self.caveats or None, accepted=self.accepted or None)
+        return json.dumps(_without_none(fields), separators=(",", ":"))
 
     @classmethod
     def from_dict(cls, data: dict[str, Any]) -> Record:
-        tuples = {name: tuple(data.get(name, ())) for name in ("experiments", "samples")}
+        tuples = {name: tuple(data.get(name, ())) for name in ("experiments", "samples", "caveats")}
         return cls(**{**data, **tuples, "cell": Cell.from_dict(data["cell"])})
 
 
@@ -97,6 +113,12 @@ class Provenance:
     driver: str | None
     cuda: str | None
     versions: dict[str, str]  # "python" and the packages that matter
+    source_digest: str | None = None  # of the source that ran; None in format 1
+
+    @property
+    def hardware(self) -> tuple[str, int]:
+        """Runs are comparable if they share this: a CPU machine, or a GPU model with hosts of one size."""
+        return self.gpu or self.machine, self.cores
 
     @property
     def short_commit(self) -> str:
@@ -105,6 +127,9 @@ class Provenance:
     @property
     def file(self) -> Path:
         """Where its run lies inside a results or checkpoint folder."""
+        for name in (self.machine, self.commit):  # a run may come from anyone
+            if not re.fullmatch(r"\w[\w.+!-]*", name):
+                raise ValueError(f"a run's machine and commit must be plain names, and {name!r} is not")
         return Path(self.machine, f"{self.commit[:8]}{'-dirty' * self.dirty}{SUFFIX}")
 
 
@@ -121,6 +146,10 @@ class Run:
     def put(self, records: Iterable[Record]) -> None:
         """Add records, each replacing the one that its cell had."""
         self.records = list({record.cell: record for record in (*self.records, *records)}.values())
+
+    def place_of(self, record: Record) -> tuple[Cell, str | None]:
+        """Among comparable runs, records with the same place are rivals. One GPU model may have unlike hosts."""
+        return record.cell, self.provenance.cpu if record.cell.device == "cpu" else None
 
     def fma_rate(self, cell: Cell) -> float | None:
         return self.fma_rates.get(f"{cell.device} {cell.workload.dtype}")
@@ -157,8 +186,8 @@ class Run:
         """Read a run or a checkpoint, whose last line may have been cut short."""
         try:
             header, *rows = map(json.loads, path.read_text(encoding="utf-8").split("\n")[:-1])
-            if header["format"] != FORMAT:
-                raise ValueError(f"it has format {header['format']}, and this version reads format {FORMAT}")
+            if header["format"] not in range(1, FORMAT + 1):
+                raise ValueError(f"it has format {header['format']}, and this version reads up to {FORMAT}")
             run = cls(Provenance(**header["provenance"]), [], header["fma_rates"], header["checks"])
             run.copy_rates = header.get("copy_rates", {})
             run.put(map(Record.from_dict, rows))

@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import os
-from dataclasses import asdict, fields
+from collections.abc import Iterable
+from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from harness.storage.records import SUFFIX, Record, Run
+from harness.storage.records import SUFFIX, Cell, Record, Run
 
 if TYPE_CHECKING:
     import pandas as pd
 
-__all__ = ["COLUMNS", "load_results", "load_runs", "results_folder", "scratch_folder", "to_frame"]
+__all__ = ["COLUMNS", "load_results", "load_runs", "results_folder", "scratch_folder", "standing_records", "to_frame"]
 
 ROOT = Path(__file__).resolve().parents[2]
 OUR_BACKENDS = ("jax", "torch", "cupy", "numba")
@@ -28,6 +29,7 @@ COLUMNS = {
     "device": ("str", "cpu or cuda"),
     "hardware": ("str", "the name of that device"),
     "problem": ("str", "as given to problems.get, such as lorenz or lorenz96:64"),
+    "digest": ("object", "of the file and sweep of a user's model; None for a built-in problem"),
     "method": ("str", "the method that the workload asks for"),
     "method_used": ("object", "the method that ran: a peer without the same one uses its nearest"),
     "dtype": ("str", "float32 or float64"),
@@ -64,10 +66,13 @@ COLUMNS = {
     "copy_rate": ("float64", "bytes that the device reads and writes a second in a large copy"),
     "bandwidth_share": ("float64", "with saves: their bytes / seconds / copy_rate"),
     "launches": ("float64", "kernel launches in one solve, where counted"),
+    "caveats": ("object", "tuple out of 'unchecked', 'busy' and 'contributed'"),
+    "accepted": ("bool", "its caveats do not hold it back, as after `record --replace`"),
     "machine": ("str", "named after its hardware"),
     "commit": ("str", "full hash"),
     "commit_date": ("datetime64[s, UTC]", "of the commit"),
     "dirty": ("bool", "the tree had uncommitted changes"),
+    "source_digest": ("object", "of odefleet's source as it ran; None in format 1"),
     "cpu": ("str", "model name"),
     "cores": ("int64", "usable CPU cores"),
     "gpu": ("object", "model name, or None"),
@@ -105,17 +110,34 @@ def load_results(
 ) -> pd.DataFrame:
     """One row per cell, machine and commit, with the columns of `harness.storage.results.COLUMNS`.
 
-    `experiment` keeps the cells of one experiment. `latest` keeps only the newest row of each cell and machine.
+    `experiment` keeps the cells of one experiment. `latest` keeps only the newest row of each cell and machine,
+    passing over a row that has a caveat which an earlier one lacks.
     """
     runs = load_runs(path)
     if latest:
-        newest = {(run.provenance.machine, record.cell): record for run in runs for record in run.records}
+        newest: dict[tuple[str, Cell], Record] = {}
+        for run in runs:
+            for record in run.records:
+                key = run.provenance.machine, record.cell
+                if key not in newest or not record.yields_to(newest[key]):
+                    newest[key] = record
         for run in runs:
             run.records = [r for r in run.records if newest[run.provenance.machine, r.cell] is r]
     frame = to_frame(runs)
     if experiment is not None:
         frame = frame.loc[[experiment in names for names in frame["experiments"]]].reset_index(drop=True)
     return frame
+
+
+def standing_records(runs: Iterable[Run]) -> dict[tuple[Cell, str | None], tuple[Record, Run]]:
+    """The measurement or failure that stands in each place, among comparable runs that come oldest first."""
+    standing: dict[tuple[Cell, str | None], tuple[Record, Run]] = {}
+    for run in runs:
+        for record in run.records:
+            place = run.place_of(record)
+            if record.status != "skipped" and not (place in standing and record.yields_to(standing[place][0])):
+                standing[place] = record, run
+    return standing
 
 
 def to_frame(runs: list[Run]) -> pd.DataFrame:
@@ -132,7 +154,7 @@ def _row(run: Run, record: Record) -> dict[str, Any]:
     cell, provenance = record.cell, run.provenance
     row = {
         **vars(provenance),
-        **asdict(cell.workload),
+        **vars(cell.workload),
         **{field.name: getattr(record, field.name) for field in fields(record)},
         "contender": cell.contender,
         "peer": cell.contender not in OUR_BACKENDS,

@@ -13,7 +13,7 @@ import pytest
 
 from harness.dashboard import assets
 from harness.dashboard.__main__ import main
-from harness.history.store import merge
+from harness.history.publishing import merge
 from harness.storage.results import load_runs
 from tests.figures.synthetic import GPU, MARKUP, git, recorded_project, timed
 

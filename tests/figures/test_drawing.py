@@ -13,7 +13,7 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from harness.figures import page
 from harness.figures.__main__ import main
 from harness.figures.catalogue import findings
-from harness.history.store import merge
+from harness.history.publishing import merge
 from harness.storage.records import Run
 from harness.storage.results import ROOT
 from tests.figures.synthetic import CPU, GPU, full_run, timed

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 import harness
 from harness.cli import main
 from harness.experiments import EXPERIMENTS, LORENZ_FIXED
-from harness.history.store import merge
+from harness.history.publishing import merge
 from harness.storage import provenance
 from harness.storage.records import Cell, Record, Run
 from harness.storage.results import COLUMNS, ROOT

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from harness import experiments
-from harness.history import store, tracks
+from harness.history import publishing, store, tracks
 from harness.storage import records
 
 # Raise it when a stored number changes its meaning: asv then starts a new history.
@@ -25,7 +25,7 @@ def _setup_cache(self: object) -> dict[tuple[Any, ...], Any]:
     from harness.cli import bench
 
     run = bench.measure_for_asv(shlex.split(os.environ.get(OPTIONS_VARIABLE, "")))
-    return tracks.values(records.Run.read(store.merge(run, Path(os.environ[store.RESULTS_VARIABLE]))))
+    return tracks.values(records.Run.read(publishing.merge(run, Path(os.environ[store.RESULTS_VARIABLE]))))
 
 
 vars(_setup_cache)["timeout"] = 24 * 3600  # the harness has timeouts of its own
