@@ -10,8 +10,8 @@ from types import ModuleType
 from typing import Any
 
 import numpy as np
-import psutil
 
+from solvers.host_memory import available_bytes
 from solvers.lowering.lower import Batch, Lowered, size_of
 from solvers.solution import on_host
 from solvers.stepping.program import Program
@@ -57,7 +57,7 @@ class Engine(abc.ABC):
         return on_host(output)
 
     def free_memory(self) -> int:
-        return int(psutil.virtual_memory().available)
+        return available_bytes()
 
     def context(self) -> contextlib.AbstractContextManager[Any]:
         """Within it, `xp` works on this device and in float64."""
