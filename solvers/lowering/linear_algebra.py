@@ -13,7 +13,6 @@ if TYPE_CHECKING:
     from solvers.lowering.statements import Writer
 
 Result = Callable[[int | str], str]  # names an element of the result
-_ROWS_AT_ONCE = 8  # they share each load of the vector
 
 
 def _reduce(w: Writer, node: Node, result: Result) -> None:
@@ -38,10 +37,10 @@ def _matvec(w: Writer, node: Node, result: Result) -> None:
         for k, total in enumerate(totals):
             w.set(result(f"{first} + {k}"), total)
 
-    groups, rest = divmod(node.size, _ROWS_AT_ONCE)
+    groups, rest = divmod(node.size, w.rows_at_once)
     if groups:
         with w.loop(0, groups) as group:
-            rows(f"{group} * {_ROWS_AT_ONCE}", _ROWS_AT_ONCE)
+            rows(f"{group} * {w.rows_at_once}", w.rows_at_once)
     if rest:
         rows(str(node.size - rest), rest)
 

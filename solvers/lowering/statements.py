@@ -31,6 +31,8 @@ def lower_for_kernel(program: Program, budget: int) -> Lowered:
 class Writer(abc.ABC):
     """A subclass supplies the language. `arrays` and `indices` are complete once all blocks are written."""
 
+    rows_at_once = 8  # of a matrix product; they share each load of the vector
+
     def __init__(self, lowered: Lowered) -> None:
         self.lowered = lowered
         self.arrays = {self.variable(v): (v.dtype, v.size) for v in lowered.program.variables if v.size > 1}

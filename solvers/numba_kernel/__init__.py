@@ -1,4 +1,4 @@
-"""Numba: a thread or a team per trajectory on CUDA (`cuda_loops.py`), and SIMD lanes on the CPU (`loops.py`)."""
+"""Numba: a thread or a team per trajectory on CUDA (`cuda_loops.py`), and SIMD lanes on the CPU (`cpu_kernel.py`)."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ __all__ = ["create", "why_unavailable"]
 
 def why_unavailable(device: Device) -> str | None:
     if device.kind == "cpu":
-        import numba  # noqa: F401
+        import llvmlite.binding  # noqa: F401
 
         return None
     from solvers.numba_kernel.cuda_engine import why_no_cuda

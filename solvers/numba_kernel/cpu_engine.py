@@ -5,23 +5,20 @@ from __future__ import annotations
 import functools
 import math
 import os
+import sys
 import time
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any
 
-import numba
 import numpy as np
 
 from solvers.engine import Engine, Outputs, Run
-from solvers.lowering.lower import Batch, Lowered
-from solvers.numba_kernel.cpu_operations import ARITHMETIC
-from solvers.numba_kernel.lanes import with_lanes
-from solvers.numba_kernel.loading import load
-from solvers.numba_kernel.source import PythonSource
+from solvers.lowering.lower import VALUE_TYPES, Batch, Lowered
+from solvers.numba_kernel.cpu_kernel import CURSOR, STOP, CpuKernel
+from solvers.validation import Array
 
 _TURNS_PER_THREAD = 8  # enough to even out step counts, and few enough to cost nothing
 _WAKING_SECONDS = 5e-5  # what each further thread costs
-_BRIEF_SECONDS = 0.02  # the caller notices Ctrl-C only between its portions
+_CACHE_LINE = 64  # bytes
 
 
 @functools.cache
@@ -30,61 +27,69 @@ def _worker(number: int, process: int) -> ThreadPoolExecutor:  # threads do not 
     return ThreadPoolExecutor(1, thread_name_prefix=f"odefleet-{number}")
 
 
+def _most_threads() -> int:
+    """Numba's setting, found as Numba would if it is not imported: that takes longer than most solves."""
+    if config := getattr(sys.modules.get("numba"), "config", None):
+        return int(config.NUMBA_NUM_THREADS)
+    if (setting := os.environ.get("NUMBA_NUM_THREADS", "").strip()).isdecimal():
+        return max(int(setting), 1)
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 @functools.lru_cache(maxsize=64)
 class CpuEngine(Engine):
     xp = np
 
     def __init__(self, lowered: Lowered, lanes: bool) -> None:
-        self.lowered = lowered
-        self.source = with_lanes(lowered) if lanes else PythonSource(lowered)
-        self.group = self.source.lanes
+        self.lowered, self.kernel = lowered, CpuKernel(lowered, lanes)
         self.seconds_per_row = math.inf  # as in the last run
-        self.kernel = numba.njit(load(self.source.text).solve, nogil=True, cache=True, **ARITHMETIC)
-
-    def _arguments(self, batch: Batch) -> tuple[list[Any], Outputs]:
-        outputs = {name: np.empty(*layout) for name, layout in self.lowered.output_shapes(batch).items()}
-        arrays = [self.source.indices, *batch.tables, *batch.columns, *outputs.values()]
-        return self.source.arguments(batch, [array.reshape(-1) for array in arrays]), outputs
 
     def compile(self, batch: Batch) -> None:
-        if not self.kernel.signatures:
-            self.kernel(np.zeros(1, np.int64), 0, 0, *self._arguments(batch.resized(1))[0])
+        """The kernel serves every batch."""
 
     def upload(self, batch: Batch) -> Run:
-        batch = batch.padded(self.group)
-        arguments, outputs = self._arguments(batch)
+        batch = batch.padded(self.kernel.width)
+        outputs = {name: np.empty(*layout) for name, layout in self.lowered.output_shapes(batch).items()}
+        values = [batch.values[dtype] for dtype in VALUE_TYPES]
+        arrays = [*values, self.kernel.indices, *batch.tables, *batch.columns, *outputs.values()]
+        words = self.kernel.words(batch, arrays)
 
         def run() -> Outputs:
-            self._share_out(batch.n, arguments)
+            self._share_out(batch.n, words.copy(), arrays)
             return outputs
 
         return run
 
-    def _share_out(self, n: int, arguments: list[Any]) -> None:
+    def _work(self, words: Array, size: int, turns: int, _alive: list[Array]) -> int:  # `words` holds their addresses
+        workspace = np.empty(self.kernel.packs * self.kernel.pack_bytes + _CACHE_LINE, np.uint8)
+        aligned = -(-workspace.ctypes.data // _CACHE_LINE) * _CACHE_LINE
+        return int(self.kernel.solve(words.ctypes.data, aligned, size, turns))
+
+    def _share_out(self, n: int, words: Array, arrays: list[Array]) -> None:
         """Works through the rows, and wakes other threads whenever what is left is worth it."""
-        cursor = np.zeros(1, np.int64)
-        if n == self.group:
-            self.kernel(cursor, n, 1, *arguments)
+        width, group = self.kernel.width, self.kernel.width * self.kernel.packs
+        if n == width or (most_threads := _most_threads()) == 1:
+            self._work(words, n, 1, arrays)
             return
-        most_threads = numba.config.NUMBA_NUM_THREADS
-        size = self.group * -(-n // (self.group * most_threads * _TURNS_PER_THREAD))
+        unit = group if n >= group * most_threads else width
+        size = unit * -(-n // (unit * most_threads * (_TURNS_PER_THREAD if unit == group else 1)))
         others: list[Future[int]] = []
-        portion, rows, seconds, pace = self.group, 0, 0.0, self.seconds_per_row
+        portion, rows, seconds, pace = min(group, size), 0, 0.0, self.seconds_per_row
         try:
-            while (left := n - int(cursor[0])) > 0:
+            while (left := n - int(words[CURSOR])) > 0:
                 # The root minimises each thread's work plus the time to wake them all.
                 threads = int(min(math.sqrt(left * pace / _WAKING_SECONDS), most_threads, -(-left // size)))
                 for number in range(len(others), threads - 1):
-                    others.append(_worker(number, os.getpid()).submit(self.kernel, cursor, size, n, *arguments))
+                    others.append(_worker(number, os.getpid()).submit(self._work, words, size, n, arrays))
                 start = time.perf_counter()
-                taken = self.kernel(cursor, min(portion, size), max(portion // size, 1), *arguments)
+                taken = self._work(words, min(portion, size), max(portion // size, 1), arrays)
                 elapsed = time.perf_counter() - start
                 rows, seconds, pace = rows + taken, seconds + elapsed, max(pace, elapsed / max(taken, 1))
-                portion = 4 * portion if elapsed < _BRIEF_SECONDS else max(portion // 4, self.group)
+                portion = min(4 * portion, n * size)
+            for other in others:
+                if not other.cancel():  # one that is not yet awake is not waited for
+                    other.result()
         finally:
-            cursor[0] = n  # after Ctrl-C, the others find nothing more to take
-        for other in others:
-            if not other.cancel():  # one that is not yet awake is not waited for
-                other.result()
+            words[CURSOR], words[STOP] = n, 1  # after Ctrl-C, the others give up too
         if rows:
             self.seconds_per_row = seconds / rows

@@ -1,4 +1,21 @@
-"""The time loops on CUDA, as templates like those of `loops.py`."""
+"""The time loops on CUDA, as templates. A line `@name` stands for the statements of that block, or for none."""
+
+ONE_TRAJECTORY = """
+@start
+for slot in range(slots):
+    @aim
+    while {behind}:
+        for _ in range({plain}):
+            @cruise
+        @advance
+        @detours
+    if {stale}:
+        @dense
+    @sample
+    @store_saved
+@finish
+@store_results
+"""
 
 ALONE = """
 def solve(n, slots, taken, {arguments}):

@@ -54,7 +54,7 @@ def test_threads_work_after_a_fork(every_thread):
 def test_ctrl_c_leaves_the_other_threads_nothing_to_take(every_thread, monkeypatch):
     prepared = prepare(RAMP, u0=np.zeros((1000, 1)), dt=0.5, **ON_CPU)
     prepared.upload()
-    kernel, interrupted, others_done, taken = prepared._engine.kernel, threading.Event(), threading.Barrier(5), []
+    kernel, interrupted, others_done, taken = prepared._engine._work, threading.Event(), threading.Barrier(5), []
 
     def interrupt_the_caller(*arguments):
         if threading.current_thread() is threading.main_thread():
@@ -64,7 +64,7 @@ def test_ctrl_c_leaves_the_other_threads_nothing_to_take(every_thread, monkeypat
         others_done.wait(120)
 
     with monkeypatch.context() as patch:
-        patch.setattr(prepared._engine, "kernel", interrupt_the_caller)
+        patch.setattr(prepared._engine, "_work", interrupt_the_caller)
         with pytest.raises(KeyboardInterrupt):
             prepared.run()
     interrupted.set()
@@ -77,10 +77,10 @@ def test_ctrl_c_leaves_the_other_threads_nothing_to_take(every_thread, monkeypat
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_products_with_whole_and_partial_tiles(dtype):
     random, gains = np.random.default_rng(0), np.linspace(0, 1, 70)
-    wide, tall = random.normal(size=(12, 23)) / 5, random.normal(size=(23, 12)) / 5
-    problem = ODE(lambda t, u, A=tall, B=wide, k=1.0: k * (A @ (B @ u)), np.ones(23), (0, 1))
+    wide, tall = random.normal(size=(36, 47)) / 9, random.normal(size=(47, 36)) / 9
+    problem = ODE(lambda t, u, A=tall, B=wide, k=1.0: k * (A @ (B @ u)), np.ones(47), (0, 1))
     prepared = prepare(problem, params={"k": gains}, method="rk4", dt=0.01, dtype=dtype, **ON_CPU)
-    assert "matrix_product" in prepared._engine.source.text
+    assert not prepared._engine.lowered.flat
     prepared.upload()
     prepared.run()
     expected = [expm(k * tall @ wide).sum(axis=1) for k in gains]

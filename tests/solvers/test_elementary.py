@@ -1,8 +1,8 @@
 """The vector forms of the C library's functions, which the CPU kernel's lanes call."""
 
+import ctypes
 import functools
 import itertools
-import re
 
 import numpy as np
 import pytest
@@ -13,36 +13,35 @@ from numpy.testing import assert_allclose, assert_array_equal
 from solvers import ranking
 from solvers.tracing.operations import MEANING
 
-numba = pytest.importorskip("numba")
-cpu_operations = pytest.importorskip("solvers.numba_kernel.cpu_operations")
-FORMULAS = pytest.importorskip("solvers.numba_kernel.elementary").FORMULAS
+pytest.importorskip("llvmlite")
 
-LANES = cpu_operations.LANES
+from solvers.numba_kernel.llvm import builder, machine, memory, operations
+from solvers.numba_kernel.llvm.elementary import FORMULAS
+
+LANES = 8
 BINARY = ("pow", "atan2", "hypot", "fmod")
 each_formula = pytest.mark.parametrize(("name", "dtype"), list(itertools.product(FORMULAS, [np.float32, np.float64])))
 
 
 @functools.cache
 def loop_of(name, dtype):
-    function = getattr(cpu_operations, name)
-
-    def unary(result, x, y):
-        for i in range(len(x)):
-            result[i] = function(x[i])
-
-    def binary(result, x, y):
-        for i in range(len(x)):
-            result[i] = function(x[i], y[i])
-
-    return numba.njit(binary if name in BINARY else unary, **cpu_operations.ARITHMETIC)
+    function = builder.Function(builder.Module())
+    pointer = "float*" if dtype == np.float32 else "double*"
+    result, x, y = (memory.Array(function, function.parameter(pointer), dtype.name, LANES, LANES) for _ in range(3))
+    with function.loop(0, function.value_parameter("int64")) as i:
+        arguments = (x.load(i), y.load(i)) if name in BINARY else (x.load(i),)
+        result.store(i, operations.on_cpu(machine.has_fma())[name](*arguments))
+    function.leave()
+    function.module.define(function, name="loop")
+    return machine.Library(function.module)
 
 
 def in_lanes(name, x, y):
-    """Padded, since the rest of a vectorised loop goes to the C library."""
-    size = -(-len(x) // LANES) * LANES
-    result = np.empty(size, x.dtype)
-    loop_of(name, x.dtype)(result, np.resize(x, size), np.resize(y, size))
-    return result[: len(x)]
+    packs = -(-len(x) // LANES)
+    arrays = [np.resize(array, packs * LANES) for array in (x, x, y)]
+    loop = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 4)(loop_of(name, x.dtype).address("loop"))
+    loop(*(array.ctypes.data for array in arrays), packs)
+    return arrays[0][: len(x)]
 
 
 def assert_within_2_ulp(name, x, y):
@@ -97,13 +96,6 @@ def test_any_numbers_whatever_their_neighbours(name, dtype, data):
     x, y = np.array(data.draw(st.lists(st.tuples(numbers, numbers), min_size=1, max_size=8)), dtype).T
     assert_within_2_ulp(name, x, y)
     assert_array_equal(in_lanes(name, x, y), [in_lanes(name, x[[i]], y[[i]])[0] for i in range(len(x))])
-
-
-@each_formula
-def test_a_loop_calls_the_vector_form(name, dtype):
-    in_lanes(name, *np.ones((2, 1), dtype))
-    (code,) = loop_of(name, np.dtype(dtype)).inspect_llvm().values()
-    assert re.search(rf"call .*@odefleet_{name}_f\d+x\d+\(", code)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

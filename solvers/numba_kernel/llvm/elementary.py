@@ -14,9 +14,9 @@ from typing import Any
 
 from numpy.polynomial import Chebyshev, Polynomial
 
-from solvers.numba_kernel.vectors import Vector
+from solvers.numba_kernel.llvm.values import Value
 
-Partial = tuple[Vector, Vector | None]
+Partial = tuple[Value, Value | None]
 
 _LN2, _LN10 = (Fraction(decimal.Context(prec=60).ln(base)) for base in (2, 10))
 _HALF_PI = Fraction("3.14159265358979323846264338327950288419716939937510582097494459") / 2
@@ -25,17 +25,17 @@ _SMALL_TANH = 0.55  # from here on tanh is over 1/2, so taking its complement fr
 _LARGEST_POWER = 32  # an exponent multiplies the logarithm's error
 
 
-def exp(x: Vector) -> Partial:
+def exp(x: Value) -> Partial:
     return _exp_of_sum(x, -0.0), None
 
 
-def expm1(x: Vector) -> Partial:
+def expm1(x: Value) -> Partial:
     count, high, low = _reduced_expm1(x.clipped(-x.format.nmant, math.inf), -0.0)
     scale = _power_of_two(x, count)
     return scale.fma(low, scale.fma(high, scale - 1)).with_sign_of(x), x < math.log(x.format.max) - 1
 
 
-def tanh(x: Vector) -> Partial:
+def tanh(x: Value) -> Partial:
     size, square = abs(x), x * x
     small = (size * square).fma(_series(_tanh_term, square, 0, _SMALL_TANH**2), size)
     count, high, low = _reduced_expm1((size + size).clipped(-math.inf, x.format.nmant), -0.0)
@@ -44,23 +44,23 @@ def tanh(x: Vector) -> Partial:
     return large.replaced(size < _SMALL_TANH, small).with_sign_of(x), None
 
 
-def log(x: Vector) -> Partial:
+def log(x: Value) -> Partial:
     high, low = _log_as_sum(x)
     return high + low, _is_positive_and_normal(x)
 
 
-def log1p(x: Vector) -> Partial:
+def log1p(x: Value) -> Partial:
     rounded = 1 + x
     high, low = _log_as_sum(rounded)
     return (high + (low + (x - (rounded - 1)) / rounded)).with_sign_of(x), _is_positive_and_normal(rounded)
 
 
-def _log_to_base(log_of_base: Fraction, x: Vector) -> Partial:
+def _log_to_base(log_of_base: Fraction, x: Value) -> Partial:
     (high, low), (factor, factor_low) = _log_as_sum(x), _split(1 / log_of_base, x, 2)
     return high.fma(factor, low.fma(factor, high * factor_low)), _is_positive_and_normal(x)
 
 
-def power(x: Vector, y: Vector) -> Partial:
+def power(x: Value, y: Value) -> Partial:
     high, low = _ordered_sum(*_log_as_sum(x))
     product = y * high
     result = _exp_of_sum(product, y.fma(low, y.fma(high, -product)))
@@ -68,7 +68,7 @@ def power(x: Vector, y: Vector) -> Partial:
     return result.replaced(vanishes, 0), vanishes | (_is_positive_and_normal(x) & (abs(y) < _LARGEST_POWER))
 
 
-def _shifted_sine(quarter_turns: int, x: Vector) -> Partial:
+def _shifted_sine(quarter_turns: int, x: Value) -> Partial:
     first, second, third = _split(_HALF_PI, x, 3)
     turns, count = _nearest_integer(x, float(1 / _HALF_PI))
     product = turns * -second
@@ -93,14 +93,14 @@ FORMULAS: dict[str, Callable[..., Partial]] = {
 }
 
 
-def _exp_of_sum(x: Vector, correction: Vector | float) -> Vector:
+def _exp_of_sum(x: Value, correction: Value | float) -> Value:
     reach = 1.25 * math.log(x.format.max)  # past overflow, and past underflow to zero
     count, high, low = _reduced_expm1(x.clipped(-reach, reach), correction)
     half = count >> 1  # two factors reach the subnormal numbers and infinity
     return (1 + (high + low)) * _power_of_two(x, half) * _power_of_two(x, count - half)
 
 
-def _reduced_expm1(x: Vector, correction: Vector | float) -> tuple[Vector, Vector, Vector]:
+def _reduced_expm1(x: Value, correction: Value | float) -> tuple[Value, Value, Value]:
     """`count`, `high` and `low` such that exp(x + correction) = 2^count (1 + high + low)."""
     first, second = _split(_LN2, x, 2)
     doublings, count = _nearest_integer(x, float(1 / _LN2))
@@ -109,7 +109,7 @@ def _reduced_expm1(x: Vector, correction: Vector | float) -> tuple[Vector, Vecto
     return count, high, (rest * rest).fma(_series(_exp_term, rest, -reach, reach), low)
 
 
-def _log_as_sum(x: Vector) -> tuple[Vector, Vector]:
+def _log_as_sum(x: Value) -> tuple[Value, Value]:
     # x = 2^count (1 + rest), with 1 + rest between the roots of 1/2 and 2, and log(1 + rest) = 2 atanh(ratio).
     count = (x.bits - x.like(math.sqrt(0.5)).bits) >> x.format.nmant
     rest = x.from_bits(x.bits - (count << x.format.nmant)) - 1
@@ -125,32 +125,32 @@ def _log_as_sum(x: Vector) -> tuple[Vector, Vector]:
     return high, tail.fma(2, doublings.fma(float(_LN2 - Fraction(first)), low))
 
 
-def _is_positive_and_normal(x: Vector) -> Vector:
+def _is_positive_and_normal(x: Value) -> Value:
     return (x > float(x.format.tiny)) & (x < math.inf)
 
 
-def _ordered_sum(large: Vector, small: Vector) -> tuple[Vector, Vector]:
+def _ordered_sum(large: Value, small: Value) -> tuple[Value, Value]:
     """The sum and its rounding error, which is exact if `large` is a multiple of the last place of `small`."""
     total = large + small
     return total, (large - total) + small
 
 
-def _rounder(x: Vector) -> float:
+def _rounder(x: Value) -> float:
     """Adding this leaves the nearest integer in the low bits. AVX2 cannot convert 64-bit integers."""
     return 1.5 * 2.0**x.format.nmant
 
 
-def _nearest_integer(x: Vector, factor: float) -> tuple[Vector, Vector]:
+def _nearest_integer(x: Value, factor: float) -> tuple[Value, Value]:
     """To `x * factor`, as a real and as an integer."""
     shifted = x.fma(factor, _rounder(x))
     return shifted - _rounder(x), shifted.bits - x.like(_rounder(x)).bits
 
 
-def _power_of_two(like: Vector, count: Vector) -> Vector:
+def _power_of_two(like: Value, count: Value) -> Value:
     return like.from_bits((count << like.format.nmant) + like.like(1).bits)
 
 
-def _split(number: Fraction, like: Vector, count: int) -> list[float]:
+def _split(number: Fraction, like: Value, count: int) -> list[float]:
     """Numbers of the vector's precision that add up to `number`."""
     parts: list[float] = []
     for _ in range(count):
@@ -181,7 +181,7 @@ def _tanh_term(n: int) -> Fraction:  # of (tanh(x) - x) / x^3, from tanh' = 1 - 
     return -sum((_tanh_term(i - 1) * _tanh_term(n - i - 1) for i in range(n + 1)), Fraction()) / (2 * n + 3)
 
 
-def _series(term: Callable[[int], Fraction], x: Vector, low: float, high: float) -> Vector:
+def _series(term: Callable[[int], Fraction], x: Value, low: float, high: float) -> Value:
     *others, last = _economised(term, low, high, float(x.format.eps) / 4)
     return functools.reduce(lambda total, coefficient: total.fma(x, coefficient), others[::-1], x.like(last))
 

@@ -1,0 +1,1 @@
+"""From a kernel's Python statements to LLVM's IR, without Numba's front end, which is slow on long functions."""

@@ -1,0 +1,149 @@
+"""Translates the Python that `PythonWriter` writes: assignments, counted loops and expressions.
+
+There is nothing to infer, since every name has one type. Each statement acts on `width` trajectories at once.
+"""
+
+from __future__ import annotations
+
+import ast
+import dataclasses
+import operator
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+from solvers.numba_kernel.llvm.builder import Function
+from solvers.numba_kernel.llvm.memory import Array, Variable, local_variable
+from solvers.numba_kernel.llvm.values import Value
+
+Meaning = Value | Array
+Operations = Mapping[str, Callable[..., Value]]
+
+_OPERATORS: dict[type, Callable[..., Value]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.Div: operator.truediv,
+    ast.BitAnd: operator.and_,
+    ast.BitOr: operator.or_,
+    ast.BitXor: operator.xor,
+    ast.Lt: operator.lt,
+    ast.LtE: operator.le,
+    ast.Gt: operator.gt,
+    ast.Eq: Value.equals,
+    ast.NotEq: Value.differs,
+    ast.USub: operator.neg,
+    ast.Not: operator.invert,
+}
+
+
+@dataclasses.dataclass
+class Translator:
+    function: Function
+    width: int
+    operations: Operations
+    outer: Callable[[str], Meaning]  # explains the names that the statements do not define
+    is_outer_variable: Callable[[str], bool]
+    names: dict[str, Meaning] = dataclasses.field(default_factory=dict)
+
+    def block(self, lines: Sequence[str]) -> None:
+        """Each nest of loops becomes a function. The stages of a step then share their code, and compile once."""
+        for statement in ast.parse("\n".join(lines)).body:
+            if isinstance(statement, ast.For):
+                self._call_nest(statement)
+            else:
+                self._statement(statement)
+
+    def _statement(self, statement: ast.stmt) -> None:
+        match statement:
+            case ast.Assign([ast.Name(name)], expression):
+                value = self._value(expression)
+                if name in self.names or self.is_outer_variable(name):
+                    self._assign(name, value)
+                else:
+                    self.names[name] = value
+            case ast.Assign([ast.Subscript(ast.Name(name), index)], expression):
+                self._array(name).store(self._value(index), self._value(expression))
+            case ast.For(ast.Name(counter), ast.Call(ast.Name("range"), [start, stop]), body):
+                self._make_variables(statement)
+                with self.function.loop(self._value(start), self._value(stop)) as self.names[counter]:
+                    for inner in body:
+                        self._statement(inner)
+            case _:
+                raise NotImplementedError(ast.unparse(statement))
+
+    def _assign(self, name: str, value: Value) -> None:
+        if isinstance(meaning := self._meaning(name), Variable):
+            meaning.store(0, value)
+        else:
+            self.names[name] = value
+
+    def _make_variables(self, loop: ast.For) -> None:
+        """Of the values that the loop changes."""
+        for name in _assigned(loop):
+            if isinstance(value := self.names.get(name), Value):
+                self.names[name] = local_variable(value, self.width)
+
+    def _call_nest(self, nest: ast.For) -> None:
+        self._make_variables(nest)
+        changed, callee = set(_assigned(nest)), Function(self.function.module)
+        arguments: list[str] = []
+
+        def passed(value: Value) -> Value:
+            arguments.append(value.typed)
+            return callee.value_parameter(value.dtype, value.width)
+
+        def as_parameter(name: str) -> Meaning:
+            meaning = self._meaning(name) if name in changed else self._read(name)
+            if isinstance(meaning, Value):
+                return passed(meaning)
+            arguments.append(f"{meaning.pointer_type} {meaning.pointer}")
+            pointer = callee.parameter(f"{meaning.pointer_type} noalias")
+            stride = passed(meaning.stride) if isinstance(meaning.stride, Value) else meaning.stride
+            return dataclasses.replace(meaning, function=callee, pointer=pointer, stride=stride)
+
+        Translator(callee, self.width, self.operations, as_parameter, self.names.__contains__)._statement(nest)
+        callee.leave()
+        self.function.do(f"call fastcc void @{callee.module.define(callee)}({', '.join(arguments)})")
+
+    def _meaning(self, name: str) -> Meaning:
+        if name not in self.names:
+            with self.function.at_entry():
+                self.names[name] = self.outer(name)
+        return self.names[name]
+
+    def _read(self, name: str) -> Any:
+        meaning = self._meaning(name)
+        return meaning.load() if isinstance(meaning, Variable) else meaning
+
+    def _array(self, name: str) -> Array:
+        array = self._meaning(name)
+        assert isinstance(array, Array), name
+        return array
+
+    def _value(self, expression: ast.expr) -> Value:
+        match expression:
+            case ast.Name(name):
+                value: Value = self._read(name)
+                return value
+            case ast.BinOp(left, op, right) | ast.Compare(left, [op], [right]):
+                return _OPERATORS[type(op)](self._value(left), self._value(right))
+            case ast.Call(ast.Name(name), arguments):
+                return self.operations[name](*map(self._value, arguments))
+            case ast.Call(ast.Attribute(ast.Name("numpy"), dtype), [argument]):
+                return self._value(argument).cast(dtype.removesuffix("_"))
+            case ast.Subscript(ast.Name(name), index):
+                return self._array(name).load(self._value(index))
+            case ast.Constant(int(number)):
+                return self.function.integer(number)
+            case ast.UnaryOp(op, operand):
+                return _OPERATORS[type(op)](self._value(operand))
+        raise NotImplementedError(ast.unparse(expression))
+
+
+def _assigned(loop: ast.For) -> Iterator[str]:
+    for statement in loop.body:
+        match statement:
+            case ast.Assign([ast.Name(name)]):
+                yield name
+            case ast.For():
+                yield from _assigned(statement)
