@@ -9,7 +9,17 @@ import numpy as np
 from solvers.tracing import graph
 from solvers.tracing.operations import REAL
 from solvers.tracing.tables import interp
-from solvers.tracing.values import OVERRIDES, adopt, as_traced, elementwise, from_node, is_traced, shape_of, to_node
+from solvers.tracing.values import (
+    OVERRIDES,
+    adopt,
+    as_traced,
+    elementwise,
+    from_node,
+    is_traced,
+    scatter,
+    shape_of,
+    to_node,
+)
 
 
 def _matmul(left: Any, right: Any) -> Any:
@@ -100,7 +110,15 @@ def _concatenate(arrays: Any, axis: int | None = 0, **_: Any) -> Any:
 
 
 def _bincount(x: Any, weights: Any, minlength: int = 0) -> Any:
-    return _matmul(np.arange(max(np.max(x) + 1, minlength))[:, None] == x, weights)
+    return scatter(np.asarray(x), weights, max(int(np.max(x)) + 1, minlength))
+
+
+def sparse_product(matrix: Any, vector: Any) -> Any:
+    entries = matrix.tocoo()
+    node = graph.cast(to_node(vector), REAL)
+    if shape_of(vector) != matrix.shape[1:]:
+        raise ValueError(f"`@` takes a sparse matrix and a vector that fit, not {matrix.shape} and {shape_of(vector)}")
+    return from_node(graph.sparse_matvec(*entries.coords, entries.data, matrix.shape[0], node), matrix.shape[:1])
 
 
 _TRANSLATIONS: dict[Any, Any] = {

@@ -17,7 +17,7 @@ from typing import Any
 
 import numpy as np
 
-from solvers.tracing import array_functions  # noqa: F401  (it fills in the overrides)
+from solvers.tracing import array_functions
 from solvers.tracing.elementwise import RULES
 from solvers.tracing.values import Scalar, adopt, as_traced, call_numpy, elementwise, is_traced
 
@@ -132,6 +132,8 @@ def rebind(value: Any, copies: dict[int, Any] | None = None) -> Any:
         return functools.partial(rebind(value.func, copies), *value.args, **value.keywords)
     if isinstance(value, np.ufunc):
         return _Ufunc(value)
+    if hasattr(type(value), "tocoo") and not isinstance(value, type):
+        return _Sparse(value)
     if not callable(value) or isinstance(value, type):
         return value
     if _package(value) == "numpy":
@@ -147,6 +149,19 @@ def rebind(value: Any, copies: dict[int, Any] | None = None) -> Any:
         bound = types.MethodType(rebind(method.__func__, copies), _Rebound(method.__self__))
         return bound if method is value else _CallableObject(value, bound)
     return value
+
+
+class _Sparse:
+    def __init__(self, matrix: Any) -> None:
+        self._matrix = matrix
+
+    def dot(self, vector: Any) -> Any:
+        return array_functions.sparse_product(self._matrix, vector)
+
+    __matmul__ = dot
+
+    def __getattr__(self, name: str) -> Any:
+        return rebind(getattr(self._matrix, name))
 
 
 class _CallableObject:

@@ -213,6 +213,12 @@ def _reduce(op: Op, value: Any, axis: Any = 0, keepdims: bool = False, initial: 
     return from_node(node if initial is None else graph.apply(op, node, to_node(initial)), shape)
 
 
+def scatter(places: Any, terms: Any, size: int) -> Any:
+    """For each of `size` places, the sum of its terms."""
+    node = graph.cast(to_node(terms), REAL)
+    return from_node(graph.sparse_matvec(places, np.arange(node.size), np.ones(node.size), size, node), (size,))
+
+
 def _call_ufunc(ufunc: np.ufunc, method: str, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
     name, (out, *_) = ufunc.__name__, options.pop("out", (None,))
     mask = options.pop("where", True)
@@ -221,6 +227,10 @@ def _call_ufunc(ufunc: np.ufunc, method: str, args: tuple[Any, ...], options: di
     if method == "at":
         target, indices, *rest = args
         picks = np.arange(target.size).reshape(target.shape)[indices]
+        if name in ("add", "subtract") and np.size(picks) > 1:
+            terms = np.broadcast_to(np.asarray(as_traced(rest[0])), picks.shape)
+            target[...] = elementwise(name, target, scatter(picks.ravel(), terms, target.size).reshape(target.shape))
+            return None
         for pick, *values in (
             np.broadcast(picks, *(np.asarray(as_traced(x)) for x in rest)) if rest else zip(picks.flat)
         ):
