@@ -38,6 +38,7 @@ class Engine(abc.ABC):
     lowered: Lowered
     xp: ModuleType  # the array library of `as_array`'s results
     working_bytes = 0  # per trajectory, beyond its inputs and outputs
+    outputs_on_host = True  # so that `to_host` gives the memory that each run overwrites
 
     @abc.abstractmethod
     def compile(self, batch: Batch) -> None:
@@ -55,6 +56,15 @@ class Engine(abc.ABC):
 
     def to_host(self, output: Any) -> Array:
         return on_host(output)
+
+    def fetch(self, output: Any, on_device: bool, final: bool) -> Any:
+        """The output as an array of the caller's own. `final` spares a copy, if no run or fetch follows."""
+        array = self.as_array(output) if on_device else self.to_host(output)
+        shares_memory = on_device or self.outputs_on_host
+        return self.copy_of(array) if shares_memory and not final else array
+
+    def copy_of(self, array: Any) -> Any:
+        return array.copy()
 
     def free_memory(self) -> int:
         return available_bytes()

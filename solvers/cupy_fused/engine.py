@@ -38,6 +38,8 @@ def create(program: Program, device: Device, options: Mapping[str, Any]) -> Engi
 
 @functools.lru_cache(maxsize=64)
 class CupyEngine(Engine):
+    outputs_on_host = False
+
     def __init__(self, lowered: Lowered, device: Device, block_size: int, refill: bool | None) -> None:
         import cupy
 

@@ -33,6 +33,7 @@ def create(program: Program, device: Device, options: Mapping[str, Any]) -> Engi
 @functools.lru_cache(maxsize=64)
 class JaxEngine(Engine):
     xp = jnp
+    outputs_on_host = False
 
     def __init__(self, program: Program, device: Device, flat: bool, unroll: int, order: str) -> None:
         self.lowered, self.unroll, self.order = lower(program, flat), unroll, order
@@ -87,6 +88,9 @@ class JaxEngine(Engine):
     def to_host(self, output: Any) -> Any:
         array = super().to_host(output)
         return array if array.flags.writeable else array.copy()
+
+    def copy_of(self, array: Any) -> Any:
+        return array  # JAX's arrays never change
 
     def free_memory(self) -> int:
         stats = self.device.memory_stats()

@@ -47,6 +47,8 @@ def _array_types(lowered: Lowered) -> list[str]:
 
 @functools.lru_cache(maxsize=64)
 class CudaEngine(Engine):
+    outputs_on_host = False
+
     def __init__(self, lowered: Lowered, device: Device, refill: bool | None = None) -> None:
         from solvers.numba_kernel.cuda_operations import SIMULATED, cuda
 

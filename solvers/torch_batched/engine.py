@@ -51,6 +51,7 @@ class TorchEngine(Engine):
             unroll,
             torch.device(device.kind, device.index if device.kind == "cuda" else None),
         )
+        self.outputs_on_host = device.kind == "cpu"
         self.working_bytes = array_working_bytes(self.lowered)
         self.batched, self.functions = _functions(self.lowered.program, self.device, compiled, unroll)
         self.needs_compiling = compiled
@@ -123,6 +124,9 @@ class TorchEngine(Engine):
     def _wait(self) -> None:
         if self.device.type == "cuda":
             torch.cuda.synchronize()
+
+    def copy_of(self, array: Any) -> Any:
+        return array.clone() if isinstance(array, torch.Tensor) else array.copy()
 
     def free_memory(self) -> int:
         if self.device.type == "cpu":
