@@ -8,7 +8,7 @@ from dataclasses import replace
 from scipy.stats import spearmanr
 
 from harness.experiments import EXPERIMENTS
-from harness.figures import style, words
+from harness.figures import gain, style, words
 from harness.figures.chart import TIME, Axis, Chart, Curve, Panel, Table, on, row
 from harness.figures.ratios import compare, level
 from harness.figures.spread import NOISE, Spread
@@ -17,7 +17,6 @@ from harness.figures.timings import ARRAYS, KERNELS, SMALL, Machine, Timing, by,
 from harness.figures.verdicts import OURS, PAPER, Verdict, judge
 
 CORRELATED = 0.7
-CLAIMED_GAIN = 20, 100
 RUNGS_NOTE = (
     "torch: eager is plain tensor code, compiled adds torch.compile, fused takes several steps a compiled call, and "
     "tuned adds CUDA graphs on a GPU. jax: array keeps the state in one array, components keeps an array for "
@@ -57,7 +56,7 @@ def ladder(machine: Machine) -> Chart:
     if machine.device == "cuda":
         graphs, plain = (by(machine.timings("ladder"), "torch", variant=variant) for variant in ("default", "fused"))
         verdicts += [judge("CUDA graphs cut torch's latency", OURS, pair_at(SMALL, graphs, plain))]
-        verdicts += _claimed_gain(machine)
+        verdicts += _gain_over_libraries(machine)
     note = f"{title_of('ladder')}. {RUNGS_NOTE}"
     return _by_size(machine, "ladder", "From plain array code to one kernel", note, verdicts)
 
@@ -120,19 +119,13 @@ def _by_size(machine: Machine, experiment: str, title: str, note: str, verdicts:
     return Chart(experiment, on(machine, title), panels, note, verdicts, table, failures=machine.failures([experiment]))
 
 
-def _claimed_gain(machine: Machine) -> Iterator[Verdict]:
-    """The paper timed Diffrax and torchdiffeq, so the claim is put to those and to tuned array code separately."""
-    least, most = CLAIMED_GAIN
-    for rival, name, experiment in (
-        ("diffrax", "Diffrax", "lorenz_fixed"),
-        ("torchdiffeq", "torchdiffeq", "lorenz_rk4"),
-        ("jax", "tuned vmap in JAX", "lorenz_fixed"),
-        ("torch", "tuned batched torch", "lorenz_fixed"),
-    ):
+def _gain_over_libraries(machine: Machine) -> Iterator[Verdict]:
+    """The paper timed Diffrax and torchdiffeq. `gain` puts its claim to tuned array code."""
+    for rival, experiment in (("diffrax", "lorenz_fixed"), ("torchdiffeq", "lorenz_rk4")):
         timings = large(machine.timings(experiment))
-        claim = f"One kernel is at least {least} times faster than {name} (the paper gives {least} to {most})"
+        claim = gain.claim(words.proper(rival), "Lorenz with fixed steps")
         pair = largest_pair(by(timings, *KERNELS), by(timings, rival))
-        yield judge(claim, PAPER, pair, lambda ratio: ratio.exceeds(least))
+        yield judge(claim, PAPER, pair, lambda ratio: ratio.exceeds(gain.LEAST))
 
 
 def _launches_set_latency(counted: Sequence[Timing]) -> Verdict:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from harness.figures import arrays, ceiling, growth, paper, precision, scaling, summary, sweeps, words
+from harness.figures import arrays, ceiling, gain, growth, paper, precision, scaling, summary, sweeps, words
 from harness.figures.chart import Chart, Table, on
 from harness.figures.timings import Machine, machines_of
 from harness.storage.records import Run
@@ -49,7 +49,15 @@ def findings(runs: Sequence[Run], overlays: paper.Overlays | None = None, main: 
 
 
 def _charts(machine: Machine) -> list[Chart]:
-    claims = (arrays.jit_order, arrays.launches, arrays.ladder, scaling.width, scaling.crossover, scaling.uneven)
+    claims = (
+        arrays.jit_order,
+        arrays.launches,
+        arrays.ladder,
+        gain.chart,
+        scaling.width,
+        scaling.crossover,
+        scaling.uneven,
+    )
     return [
         *sweeps.charts(machine),
         *(precision.chart(machine, name) for name in precision.NAMES),

@@ -28,7 +28,12 @@ _TICKS: dict[str, Callable[[float], str]] = {
     "factor": "{:,g}×".format,
     "share": "{:.0%}".format,
 }
-_VALUES: dict[str, Callable[[float], str]] = {**_TICKS, "seconds": words.duration, "share": words.percent}
+_VALUES: dict[str, Callable[[float], str]] = {
+    **_TICKS,
+    "seconds": words.duration,
+    "share": words.percent,
+    "factor": lambda factor: f"{words.digits(factor)}×",
+}
 
 
 def line_style(look: Look) -> dict[str, Any]:

@@ -87,7 +87,8 @@ def uneven(machine: Machine) -> Chart:
     ]
     headings = ("Contender", "Uniform, per step", "Sorted", "Shuffled", "Sorted ÷ uniform", "Shuffled ÷ uniform")
     size = f", {words.size(timings[0].n)} trajectories" if timings else ""
-    note = f"{title_of('uneven')}{size}. The ensembles differ in work, so each time is divided by the steps attempted."
+    workload = replace(EXPERIMENTS["uneven"].workloads[0], ensemble="sweep", spread=None)
+    note = f"{words.workload(workload)}{size}. The ensembles differ in work, so times are per attempted step."
     verdicts = [_arrays_pay_more(costs, "sorted"), _arrays_pay_more(costs, "shuffled"), _sorting_helps(timings)]
     title, failures = on(machine, "What uneven step counts cost"), machine.failures(["uneven"])
     return Chart("uneven", title, panels, note, verdicts, Table(headings, lines), failures=failures)

@@ -19,6 +19,7 @@ APPROACHES = {
     "torchdiffeq": ("#DDCC77", ">"),
     "torchode": ("#AA4499", "<"),
     "scipy": ("#666666", "X"),
+    "roadrunner": ("#EE7733", "P"),
 }
 UNLISTED = ("#666666", "*")
 PAPER_GREY = "#999999"

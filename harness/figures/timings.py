@@ -79,6 +79,11 @@ class Machine:
     def hardware(self) -> str:
         return next((cell.hardware for cell in self.cells if cell.device == self.device), "no machine")
 
+    @property
+    def measured(self) -> list[Timing]:
+        """The cells that have a time, smallest ensemble first."""
+        return sorted((c for c in self.cells if c.record.status == "ok" and c.record.samples), key=lambda c: c.n)
+
     def timings(self, experiment: str, *, any_device: bool = False) -> list[Timing]:
         """The cells of an experiment that have a time, smallest ensemble first."""
         found = (cell for cell in self._cells_of(experiment) if cell.record.status == "ok" and cell.record.samples)

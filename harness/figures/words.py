@@ -11,7 +11,7 @@ PLAIN, RAISED = "-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹"
 _UNITS = ((1.0, "s"), (1e-3, "ms"), (1e-6, "µs"), (1e-9, "ns"), (1e-12, "ps"))
 _PROPER = (
     *("Lorenz", "Robertson", "Pleiades", "HIRES", "POLLU", "Diffrax", "SciPy", "Tsit5", "RK4", "DP5", "LSODA"),
-    *("Rodas4", "Rodas5P", "Rosenbrock23", "Kvaerno5"),
+    *("Rodas4", "Rodas5P", "Rosenbrock23", "Kvaerno5", "BS3", "Vern7", "Vern9", "Euler"),
 )
 _NAMES = {
     **{name.lower(): name for name in _PROPER},
@@ -23,6 +23,7 @@ _NAMES = {
     "reaction_sde": "Reaction network SDE",
     "rk4_three_eighths": "RK4 3/8 rule",
     "robertson_k1": "Robertson (k₁ swept)",
+    "roadrunner": "libRoadRunner",
     "van_der_pol": "Van der Pol",
 }
 
@@ -30,7 +31,9 @@ _NAMES = {
 def proper(name: str) -> str:
     """The printed name of a problem, method or package."""
     stem, _, states = name.partition(":")
-    return _NAMES.get(stem, stem) + (f" with {states} states" if states else "")
+    if stem not in _NAMES:  # a user's model, such as model.xml:100
+        return name
+    return _NAMES[stem] + (f" with {states} states" if states else "")
 
 
 def power(base: int, exponent: int) -> str:
@@ -77,7 +80,8 @@ def workload(of: Workload) -> str:
     else:
         steps = f"rtol {setting(of.rtol)}, atol {setting(of.atol)}"
     saves = f", {of.saves} saves" if of.saves else ""
-    return f"{proper(of.problem)}, {proper(of.method)}, {steps}, {of.dtype}{saves}"
+    ensemble = f", {of.ensemble}" if of.spread else ""
+    return f"{proper(of.problem)}, {proper(of.method)}, {steps}, {of.dtype}{saves}{ensemble}"
 
 
 def processor(name: str, cores: int) -> str:

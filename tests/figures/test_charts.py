@@ -48,7 +48,8 @@ def test_an_approach_keeps_one_colour_and_marker_and_a_curve_keeps_one_method_an
         for curve in panel.curves:
             (kind,) = {(t.contender, t.method, t.workload.dtype, t.hardware) for t in (p.source for p in curve.points)}
             looks.setdefault(kind[0], set()).add((curve.look.colour, curve.look.marker))
-    assert {name: len(found) for name, found in looks.items()} == dict.fromkeys((*OUR_BACKENDS, *PEERS), 1)
+    assert {len(found) for found in looks.values()} == {1} and set(looks) > set(OUR_BACKENDS)
+    assert set(PEERS) <= set(style.APPROACHES)
     assert all(len(set(kind)) == len(style.APPROACHES) for kind in zip(*style.APPROACHES.values(), strict=True))
 
 

@@ -62,6 +62,19 @@ def test_twenty_times_faster_than_vmap(gain, outcome):
     assert verdict("than tuned vmap", *records).outcome == outcome
 
 
+def test_the_gain_over_vmap_is_judged_for_each_kind_of_workload():
+    gains = [("lorenz_fixed", 0, 2), ("lorenz_saves", 0, 36), ("larger_systems", 0, 11), ("larger_systems", 2, 144)]
+    records = [
+        timed(experiment, who, BIG, seconds, workload=index)
+        for experiment, index, gain in gains
+        for who, seconds in (("cupy", 1.0), ("jax", gain))
+    ]
+    assert verdict("JAX (fixed steps", *records).outcome == NO
+    assert verdict("JAX (many saves", *records).outcome == YES
+    stiff = verdict("JAX (stiff", *records)
+    assert stiff.outcome == OPEN and stiff.evidence.startswith("From 11.0× to 144×.")
+
+
 @pytest.mark.parametrize(
     ("other", "beats", "equals"), [(1.2, YES, NO), (1.01, OPEN, YES), (1.05, OPEN, OPEN), (0.8, NO, NO)]
 )

@@ -1,0 +1,90 @@
+"""The paper's central claim, that one kernel is 20 to 100 times as fast as vmap, for each kind of workload."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from harness.experiments import EXPERIMENTS
+from harness.figures import words
+from harness.figures.chart import Axis, Chart, Panel, Table, on, row
+from harness.figures.ratios import Comparison, compare
+from harness.figures.timings import KERNELS, Machine, Timing, by, grouped, largest_pair
+from harness.figures.verdicts import PAPER, Verdict
+
+LEAST, MOST = 20, 100
+FILLS_A_GPU = 2**15  # trajectories
+RIVALS = {"jax": "tuned vmap in JAX", "torch": "tuned batched torch"}
+# Kind of workload -> its problems. Saves and uneven ensembles make kinds of their own.
+FIXED = {
+    "fixed steps, 3 states": ("lorenz",),
+    "SDEs": ("linear_sde", "reaction_sde"),
+    "fixed steps, 4 to 256 states": ("lorenz96",),
+    "dense matrices, 4 to 256 states": ("neural",),
+}
+ADAPTIVE = {
+    "adaptive steps": ("lorenz", "pleiades", "van_der_pol"),
+    "stiff, 3 states": ("robertson",),
+    "stiff, 8 to 20 states": ("hires", "pollu"),
+}
+SAVES, UNEVEN = "many saves", "uneven step counts"
+KINDS = (*FIXED, *ADAPTIVE, UNEVEN, SAVES)
+_WORKLOADS = {w for name, e in EXPERIMENTS.items() if not name.startswith("precision_") for w in e.workloads}
+NOTE = (
+    "The array back end's time over that of the faster kernel, at the largest size that both reached. "
+    f"The line marks the {LEAST} times that the paper gives as its least. "
+    "A kind with models on both sides of it is undecided."
+)
+
+
+def claim(rival: str, kind: str) -> str:
+    return f"One kernel is at least {LEAST} times faster than {rival} ({kind}; the paper gives {LEAST} to {MOST})"
+
+
+def chart(machine: Machine) -> Chart:
+    timings = [t for t in machine.measured if t.device == "cuda" and t.n >= FILLS_A_GPU and _kind(t)]
+    timings.sort(key=lambda t: (KINDS.index(_kind(t)), len(t.workload.problem), t.workload.label))
+    workloads = grouped(timings, lambda timing: replace(timing.workload, n=1)).values()
+    panels, verdicts, lines = [], [], []
+    for backend, name in RIVALS.items():
+        pairs = filter(None, (largest_pair(by(found, *KERNELS), by(found, backend)) for found in workloads))
+        comparisons = [compare(*pair) for pair in pairs]
+        rows = [row(c.second, c.ratio, words.workload(c.first.workload)) for c in comparisons if c.ratio]
+        axis = Axis("Array time ÷ kernel time", "factor")
+        panels.append(Panel(f"Against {name}", None, axis, rows, "lorenz_fixed", rule=LEAST))
+        for kind, alike in grouped(comparisons, lambda c: _kind(c.first)).items():
+            verdicts.append(_verdict(claim(name, kind), alike))
+            lines += [[kind, *_line(comparison)] for comparison in alike]
+    headings = ("Kind", "Workload", "Trajectories", "Kernel", "Time", "Arrays", "Time", "Arrays ÷ kernel", "Basis")
+    title = on(machine, "One kernel against tuned array code")
+    return Chart("kernel_gain", title, panels, NOTE, verdicts, Table(headings, lines), needs_gpu=True)
+
+
+def _kind(timing: Timing) -> str:
+    """Empty for any other workload, such as the further tolerances of a work-precision curve."""
+    workload = timing.workload
+    if replace(workload, n=1) not in _WORKLOADS:
+        return ""
+    if workload.saves:
+        return SAVES
+    if workload.ensemble in ("sorted", "shuffled"):
+        return UNEVEN
+    kinds = ADAPTIVE if workload.dt is None else FIXED
+    return next((kind for kind, problems in kinds.items() if workload.problem.partition(":")[0] in problems), "")
+
+
+def _verdict(claimed: str, comparisons: Sequence[Comparison]) -> Verdict:
+    rated = sorted(((c.ratio.value, c) for c in comparisons if c.ratio), key=lambda pair: pair[0])
+    ends = dict.fromkeys([rated[0][1], rated[-1][1]] if rated else comparisons[:1])
+    evidence = " ".join(f"{words.workload(comparison.first.workload)}: {comparison}" for comparison in ends)
+    if len(ends) > 1:
+        evidence = f"From {words.digits(rated[0][0])}× to {words.digits(rated[-1][0])}×. {evidence}"
+    outcomes = {c.ratio.exceeds(LEAST) if c.ratio else None for c in comparisons}
+    return Verdict(claimed, PAPER, outcomes.pop() if len(outcomes) == 1 else None, evidence)
+
+
+def _line(comparison: Comparison) -> list[str]:
+    kernel, arrays = comparison.first, comparison.second
+    sides = [kernel.name, kernel.time.as_time(), arrays.name, arrays.time.as_time()]
+    ratio = comparison.ratio.as_factor() if comparison.ratio else "–"
+    return [words.workload(kernel.workload), words.size(kernel.n), *sides, ratio, comparison.basis]
