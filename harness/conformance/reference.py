@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import hashlib
 import json
-import os
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from solvers.cache import cache_folder
+from solvers.cache import cached_bytes
 from solvers.validation import Array
 
 TIMES = np.linspace(0, 100, 21)
-# rtol, atol and the longest step. The limit makes the runs differ if one steps over a brief input.
-TIGHT, LOOSER = (1e-12, 1e-18, 0.1), (1e-10, 1e-15, 0.0)
+RTOL = 1e-12
+ATOLS = (1e-18, 1e-12)  # the second is for models in which a jump from zero defeats the first
+LOOSER = 100  # the other run's factor on both
+MAX_STEP = 0.1  # of the tighter run alone, so that the two differ if one steps over a brief input
 RELIABLE = 1e-5
 
 
@@ -35,28 +36,32 @@ def error(found: Array, expected: Array) -> Array:
 def reference(path: Path) -> Reference:
     import roadrunner
 
-    recipe = repr((roadrunner.__version__, TIMES.tolist(), TIGHT, LOOSER, RELIABLE))
-    file = cache_folder("roadrunner") / f"{hashlib.sha256(recipe.encode() + path.read_bytes()).hexdigest()}.json"
-    try:
-        return Reference(*json.loads(file.read_text()))
-    except (OSError, ValueError):
-        answer = _compute(roadrunner, path)
-    file.parent.mkdir(parents=True, exist_ok=True)
-    draft = file.with_suffix(f".{os.getpid()}")
-    draft.write_text(json.dumps(answer))
-    draft.replace(file)
-    return answer
+    recipe = repr((roadrunner.__version__, TIMES.tolist(), RTOL, ATOLS, LOOSER, MAX_STEP, RELIABLE))
+    key = recipe + hashlib.sha256(path.read_bytes()).hexdigest()
+    return Reference(
+        *json.loads(cached_bytes("roadrunner", key, lambda: json.dumps(_compute(roadrunner, path)).encode()))
+    )
 
 
 def _compute(roadrunner: Any, path: Path) -> Reference:
     roadrunner.Logger.setLevel(roadrunner.Logger.LOG_FATAL)
+    names = _variables(path)
+    if not names:
+        return Reference({}, "it is no SBML model with variables")
+    for atol in ATOLS:
+        if (answer := _two_runs(roadrunner, path, names, atol)).values:
+            break
+    return answer
+
+
+def _two_runs(roadrunner: Any, path: Path, names: list[str], atol: float) -> Reference:
     try:
-        names = _variables(path)
-        looser, tight = (_simulate(roadrunner.RoadRunner(str(path)), names, *each) for each in (LOOSER, TIGHT))
+        looser = _simulate(roadrunner.RoadRunner(str(path)), names, LOOSER * RTOL, LOOSER * atol, 0.0)
+        tight = _simulate(roadrunner.RoadRunner(str(path)), names, RTOL, atol, MAX_STEP)
     except RuntimeError as failure:
         return Reference({}, f"libRoadRunner fails: {' '.join(str(failure).split())[:120]}")
-    if not names or not np.isfinite(tight).all():
-        return Reference({}, "libRoadRunner's answer is not finite" if names else "the model has no variables")
+    if not np.isfinite(tight).all():
+        return Reference({}, "libRoadRunner's answer is not finite")
     if not (spread := error(looser, tight).max()) <= RELIABLE:
         return Reference({}, f"libRoadRunner's two answers differ by {spread:.1e}")
     return Reference(dict(zip(names, tight.tolist(), strict=True)))

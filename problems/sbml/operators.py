@@ -11,12 +11,13 @@ from typing import NamedTuple
 import libsbml
 
 from solvers.tracing.elementwise import RULES, truth
-from solvers.tracing.graph import Node, cast, const, where
-from solvers.tracing.operations import BOOL, REAL
+from solvers.tracing.graph import Node, cast, const, take, where
+from solvers.tracing.operations import BOOL, INT, REAL
 
 Rule = Callable[..., Node]
 ANY = 2**31
 AVOGADRO = 6.02214179e23  # Level 3 fixes this value
+_FACTORIALS = [float(math.factorial(n)) for n in range(171)]  # all that float64 holds
 
 
 class Operator(NamedTuple):
@@ -63,7 +64,10 @@ def _log(base: Node, x: Node) -> Node:
 
 
 def _factorial(x: Node) -> Node:
-    return RULES["factorial"](x)
+    """Looked up, so that it is exact. MathML defines it for whole numbers alone."""
+    x = number(x)
+    known = (x >= 0) & (x < len(_FACTORIALS)) & RULES["equal"](x, RULES["floor"](x))
+    return where(known, take(const(_FACTORIALS), cast(where(known, x, 0), INT)), math.nan)
 
 
 def _piecewise(*xs: Node) -> Node:

@@ -108,7 +108,7 @@ class Description:
         compartment = model.getCompartment(species.getCompartment())
         if compartment is None:
             raise ValueError(f"{quantity}: the compartment {species.getCompartment()!r} is not defined")
-        if compartment.getSpatialDimensionsAsDouble() != 0:
+        if compartment.getSpatialDimensionsAsDouble() != 0 or _has_size(compartment, model):
             quantity.compartment = compartment.getId()
             quantity.name = id_ if species.getHasOnlySubstanceUnits() else concentration(id_)
         if species.isSetInitialAmount():
@@ -231,6 +231,12 @@ class Description:
 def _participants(reaction: Any) -> list[tuple[int, Any]]:
     reactants = [(-1, reference) for reference in reaction.getListOfReactants()]
     return reactants + [(1, reference) for reference in reaction.getListOfProducts()]
+
+
+def _has_size(compartment: Any, model: Any) -> bool:
+    """From Level 3, even a compartment without dimensions may have one."""
+    formula = model.getRuleByVariable(compartment.getId()) or model.getInitialAssignment(compartment.getId())
+    return compartment.getLevel() > 2 and (compartment.isSetSize() or formula is not None)
 
 
 def _value(parameter: Any) -> float | None:
