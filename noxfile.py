@@ -75,7 +75,7 @@ def odefleet(session: nox.Session, command: str) -> None:
     """Run `odefleet COMMAND`, installing the peers only if the arguments may call for them."""
     words = " ".join(session.posargs)
     install(session, *back_ends(any(word in words for word in PEER_WORDS)))
-    run_module(session, "harness", command, *session.posargs)
+    run_module(session, "odefleet", command, *session.posargs)
 
 
 @nox.session
@@ -111,6 +111,16 @@ def conformance(session: nox.Session) -> None:
     """`-- FOLDER`: run the SBML Test Suite, or compare a folder of models with libRoadRunner."""
     install(session, *back_ends(), "sbml", "roadrunner")
     run_module(session, "harness.conformance", *session.posargs)
+
+
+@nox.session
+def networks(session: nox.Session) -> None:
+    """`-- FOLDER`: compare every .net file in it with the results that BioNetGen left beside it."""
+    if len(session.posargs) != 1:
+        session.error("give the folder: nox -s networks -- FOLDER")
+    install(session, "numba", "pytest")
+    session.env["ODEFLEET_NETWORKS"] = str(Path(session.invoked_from, session.posargs[0]))
+    run_module(session, "pytest", "tests/problems/test_bionetgen.py", "-k", "published")
 
 
 @nox.session

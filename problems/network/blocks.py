@@ -10,7 +10,18 @@ from pathlib import Path
 
 READ = ("parameters", "species", "reactions", "groups", "functions")
 # These describe the rules that the network was generated from; they add nothing to its equations.
-IGNORED = ("molecule types", "observables", "reaction rules", "reactions_text")
+# The volumes of compartments are in the rate constants already.
+IGNORED = (
+    "compartments",
+    "energy patterns",
+    "molecule types",
+    "observables",
+    "population maps",
+    "population types",
+    "reaction rules",
+    "reactions_text",
+)
+_PREAMBLE = re.compile(r"(begin|end) model|(version|setOption|substanceUnits|setModelName) ?\(.*\) ?;?")
 
 
 @dataclass(frozen=True)
@@ -18,6 +29,7 @@ class Line:
     path: Path
     number: int
     text: str
+    comment: str
 
     def error(self, message: object) -> ValueError:
         shown = self.text if len(self.text) <= 100 else self.text[:100] + "..."
@@ -41,16 +53,17 @@ def read_blocks(path: Path) -> dict[str, list[Line]]:
     blocks: dict[str, list[Line]] = {name: [] for name in (*READ, *IGNORED)}
     opening, current = None, ""
     for line in _lines(path):
-        keyword, _, name = line.text.partition(" ")
+        if opening is None and _PREAMBLE.fullmatch(line.text):
+            continue
+        keyword, _, name = line.text.replace(" seed species", " species").partition(" ")
         if keyword == "begin" and opening is None:
             if name not in blocks:
                 raise line.error(f"the block {name!r} is not supported; a generated network has {', '.join(READ)}")
             opening, current = line, name
         elif opening is None:
-            if not line.text.startswith("substanceUnits"):
-                raise line.error("expected 'begin' and the name of a block")
+            raise line.error("expected 'begin' and the name of a block")
         elif keyword in ("begin", "end"):
-            if line.text != f"end {current}":
+            if (keyword, name) != ("end", current):
                 raise line.error(f"expected 'end {current}' for the block begun on line {opening.number}")
             opening = None
         else:
@@ -64,15 +77,16 @@ def read_blocks(path: Path) -> dict[str, list[Line]]:
 
 
 def _lines(path: Path) -> Iterator[Line]:
-    """Without comments and blank lines, with single spaces, and joined where one ends in a backslash."""
+    """Without blank lines, with single spaces, and joined where one ends in a backslash."""
     data = path.read_bytes()
     text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", errors="replace")
     pending, first = "", 0
     for number, raw in enumerate([*re.split(r"\r\n?|\n", text), ""], 1):
         first = first if pending else number
-        pending += raw.partition("#")[0].rstrip()
+        content, _, comment = raw.partition("#")
+        pending += content.rstrip()
         if pending.endswith("\\"):
             pending = pending[:-1]
         elif pending:
-            yield Line(path, first, " ".join(pending.split()))
+            yield Line(path, first, " ".join(pending.split()), comment)
             pending = ""

@@ -2,77 +2,24 @@
 
 from __future__ import annotations
 
-import functools
-import math
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from problems.network.functions import BINARY, CONSTANTS, FUNCTIONS, POWER, UNARY, Operation, table_function
 from solvers.validation import unknown_name
 
-Operation = Callable[..., Any]
 Instruction = float | str | tuple[Operation, int]  # push a number, push a name's value, or apply to some operands
 
+TIME = "time"
 NAME = r"[A-Za-z_][A-Za-z0-9_]*"
-TOKEN = re.compile(rf"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?|{NAME}|\*\*|&&|\|\||[<>=!~]=|\S")
-
-
-def _truth(test: Operation) -> Operation:
-    return lambda a, b: np.where(test(a, b), 1.0, 0.0)
-
-
-def _fold(operation: Operation) -> Operation:
-    return lambda *operands: functools.reduce(operation, operands)
-
-
-POWER = 6
-BINARY: dict[str, tuple[int, Operation]] = {
-    "||": (1, _truth(lambda a, b: (a != 0) | (b != 0))),
-    "&&": (2, _truth(lambda a, b: (a != 0) & (b != 0))),
-    "<": (3, _truth(np.less)),
-    "<=": (3, _truth(np.less_equal)),
-    ">": (3, _truth(np.greater)),
-    ">=": (3, _truth(np.greater_equal)),
-    "==": (3, _truth(np.equal)),
-    "!=": (3, _truth(np.not_equal)),
-    "~=": (3, _truth(np.not_equal)),
-    "+": (4, np.add),
-    "-": (4, np.subtract),
-    "*": (5, np.multiply),
-    "/": (5, np.divide),
-    "^": (POWER, np.power),
-    "**": (POWER, np.power),
-}
-_AS_IN_NUMPY = (
-    "exp",
-    "log10",
-    "log2",
-    "sqrt",
-    "abs",
-    "sin",
-    "cos",
-    "tan",
-    "sinh",
-    "cosh",
-    "tanh",
-    "asin",
-    "acos",
-    "atan",
-)
-# Each with its number of arguments; None for any number.
-FUNCTIONS: dict[str, tuple[Operation, int | None]] = {
-    **{name: (getattr(np, name), 1) for name in _AS_IN_NUMPY},
-    "ln": (np.log, 1),
-    "if": (lambda test, yes, no: np.where(test != 0, yes, no), 3),
-    "min": (_fold(np.minimum), None),
-    "max": (_fold(np.maximum), None),
-    "sum": (_fold(np.add), None),
-    "avg": (lambda *operands: _fold(np.add)(*operands) / len(operands), None),
-}
-CONSTANTS = {"_pi": math.pi, "_e": math.e}
+NUMBER = r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
+QUOTED = r"'[^']*'|\"[^\"]*\""
+TOKEN = re.compile(rf"{NUMBER}|{NAME}|{QUOTED}|\*\*|&&|\|\||=>|[<>=!~]=|\S")
 
 
 @dataclass(frozen=True)
@@ -94,9 +41,9 @@ class Expression:
         return stack[0]
 
 
-def parse(text: str) -> Expression:
-    """Raises `ValueError` for anything outside the grammar."""
-    parser = _Parser(text)
+def parse(text: str, folder: Path = Path()) -> Expression:
+    """Raises `ValueError` for anything outside the grammar. The files that `tfun` names are in `folder`."""
+    parser = _Parser(text, folder)
     try:
         parser.expression()
     except RecursionError:
@@ -108,7 +55,8 @@ def parse(text: str) -> Expression:
 class _Parser:
     """Precedence climbing. The empty token is the end."""
 
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str, folder: Path) -> None:
+        self.folder = folder
         self.tokens = ["", *reversed(TOKEN.findall(text))]
         self.program: list[Instruction] = []
 
@@ -131,9 +79,9 @@ class _Parser:
 
     def _operand(self) -> None:
         token = self.tokens.pop()
-        if token in ("+", "-"):
+        if token in UNARY:
             self.expression(POWER)
-            self.program += [(np.negative, 1)] if token == "-" else []
+            self.program.append((UNARY[token], 1))
         elif token == "(":
             self.expression()
             self.expect(")")
@@ -141,6 +89,8 @@ class _Parser:
             self.program.append(float(token))
         elif not re.fullmatch(NAME, token):
             raise ValueError(f"expected a number, a name or '(' but found {_describe(token)}")
+        elif token == "tfun" and self._accept("("):
+            self._table()
         elif self._accept("(") and not self._accept(")"):  # f() is the same as f
             self._call(token)
         else:
@@ -160,6 +110,49 @@ class _Parser:
         if wanted not in (None, count):
             raise ValueError(f"{name} takes {wanted} argument(s), not {count}")
         self.program.append((operation, count))
+
+    def _table(self) -> None:
+        """`tfun([x...], [y...], index, method=>"step")`, or with a file's name for the two lists."""
+        if self.tokens[-1] == "[":
+            points = self._numbers()
+            self.expect(",")
+            values = self._numbers()
+        else:
+            points, values = _read_columns(self.folder / self._text())
+        if self.tokens[-2:] == ["method", ","] or not self._accept(","):
+            self.program.append(TIME)
+        else:
+            self.expression()
+        method = "linear"
+        if self._accept(","):
+            self.expect("method")
+            self.expect("=>")
+            method = self._text()
+        self.expect(")")
+        self.program.append((table_function(points, values, method), 1))
+
+    def _numbers(self) -> list[float]:
+        self.expect("[")
+        text = ""
+        while self.tokens[-1] not in ("]", ""):
+            text += self.tokens.pop() + " "
+        self.expect("]")
+        return [float(number.strip().replace("- ", "-").removeprefix("+")) for number in text.split(",")]
+
+    def _text(self) -> str:
+        if not re.fullmatch(QUOTED, self.tokens[-1]):
+            raise ValueError(f"expected text in quotation marks but found {_describe(self.tokens[-1])}")
+        return self.tokens.pop()[1:-1]
+
+
+def _read_columns(path: Path) -> tuple[list[float], list[float]]:
+    if not path.is_file():
+        raise ValueError(f"there is no file {path}")
+    try:
+        points, values = np.loadtxt(path, ndmin=2, encoding="utf-8-sig").T.tolist()
+    except ValueError:
+        raise ValueError(f"{path} must hold two columns of numbers") from None
+    return points, values
 
 
 def _describe(token: str) -> str:

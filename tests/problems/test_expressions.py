@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy.special import hyp1f1
 
 from problems.network.expressions import parse
 
@@ -27,6 +28,11 @@ from problems.network.expressions import parse
         ("if(a==1||a!=2,10,20)", 20),
         ("(a>1)+(a>=2)", 2),
         ("a()", 2),
+        ("!a+~0", 1),
+        ("rint(2.5)+rint(-2.5)+rint(0.4)", 1),
+        ("sinh(asinh(a))+cosh(acosh(a))+tanh(atanh(0.5))", 4.5),
+        ("tfun([-1, 3],[-10,1e1],a)+tfun([0,1],[5,7],a)", 12),
+        ("tfun([0,2,3],[1,0.1,5],a,method=>'step')+tfun([3,4],[1,2],a,method=>\"step\")", 1.1),
         ("+".join(["a"] * 5000), 10000),
     ],
     ids=lambda value: str(value)[:30],
@@ -47,6 +53,9 @@ def test_values(text, value):
         ("a[0]", r"found '\['"),
         ("print(1)", "unknown name 'print'"),
         ("exp(1,2)", "takes 1 argument"),
+        ("tfun([1,1],[2,3],a)", "increasing order"),
+        ("tfun([1,2],[2,3],a,method=>'cubic')", "'linear' or 'step'"),
+        ("tfun([1,2", "expected ']'"),
         ("log(2)", "write ln or log10"),
         pytest.param("(" * 5000 + "1" + ")" * 5000, "nested too deeply", id="deep"),
     ],
@@ -54,6 +63,13 @@ def test_values(text, value):
 def test_refusals(text, message):
     with pytest.raises(ValueError, match=message):
         parse(text)
+
+
+@settings(derandomize=True, max_examples=30, deadline=None)
+@given(st.integers(-40, -1), st.floats(1, 50), st.floats(-500, 0))
+def test_mratio_is_the_ratio_of_kummers_functions(a, b, z):
+    ratio = parse("mratio(a,b,z)").evaluate({"a": a, "b": b, "z": z})
+    assert ratio == pytest.approx(hyp1f1(a + 1, b + 1, z) / hyp1f1(a, b, z), rel=1e-9)
 
 
 def _combine(parts):
