@@ -70,18 +70,6 @@ def run(arguments: argparse.Namespace) -> int:
     return INTERRUPTED if interrupted else _status(measured, tasks)
 
 
-def measure_for_asv(words: Sequence[str]) -> Run:
-    """The measuring half of the command, for a plain `asv run`."""
-    parser = argparse.ArgumentParser(prog="ODEFLEET_BENCH")
-    add_arguments(parser)
-    arguments = parser.parse_args(words)
-    if arguments.suite == "quick":
-        parser.error("a quick run stays out of the history: use `odefleet bench --quick`")
-    measured, tasks, checkpoint = _prepare(arguments)
-    _measure(arguments, measured, tasks, checkpoint, time.monotonic())
-    return measured
-
-
 def _prepare(arguments: argparse.Namespace) -> tuple[Run, list[Task], Path]:
     suite, selection, facts = SUITES[arguments.suite], options.selection_of(arguments), provenance.collect()
     suite = replace(suite, budget=arguments.budget or suite.budget)

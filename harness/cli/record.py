@@ -7,11 +7,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from harness.history import commits, publishing
-from harness.history.store import StoreError, store
+from harness.history.store import destination, record
 from harness.printing import say
 from harness.storage import provenance
 from harness.storage.records import Run
-from harness.storage.results import load_runs, results_folder, scratch_folder
+from harness.storage.results import load_runs
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -34,40 +34,6 @@ def run(arguments: argparse.Namespace) -> int:
         if not stored or (measured.provenance.dirty and not claimed.provenance.dirty):
             status = 1
     return status
-
-
-def destination(measured: Run, aside: str | None = None) -> Path:
-    """The history, unless the tree was dirty or `aside` gives another reason."""
-    if reason := "a tree with uncommitted changes" if measured.provenance.dirty else aside:
-        say(f"The results of {reason} stay out of the history.")
-        return scratch_folder() / "results"
-    return results_folder()
-
-
-def record(measured: Run, folder: Path, contributed: bool = False) -> bool:
-    """Store a run, and say what that does to the numbers that were there."""
-    if measured.provenance.dirty and folder.resolve() == results_folder():
-        folder = destination(measured)
-    if folder.resolve().is_relative_to(scratch_folder()):  # nothing there is published
-        measured = publishing.accepted(measured, True)
-    measured = publishing.with_caveats(measured, folder, contributed)
-    effect = publishing.effect_of(measured, folder)
-    say("Recording through asv")
-    try:
-        path = store(measured, folder)
-    except StoreError as error:
-        say(str(error))
-        return False
-    say(f"Stored in {path}")
-    if effect.replacing:
-        say(f"{len(effect.replacing)} cells replace an earlier result of this hardware.")
-    if effect.without_room:
-        path = scratch_folder() / "held-back" / measured.provenance.file
-        measured.write(path)
-    if effect.yielding:
-        say(f"{len(effect.yielding)} cells do not replace the earlier result, as they were measured {effect.reasons}.")
-        say(f"To replace it all the same: odefleet record {path} --results {folder} --replace")
-    return True
 
 
 def _verified(claimed: Run) -> Run:

@@ -45,7 +45,7 @@ def losses(config: Config) -> Iterator[str]:
 
     for path in sorted(folder.rglob(f"*{SUFFIX}")):
         run = Run.read(path)
-        wanted = {key[0] for key in tracks.values(run)}
+        wanted = set(tracks.values(run))
         if absent := wanted - recorded.get((run.provenance.machine, run.provenance.commit), set()):
             yield f"{path.relative_to(folder)}: asv has no record of {_few(absent)}. Run `odefleet record` on it."
 

@@ -1,4 +1,4 @@
-"""Makes asv use the present environment, name machines after their hardware, and keep dirty trees out of history.
+"""Makes asv use the present environment, measure the commits that it names, and name machines after their hardware.
 
 It leans on asv's internals, which is why pyproject.toml pins asv.
 """
@@ -7,60 +7,163 @@ from __future__ import annotations
 
 import atexit
 import functools
+import itertools
 import json
 import os
+import shlex
 import sys
 import tempfile
 from pathlib import Path
 from typing import Any
 
-from asv import environment, machine, repo, util
+from asv import commands, environment, machine, repo, runner, util
+from asv.commands import find as find_command
+from asv.commands import run as run_command
 from asv.console import log
+from asv.results import Results
 
-from harness.history.store import RESULTS_VARIABLE, RUN_VARIABLE
+from harness.history import publishing, revisions
+from harness.history.store import RUN_VARIABLE, record
+from harness.history.tracks import Track, tracks_of
 from harness.storage import provenance
-from harness.storage.records import Provenance, Run
-from harness.storage.results import scratch_folder
+from harness.storage.names import without_markup
+from harness.storage.records import Cell, Provenance, Run
+from harness.storage.results import load_runs, scratch_folder
 from harness.workers.pool import python_path
+
+OPTIONS_VARIABLE = "ODEFLEET_BENCH"
+TRACKS_VARIABLE = "ODEFLEET_TRACKS"  # the file that the suite reads
+
+
+@functools.cache
+def _handed_over() -> Run | None:
+    """The run that `store` wants recorded. Without one, asv was started by the user, and measures."""
+    return Run.read(Path(os.environ[RUN_VARIABLE])) if RUN_VARIABLE in os.environ else None
 
 
 @functools.cache
 def _provenance() -> Provenance:
-    """That of the run being stored, which may come from another machine; otherwise this machine's."""
-    handed_over = os.environ.get(RUN_VARIABLE)
-    return Run.read(Path(handed_over)).provenance if handed_over else provenance.collect()
+    run = _handed_over()
+    return run.provenance if run else provenance.collect()
 
 
 class Here(environment.Environment):
-    """The running interpreter and the working tree. asv's own `existing` would put a path in the results' names."""
+    """The running interpreter. asv's own `existing` would put a path in the results' names, and take no range."""
 
     tool_name, name, dir_name, installed_commit_hash = "here", "default", "default", None
 
     def __init__(self, conf: Any, python: str, requirements: Any, tagged_env_vars: Any) -> None:
         version = ".".join(_provenance().versions["python"].split(".")[:2])
-        super().__init__(conf, version, {}, tagged_env_vars)
+        super().__init__(conf, without_markup(version), {}, tagged_env_vars)
+        self.conf = conf
+        self.arguments = vars(commands.make_argparser()[0].parse_known_args()[0])
+        self.options = shlex.split(os.environ.get(OPTIONS_VARIABLE, ""))
+        self.tracks: dict[str, Track] = {}
+        self.measured: list[Run] = []
 
     def create(self) -> None:
         """There is nothing to create."""
 
     def can_install_project(self) -> bool:
-        return False
+        return True
 
     def install_project(self, conf: Any, repo: Any, commit_hash: str) -> None:
-        """asv's last call before it writes results, and so the place to divert those of a dirty tree."""
-        scratch = str(scratch_folder() / "results")
-        if _provenance().dirty and RUN_VARIABLE not in os.environ and conf.results_dir != scratch:
-            log.warning(f"The tree has uncommitted changes, so the results go to {scratch}")
-            conf.results_dir = scratch
-            machine.Machine.load().save(scratch)
-        os.environ[RESULTS_VARIABLE] = os.path.abspath(conf.results_dir)
+        """Only describes the suite, before asv discovers it: a commit's source is copied when it is measured."""
+        if self.tracks:
+            return
+        if not _handed_over():
+            if self.measures_working_tree:
+                self.divert("The tree has uncommitted changes")
+            elif "--quick" in self.options:
+                self.divert("This is a quick run")
+        folder = Path(conf.results_dir)
+        self.tracks = tracks_of(load_runs(folder) if folder.exists() else [])
+        self.offer(_handed_over() or Run(_provenance()))
 
     def run(self, args: list[str], **options: Any) -> Any:
-        paths = dict.fromkeys(
-            ("PYTHONPATH", "ASV_PYTHONPATH"), python_path()
-        )  # without the second, asv drops the first
-        options["env"] = {**options.get("env", os.environ), **paths}
+        paths = dict.fromkeys(("PYTHONPATH", "ASV_PYTHONPATH"), python_path())  # asv drops the first without the second
+        options["env"] = {**options.get("env", os.environ), **paths, TRACKS_VARIABLE: os.environ[TRACKS_VARIABLE]}
         return util.check_output([sys.executable, *args], **options)
+
+    @property
+    def measures_working_tree(self) -> bool:
+        """A plain `asv run` names no commit."""
+        return _provenance().dirty and "range" in self.arguments and self.arguments["range"] is None
+
+    def offer(self, run: Run) -> None:
+        """Write the file in which the suite looks up the numbers of `run`."""
+        suite = {}
+        for name, track in self.tracks.items():
+            attributes = {
+                "params": list(track.grid.values()),
+                "param_names": list(track.grid),
+                "unit": track.metric.unit,
+                "pretty_name": f"{track.title}: {track.metric.name.replace('_', ' ')}",
+                "pretty_source": " ".join(["odefleet bench", *map(without_markup, track.selection)]),
+            }
+            suite[name] = {"attributes": attributes, "values": {repr(at): x for at, x in track.values(run).items()}}
+        Path(os.environ[TRACKS_VARIABLE]).write_text(json.dumps(suite))
+
+    def divert(self, reason: str) -> None:
+        """Send this command's results out of the history, with those that it has made already."""
+        scratch = scratch_folder() / "results"
+        log.warning(f"{reason}, so the results go to {scratch}")
+        self.conf.results_dir = str(scratch)
+        machine.Machine.load().save(str(scratch))
+        for run in self.measured:
+            record(run, scratch)
+
+    def store(self, run: Run) -> None:
+        folder = Path(self.conf.results_dir)
+        effect = publishing.effect_of(publishing.with_caveats(run, folder), folder)
+        if effect.without_room and not folder.is_relative_to(scratch_folder()):
+            self.divert(f"A stored result of this commit outranks one that was measured {effect.reasons}")
+        if not record(run, Path(self.conf.results_dir)):
+            raise util.UserError("The results could not be stored.")
+        self.measured.append(run)
+
+
+def _run_benchmarks(benchmarks: Any, env: Here, results: Any, **options: Any) -> Any:
+    """Measure the commit of `results` and store all that was measured. Returns only the numbers that asv selected."""
+    words = env.options
+    if env.arguments["bench"]:
+        selected = {name: _cells(env.tracks[name], benchmarks.benchmark_selection[name]) for name in benchmarks}
+        words = revisions.narrowed(words, selected, env.tracks)
+    fresh = Results.unnamed()
+    fresh.save = results.save  # `asv find` saves what is returned
+    log.flush()
+    try:
+        run = revisions.measure(None if env.measures_working_tree else results.commit_hash, words)
+    except ValueError as error:
+        log.error(str(error))
+        results.errcode.update(dict.fromkeys(benchmarks, 1))
+        return runner.skip_benchmarks(benchmarks, env, results=fresh)
+    if not (env.arguments.get("dry_run") or env.arguments.get("skip_save")):
+        env.store(run)
+        results.load_data(env.conf.results_dir)
+    env.offer(run)
+    return runner.run_benchmarks(_with_values(benchmarks, env.tracks, run), env, results=fresh, **options)
+
+
+def _combinations(track: Track) -> list[tuple[Any, ...]]:
+    """In the order in which asv numbers them."""
+    return list(itertools.product(*track.grid.values()))
+
+
+def _cells(track: Track, indices: list[int]) -> list[Cell]:
+    combinations = _combinations(track)
+    wanted = {combinations[index] for index in indices}
+    return [cell for cell, place in track.places.items() if tuple(place.values()) in wanted]
+
+
+def _with_values(benchmarks: Any, tracks: dict[str, Track], run: Run) -> Any:
+    """Each combination costs a process, so leave out those that were not measured."""
+    values = {name: tracks[name].values(run) for name in benchmarks}
+    kept = benchmarks.filter_out([name for name in benchmarks if not values[name] and len(benchmarks) > 1])
+    for name in kept:
+        combinations, indices = _combinations(tracks[name]), kept.benchmark_selection[name]
+        kept.benchmark_selection[name] = [index for index in indices if combinations[index] in values[name]]
+    return kept
 
 
 class Stamp(repo.NoRepository):
@@ -76,8 +179,9 @@ class Stamp(repo.NoRepository):
 
 
 def setup() -> None:
-    """Called by asv: give it a machine file, in place of its questions and its file in the home folder."""
-    facts = _provenance()
+    """Called by asv. It gets a machine file, in place of its questions and its file in the home folder."""
+    facts, folder = _provenance(), tempfile.TemporaryDirectory(prefix="odefleet-")
+    atexit.register(folder.cleanup)
     description = {
         "machine": facts.machine,
         "os": facts.os,
@@ -86,8 +190,11 @@ def setup() -> None:
         "ram": f"{facts.memory_bytes / 2**30:.0f} GiB",
         "gpu": facts.gpu or "none",
     }
-    with tempfile.NamedTemporaryFile("w", suffix=".json", delete=False) as file:
-        json.dump({facts.machine: description, "version": machine.MachineCollection.api_version}, file)
-    atexit.register(os.unlink, file.name)
-    machine.MachineCollection.get_machine_file_path = staticmethod(lambda: file.name)
+    description = {name: without_markup(text) for name, text in description.items()}
+    file = Path(folder.name, "machines.json")
+    file.write_text(json.dumps({facts.machine: description, "version": machine.MachineCollection.api_version}))
+    machine.MachineCollection.get_machine_file_path = staticmethod(lambda: str(file))
     machine.Machine.hardcoded_machine_name = facts.machine
+    os.environ[TRACKS_VARIABLE] = str(Path(folder.name, "tracks.json"))
+    if not _handed_over():
+        run_command.run_benchmarks = find_command.run_benchmarks = _run_benchmarks

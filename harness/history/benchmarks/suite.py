@@ -1,53 +1,37 @@
-"""A class for each experiment. asv starts a process per parameter combination, so `track_*` only looks up."""
+"""A class for each experiment and each further problem, with a `track_*` method for each metric.
+
+asv starts a process for every combination of parameters, which is too slow a way to measure. So the plugin measures
+first and writes the numbers to a file, and the methods only look them up.
+"""
 
 from __future__ import annotations
 
+import json
 import math
 import os
-import shlex
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from harness import experiments
-from harness.history import publishing, store, tracks
-from harness.storage import records
-
 # Raise it when a stored number changes its meaning: asv then starts a new history.
 VERSION = "1"
-OPTIONS_VARIABLE = "ODEFLEET_BENCH"
 
 
-def _setup_cache(self: object) -> dict[tuple[Any, ...], Any]:
-    """Shared by all classes, so it runs once: read the run that `odefleet bench` hands over, or else measure one."""
-    if store.RUN_VARIABLE in os.environ:
-        return tracks.values(records.Run.read(Path(os.environ[store.RUN_VARIABLE])))
-    from harness.cli import bench
+def _track(attributes: dict[str, Any], values: dict[str, Any]) -> Callable[..., Any]:
+    def track(self: object, *parameters: Any) -> Any:
+        return values.get(repr(parameters), math.nan)
 
-    run = bench.measure_for_asv(shlex.split(os.environ.get(OPTIONS_VARIABLE, "")))
-    return tracks.values(records.Run.read(publishing.merge(run, Path(os.environ[store.RESULTS_VARIABLE]))))
-
-
-vars(_setup_cache)["timeout"] = 24 * 3600  # the harness has timeouts of its own
-
-
-def _track(experiment: experiments.Experiment, metric: tracks.Metric) -> Callable[..., Any]:
-    def track(self: object, values: dict[tuple[Any, ...], Any], *parameters: Any) -> Any:
-        return values.get((f"suite.{experiment.name}.track_{metric.name}", *parameters), math.nan)
-
-    grid = tracks.grid(experiment, metric)
-    vars(track).update(
-        params=list(grid.values()),
-        param_names=list(grid),
-        unit=metric.unit,
-        version=VERSION,
-        pretty_name=f"{experiment.title}: {metric.name.replace('_', ' ')}",
-        pretty_source=f"odefleet bench --experiment {experiment.name}",
-    )
+    vars(track).update(attributes, version=VERSION)
     return track
 
 
-vars(_setup_cache)["pretty_source"] = ""
-for _name, _experiment in experiments.EXPERIMENTS.items():
-    _methods = {f"track_{metric.name}": _track(_experiment, metric) for metric in tracks.metrics_of(_experiment)}
-    globals()[_name] = type(_name, (), {"setup_cache": _setup_cache, **_methods})
+def _classes(tracks: dict[str, Any]) -> dict[str, type]:
+    methods: dict[str, dict[str, Any]] = {}
+    for name, track in tracks.items():
+        _, owner, method = name.split(".")
+        methods.setdefault(owner, {})[method] = _track(track["attributes"], track["values"])
+    return {owner: type(owner, (), found) for owner, found in methods.items()}
+
+
+if "ODEFLEET_TRACKS" in os.environ:  # set by harness.history.asv_plugin
+    globals().update(_classes(json.loads(Path(os.environ["ODEFLEET_TRACKS"]).read_text())))
