@@ -5,14 +5,16 @@ from __future__ import annotations
 import hashlib
 import importlib.util
 import os
+import runpy
 import shutil
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 ROOT = Path(__file__).resolve().parent
 CONSTRAINTS = ROOT / "constraints.txt"
-TORCH_FOR_CUDA_12 = "https://download.pytorch.org/whl/cu126"  # the default build needs CUDA 13
+BOUNDED = ("jax", "torch", "numba")  # we use private or deprecated names of theirs
 PEER_WORDS = ("--paper", "--all", "--peers", "diffrax", "torchdiffeq", "torchode", "cubie", "gradsolve")
 
 
@@ -34,15 +36,8 @@ import nox  # noqa: E402
 nox.options.sessions = ["tests", "lint"]
 nox.options.reuse_venv = "yes"
 
-
-def cuda_version() -> int | None:
-    """13 or 12, by the NVIDIA driver's version; None without a driver that runs either."""
-    try:
-        command = ["nvidia-smi", "--query-gpu=driver_version", "--format=csv,noheader"]
-        driver = int(subprocess.run(command, capture_output=True, text=True, check=True).stdout.split(".")[0])
-    except (OSError, subprocess.CalledProcessError, ValueError):
-        return None
-    return 13 if driver >= 580 else 12 if driver >= 525 else None
+installing = SimpleNamespace(**runpy.run_path(str(ROOT / "harness" / "cli" / "installing.py")))
+CUDA: int | None = installing.cuda_version(installing.find_gpus())
 
 
 def install(session: nox.Session, *extras: str) -> None:
@@ -54,10 +49,16 @@ def install(session: nox.Session, *extras: str) -> None:
     digest = hashlib.sha256(wanted).hexdigest()
     if stamp.exists() and stamp.read_text() == digest:
         return
-    if "cuda12" in extras:
-        session.install("-c", str(CONSTRAINTS), "--extra-index-url", TORCH_FOR_CUDA_12, "torch")
+    if set(installing.extras(CUDA)) <= set(extras):
+        install_torch(session, "-c", str(CONSTRAINTS))
     session.install("-c", str(CONSTRAINTS), "-e", f".[{','.join(extras)}]")
     stamp.write_text(digest)
+
+
+def install_torch(session: nox.Session, *options: str) -> None:
+    """The build for this machine, if PyPI lacks it. Only this one package is looked for on torch's index."""
+    if index := installing.torch_index(CUDA):
+        session.install(*options, "--no-deps", "--retries=1", "--extra-index-url", index, "torch")
 
 
 def run_module(session: nox.Session, *words: str) -> None:
@@ -66,9 +67,12 @@ def run_module(session: nox.Session, *words: str) -> None:
 
 
 def back_ends(with_peers: bool = False) -> list[str]:
-    cuda = cuda_version()
-    extras = [f"cuda{cuda}" if cuda else "cpu"]
-    return extras + (["peers", *([f"cubie-cuda{cuda}"] if cuda else [])] if with_peers else [])
+    peers = ["peers", f"cubie-cuda{CUDA}"] if CUDA else ["peers"]
+    return [*installing.extras(CUDA), *(peers if with_peers else [])]
+
+
+def extras_for_tests() -> list[str]:
+    return [*back_ends(with_peers=True), "test", *([] if CUDA else ["test-without-gpu"])]
 
 
 def odefleet(session: nox.Session, command: str) -> None:
@@ -81,7 +85,18 @@ def odefleet(session: nox.Session, command: str) -> None:
 @nox.session
 def tests(session: nox.Session) -> None:
     """The test suite. CUDA code runs on the GPU if there is one, and is compiled and simulated otherwise."""
-    install(session, *back_ends(with_peers=True), "test", *([] if cuda_version() else ["test-without-gpu"]))
+    install(session, *extras_for_tests())
+    run_module(session, "pytest", "-n", "auto", "--maxprocesses=8", *session.posargs)
+
+
+@nox.session(reuse_venv=False)
+def newest(session: nox.Session) -> None:
+    """The test suite with the newest packages, past the pins and the upper bounds. Run it before raising a bound."""
+    install_torch(session)
+    session.install("-e", f".[{','.join(extras_for_tests())}]")
+    install_torch(session, "--upgrade")
+    with_gpu = [f"jax[cuda{CUDA}]", f"numba-cuda[cu{CUDA}]"] if CUDA else ["numba-cuda"]
+    session.install("--upgrade", *BOUNDED, *with_gpu)
     run_module(session, "pytest", "-n", "auto", "--maxprocesses=8", *session.posargs)
 
 

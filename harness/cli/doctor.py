@@ -6,7 +6,7 @@ import argparse
 import itertools
 
 from harness import printing
-from harness.cli import diagnosis
+from harness.cli import diagnosis, installing
 from harness.storage import provenance
 
 
@@ -15,12 +15,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    printing.say("\n".join(diagnosis.machine()))
+    gpus = installing.find_gpus()
+    printing.say("\n".join([*diagnosis.machine(), *diagnosis.cautions(gpus)]))
     findings = diagnosis.examine(("cuda", "cpu") if provenance.find_gpu() else ("cpu",), min(provenance.cores(), 8))
     for group, members in itertools.groupby(findings, lambda finding: finding.group):
         printing.say(f"\n{group}")
         for finding in members:
             printing.say(f"  {'yes' if finding.works else 'no':<4}{finding.name:<13}{finding.detail}")
-    if any("extra" in finding.detail for finding in findings):
-        printing.say("\nTo install an extra, run `pip install '.[NAME]'` in odefleet's checkout.")
+    printing.say("\nTo install the back ends that suit this machine, run in odefleet's checkout:")
+    for command in installing.pip_commands(installing.cuda_version(gpus)):
+        printing.say(f"  {command}")
+    printing.say("Add any other extra inside the brackets, after a comma.")
     return int(not any(finding.works for finding in findings if finding.group == "Back ends"))

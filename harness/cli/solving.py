@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from harness.cli.sweeps import argument_type, count, grid, number, numbers
-from harness.jobs.capacity import free_memory
 from harness.jobs.inputs import unique
 from problems import Benchmark
 from solvers import BACKENDS, METHODS, Summary
+from solvers.host_memory import available_bytes
 from solvers.summaries import ALONG_PATH
 from solvers.validation import Array, unknown_name
 
@@ -132,6 +132,6 @@ def _interval(text: str) -> list[float]:
 
 def _times(text: str) -> Array:
     times = grid(text)
-    if (needed := times.size * _BYTES_A_TIME) > free_memory():
+    if (needed := times.size * _BYTES_A_TIME) > available_bytes():
         raise ValueError(f"{times.size:,} times need {needed / 1e9:,.0f} GB, more memory than is free; use fewer")
     return times.at(np.arange(times.size))

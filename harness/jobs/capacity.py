@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import contextlib
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import psutil
 from rich.filesize import decimal
 
 from harness.jobs.job import Job
@@ -33,17 +31,6 @@ class Chunks:
 
     def rows(self, index: int) -> range:
         return range(index * self.size, self.n if index == len(self) - 1 else (index + 1) * self.size)
-
-
-def free_memory() -> int:
-    """The machine's, or what is left under a container's or a scheduler's limit."""
-    free = int(psutil.virtual_memory().available)
-    with contextlib.suppress(OSError, ValueError):
-        group = Path("/sys/fs/cgroup", Path("/proc/self/cgroup").read_text().rpartition("0::/")[2].strip())
-        for limit in (folder / "memory.max" for folder in (group, *group.parents)):
-            if limit.exists() and limit.read_text().strip().isdecimal():
-                free = min(free, int(limit.read_text()) - psutil.Process().memory_info().rss)
-    return free
 
 
 def chunk_size(job: Job, wanted: int | None, free: int) -> int:

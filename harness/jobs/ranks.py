@@ -10,6 +10,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, NoReturn, TypeVar
 
+import psutil
+
 from harness.storage.provenance import cores
 from solvers import BackendUnavailableError
 
@@ -67,7 +69,7 @@ class Ranks:
 def join(device: str) -> Ranks:
     """Start MPI if a launcher started this process, and take this rank's share of the machine."""
     size = _first(os.environ, _SIZE)
-    if size == 1 or (size is None and not {"PMIX_RANK", "PMI_RANK"} & set(os.environ)):
+    if size == 1 or (size is None and not {"PMIX_RANK", "PMI_RANK"} & set(os.environ)) or _in_slurms_shell():
         return Ranks()
     # CUDA reads its variable once, and an MPI that knows about CUDA may start it.
     local_rank = _first(os.environ, (*_LOCAL_RANK, "SLURM_LOCALID"))
@@ -82,7 +84,8 @@ def join(device: str) -> Ranks:
     if size not in (None, world.size):
         raise ValueError(
             f"{size} processes were started, but MPI sees {world.size}: use the launcher of the MPI that mpi4py loads "
-            f"({MPI.get_vendor()[0]}), or give srun the right --mpi"
+            f"({MPI.get_vendor()[0]}), or give srun the right --mpi. To run alone, unset "
+            + " and ".join(name for name in _SIZE if name in os.environ)
         )
     machine = world.Split_type(MPI.COMM_TYPE_SHARED)
     if takes_gpu and local_rank is None:
@@ -90,6 +93,20 @@ def join(device: str) -> Ranks:
     os.environ.setdefault("NUMBA_NUM_THREADS", str(max(min(cores(), (os.cpu_count() or 1) // machine.size), 1)))
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # ranks may share a GPU
     return Ranks(world if world.size > 1 else None, world.rank, world.size, machine.size)
+
+
+def _in_slurms_shell() -> bool:
+    """Whether this command was typed into `srun --pty bash`, and so inherits the variables of a step of many tasks.
+
+    A launcher in that shell sets a local rank, or else makes a task of its own that has no terminal.
+    """
+    if "SLURM_PTY_PORT" not in os.environ or _first(os.environ, _LOCAL_RANK) is not None:
+        return False
+    task = _first(os.environ, ("SLURM_TASK_PID",))
+    try:
+        return task is None or (task != os.getpid() and psutil.Process(task).terminal() is not None)
+    except psutil.Error:  # as in a container, which cannot see the shell
+        return True
 
 
 def _take_gpu(local_rank: int) -> None:

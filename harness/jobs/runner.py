@@ -22,6 +22,7 @@ from harness.jobs.outputs.result import Result
 from harness.jobs.ranks import Ranks
 from harness.jobs.tally import Tally, merged
 from harness.storage import provenance
+from solvers.host_memory import available_bytes
 
 _LOG_EVERY = 30.0  # seconds, where there is no terminal
 
@@ -44,7 +45,7 @@ class Runner:
         """`finish` gets the result on the leading rank, while the checkpoint can still be resumed from."""
         ranks, leads = self.ranks, self.ranks.leads
         with contextlib.ExitStack() as stack:
-            free = min(ranks.exchange(capacity.free_memory() // ranks.on_this_machine))
+            free = min(ranks.exchange(available_bytes() // ranks.on_this_machine))
             earlier = ranks.exchange(ranks.together(lambda: self._claim(stack) if leads else None))[0]
             chunks = ranks.together(lambda: self._cut(earlier, free))
             before = time.perf_counter()

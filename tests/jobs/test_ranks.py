@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import pandas as pd
+import psutil
 import pytest
 
 from harness.jobs import ranks
@@ -67,6 +68,28 @@ def test_processes_that_mpi_cannot_see_do_not_each_run_the_job(folder):
     single = command(JOB)
     done = subprocess.run(**single | {"env": single["env"] | {"SLURM_STEP_NUM_TASKS": "4"}}, capture_output=True)
     assert done.returncode == 2 and "4 processes were started, but MPI sees 1" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("more", "terminal", "alone"),
+    [
+        ({}, None, True),
+        ({"SLURM_TASK_PID": str(os.getppid()), "PMI_SIZE": "4", "PMI_RANK": "0"}, "/dev/pts/0", True),
+        ({"SLURM_TASK_PID": str(os.getppid())}, None, False),
+        ({"SLURM_TASK_PID": str(os.getpid())}, "/dev/pts/0", False),
+        ({"OMPI_COMM_WORLD_SIZE": "2", "OMPI_COMM_WORLD_LOCAL_RANK": "0"}, "/dev/pts/0", False),
+    ],
+    ids=["typed", "typed with pmi2", "srun of a script", "srun --pty of the command", "mpiexec"],
+)
+def test_a_command_typed_into_an_interactive_step_runs_alone(monkeypatch, more, terminal, alone):
+    monkeypatch.setattr(os, "environ", {"SLURM_STEP_NUM_TASKS": "4", "SLURM_PTY_PORT": "40000"} | more)
+    monkeypatch.setattr(psutil.Process, "terminal", lambda _: terminal)
+    monkeypatch.setitem(sys.modules, "mpi4py", None)
+    if alone:
+        assert ranks.join("cpu").size == 1
+    else:
+        with pytest.raises(ValueError, match="several ranks need mpi4py"):
+            ranks.join("cpu")
 
 
 @pytest.mark.parametrize(

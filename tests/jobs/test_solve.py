@@ -8,7 +8,7 @@ import pandas as pd
 import pyarrow.parquet
 import pytest
 
-from harness.jobs import capacity
+from harness.jobs import runner
 from tests.jobs.support import TIMES, solve
 
 pytestmark = pytest.mark.usefixtures("folder")
@@ -188,7 +188,7 @@ def test_a_bad_request_is_refused_and_leaves_nothing(folder, capsys, line, messa
 
 
 def test_chunks_shrink_when_memory_is_short(folder, monkeypatch):
-    monkeypatch.setattr(capacity, "free_memory", lambda: 10**6)
+    monkeypatch.setattr(runner, "available_bytes", lambda: 10**6)
     assert solve("model.py:job --grid k=0:1:5000 -o out.json") == 0
     report = strict_json((folder / "out.json").read_text())
     assert report["run"]["chunk_size"] < 1000 and report["statuses"] == {"SUCCESS": 5000}
