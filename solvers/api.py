@@ -1,4 +1,4 @@
-"""`prepare` and `solve`."""
+"""`solve` and `prepare`."""
 
 from __future__ import annotations
 
@@ -11,10 +11,78 @@ from solvers.events import Event
 from solvers.prepared import Prepared
 from solvers.problem import ODE, SDE
 from solvers.request import Request
+from solvers.scipy_names import with_scipy_hints
 from solvers.solution import Solution
 from solvers.summaries import Summary
 
 
+@with_scipy_hints
+def solve(
+    problem: ODE | SDE,
+    *,
+    params: Any = None,
+    u0: Any = None,
+    tspan: ArrayLike | None = None,
+    n: int | None = None,
+    backend: str = "auto",
+    device: str = "auto",
+    method: str | None = None,
+    dt: float | None = None,
+    rtol: ArrayLike | None = None,
+    atol: ArrayLike | None = None,
+    first_step: float | None = None,
+    max_step: float | None = None,
+    max_steps: int | None = None,
+    dtype: DTypeLike = "float64",
+    saveat: ArrayLike | None = None,
+    tstops: ArrayLike | None = None,
+    events: Mapping[str, Event] | None = None,
+    summaries: Mapping[str, Summary] | None = None,
+    keep_paths: bool = True,
+    sensitivities: Sequence[str] | None = None,
+    seed: int = 0,
+    first_trajectory: int = 0,
+    chunk_size: int | None = None,
+    backend_options: Mapping[str, Any] | None = None,
+    on_device: bool = False,
+) -> Solution:
+    """Solve an ensemble of trajectories of `problem`.
+
+    `params`, `u0`, `tspan`, `saveat` and `tstops` take one value for all trajectories, or one each on a leading axis.
+
+    Args:
+        problem: An `ODE` or an `SDE`.
+        params: Values by name, as a mapping, a Series or a DataFrame. `"p.k"` names a field of the parameter `p`.
+        u0: Initial states in place of the problem's: all of them by position, or some by name.
+        tspan: The start and the end, in place of the problem's.
+        n: The number of trajectories, if no other argument shows it.
+        backend: `"cupy"`, `"numba"`, `"jax"` or `"torch"`. `"auto"` takes the one that should be fastest.
+        device: `"cpu"`, `"cuda"` or `"cuda:1"`. `"auto"` takes a GPU if there is one.
+        method: A name in `METHODS`, or `"auto"`. The default is `"tsit5"`, and `"em"` for an SDE. For a stiff model,
+            use `"rodas5p"`.
+        dt: Selects fixed steps of this length. Without it, steps adapt.
+        rtol: The relative tolerance (1e-6): one number, or one for each state.
+        atol: The absolute tolerance (1e-9): one number, or one for each state.
+        first_step: The length of the first adaptive step, which is otherwise estimated.
+        max_step: The longest adaptive step.
+        max_steps: The most steps that a trajectory may attempt (100,000, or what `dt` needs).
+        dtype: `"float64"` or `"float32"`.
+        saveat: The times to save, in order; by default the end. Rows may differ in length, or hold NaN for no save.
+        tstops: Times that no step crosses.
+        events: `Event`s by name, beside the problem's own.
+        summaries: `Summary` objects by name, which are computed on the device.
+        keep_paths: False keeps only the summaries and the last state.
+        sensitivities: The names of parameters to differentiate the solution by.
+        seed: Selects an SDE's noise.
+        first_trajectory: The number of the first row, so that the parts of an ensemble get the noise of the whole.
+        chunk_size: The most trajectories on the device at once; by default what its memory allows.
+        backend_options: Tuning for a named back end; see docs/solver.md.
+        on_device: Leave the solution's arrays on the device, where DLPack can share them.
+    """
+    return _prepared(locals()).solve_once(on_device)
+
+
+@with_scipy_hints
 def prepare(
     problem: ODE | SDE,
     *,
@@ -43,21 +111,17 @@ def prepare(
     chunk_size: int | None = None,
     backend_options: Mapping[str, Any] | None = None,
 ) -> Prepared:
-    """Check the arguments, translate the model and compile it.
+    """Check the arguments, translate the model and compile it. The arguments are those of `solve`.
 
-    `params`, `u0`, `tspan` and `saveat` take one value for all trajectories, or one each on a leading axis; `n` is the
-    ensemble's size when none of them does. `dt` selects fixed steps. Otherwise steps adapt to `rtol` (1e-6) and `atol`
-    (1e-9), up to `max_steps` (100,000) attempts. docs/solver.md describes every argument.
+    Changing one of them afterwards has no effect on the result.
     """
-    return Prepared(Request(problem, locals()), backend, device, chunk_size, backend_options)
+    prepared = _prepared(locals())
+    prepared.copy_inputs()
+    return prepared
 
 
-def solve(problem: ODE | SDE, *, on_device: bool = False, **arguments: Any) -> Solution:
-    """Solve an ensemble: `prepare` with the same arguments, then upload, run and download.
-
-    With `on_device` the solution's arrays stay on the device, where DLPack can share them.
-    """
-    prepared = prepare(problem, **arguments)
-    prepared.upload()
-    prepared.run()
-    return prepared.download(on_device)
+def _prepared(arguments: Mapping[str, Any]) -> Prepared:
+    request = Request(arguments["problem"], arguments)
+    return Prepared(
+        request, arguments["backend"], arguments["device"], arguments["chunk_size"], arguments["backend_options"]
+    )

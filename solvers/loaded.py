@@ -21,8 +21,7 @@ class LoadedODE(ODE):
     Args:
         outputs: Neither copied nor read until `sol[name]` asks, so they can name only the problem's own parameters.
         constants: Parameters that a `Declared` function gets only when a solve sets or differentiates them, and
-            otherwise knows itself. None stands for one that follows from others. One that is named as a state
-            is its start, which a solve's `u0` sets too.
+            otherwise knows itself. None stands for one that follows from others.
         initial: Takes the names of the states that a solve's `u0` sets, and returns a function of `(t0, u, ...)` for
             the start. `u` holds the given and default values. The given ones stand, whatever the function returns.
         hidden: The starting values of bookkeeping states. `Declared` functions take and return them after the others;

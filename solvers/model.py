@@ -21,12 +21,14 @@ from solvers.methods.system import System
 from solvers.problem import ODE, SDE, ModelFunction
 from solvers.request import Request
 from solvers.sensitivities import has_jump, with_tangents
+from solvers.tracing.checking import Checked
 from solvers.tracing.graph import Node, concat, const, gather, given, pack, substitute, where
 from solvers.tracing.operations import Op
 from solvers.tracing.scalarize import scalarize
 from solvers.tracing.snapshot import Snapshot, snapshot
-from solvers.tracing.trace import TIME, Tracer, state
+from solvers.tracing.trace import TIME, Trace, Tracer, state
 from solvers.tracing.vectorize import vectorize
+from solvers.validation import Array
 
 
 @dataclass(frozen=True)
@@ -55,7 +57,7 @@ class Model:
     initial: Node | None = None  # the start, in terms of the given one, if it depends on parameters
 
 
-_TRACED = Memo[tuple[Model, bool, Snapshot]]()
+_TRACED = Memo[tuple[Model, bool, list[Trace], Checked, Snapshot]]()
 
 
 def in_window(index: int, t: Node) -> Node:
@@ -67,17 +69,31 @@ def trace_model(request: Request) -> Model:
     objects, facts = _read_by_tracing(request)
     before = snapshot(objects)
     if before and (known := _TRACED.get((before.key, facts))):
-        model, jumps, _ = known
+        model, jumps, traces, checked, _ = known
+        if traces:
+            checked.ensure(_numbers(request), lambda: _check(request, traces))
     else:
-        model, jumps = _trace(request)
+        model, jumps, traces = _trace(request)
         if before and (after := snapshot(objects)) and after.key == before.key:  # or it changes what it reads
-            _TRACED.keep((before.key, facts), (model, jumps, before))
+            checked = Checked()
+            checked.ensure(_numbers(request), lambda: None)
+            _TRACED.keep((before.key, facts), (model, jumps, traces, checked, before))
     if jumps:
         warn(
             "the model switches on a state or on a parameter in `sensitivities`; they are right only if the "
             "right-hand side is continuous at the switch"
         )
     return model
+
+
+def _numbers(request: Request) -> list[Array]:
+    return [request.u0, request.t0[None], request.t1[None], *request.values.values()]
+
+
+def _check(request: Request, traces: Sequence[Trace]) -> None:
+    tracer = tracer_of(request)
+    for trace in traces:
+        tracer.check(trace)
 
 
 def _read_by_tracing(request: Request) -> tuple[list[Any], tuple[Any, ...]]:
@@ -98,7 +114,7 @@ def _read_by_tracing(request: Request) -> tuple[list[Any], tuple[Any, ...]]:
     if request.initial is not None:
         facts.append(request.overridden)
     for name, parameter in request.parameters.items():
-        facts.append(parameter.form or name)
+        facts.append(parameter.form or (name, parameter.fields))
         objects.append(parameter.example if parameter.may_be_compiled_in else None)
     for event in request.events.values():
         facts.append((event.direction, event.terminal, event.record))
@@ -110,21 +126,16 @@ def _read_by_tracing(request: Request) -> tuple[list[Any], tuple[Any, ...]]:
 
 
 def tracer_of(request: Request) -> Tracer:
-    hidden = request.problem.hidden
-    u0 = np.concatenate([request.u0[:, 0], hidden])
-    return Tracer(u0, (float(request.t0[0]), float(request.t1[0])), request.parameters, hidden.size)
+    return Tracer(request.u0, (request.t0, request.t1), request.parameters, request.problem.hidden.size)
 
 
-def _trace(request: Request) -> tuple[Model, bool]:
-    """The model, and whether it jumps where its sensitivities need it to be continuous."""
+def _trace(request: Request) -> tuple[Model, bool, list[Trace]]:
+    """The model, whether it jumps where its sensitivities need it to be continuous, and what to check again."""
     problem, size = request.problem, request.problem.size
     tracer = tracer_of(request)
 
     def trace(role: str, function: ModelFunction, wanted: int | None = None) -> tuple[Node, tuple[int, ...]]:
-        node, shape = tracer(role, function, request.binding(function))
-        if wanted is not None and node.size != wanted:
-            raise ValueError(f"{role} returned {node.size} values, but must return {wanted}")
-        return node, shape
+        return tracer(role, function, request.binding(function), wanted)
 
     def trace_action(role: str, function: ModelFunction) -> Node:
         """The new state. A user's function leaves the hidden states alone."""
@@ -173,7 +184,7 @@ def _trace(request: Request) -> tuple[Model, bool]:
         is_given = [name in request.overridden for name in problem.states] + [False] * problem.hidden.size
         initial = pack([(state(size) if is_given[i] else computed, i) for i in range(size)])
     model = _assemble(System(rhs, request.dtype, noise, noises, matrix), directions, tuple(events), summaries, initial)
-    return model, bool(directions) and has_jump(rhs, directions)
+    return model, bool(directions) and has_jump(rhs, directions), tracer.traces
 
 
 def _noise(node: Node, shape: tuple[int, ...], size: int) -> tuple[Node, int | None]:

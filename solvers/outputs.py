@@ -24,7 +24,6 @@ class NamedOutputs:
     def __init__(self, request: Request) -> None:
         self.functions = request.problem.outputs
         self._binding, self._tracer = request.binding, tracer_of(request).detached()
-        self._values = {name: values.copy() for name, values in request.values.items()}
         self._traced: dict[str, tuple[Node, tuple[int, ...]]] = {}
 
     def at(self, times: Array, paths: Any) -> OutputsAtSaves:
@@ -38,9 +37,9 @@ class NamedOutputs:
         node, shape = self._traced[name]
         n, saves, size = paths.shape
         leaves = {TIME: times.T[..., None], state(size): paths}
-        for key, values in self._values.items():
-            if (leaf := self._tracer.parameters[key].node) is not None:
-                leaves[leaf] = values.T[:, None]
+        for parameter in self._tracer.parameters.values():
+            if parameter.node is not None and parameter.rows is not None:
+                leaves[parameter.node] = parameter.rows.T[:, None]
 
         nodes = ordered([node])
         leaves = {leaf: leaves[leaf] for leaf in nodes if leaf in leaves}

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import numbers
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from solvers.errors import warn
+from solvers.fields import fields_of, owner_of
 from solvers.problem import Problem
-from solvers.rows import Rows
+from solvers.rows import Rows, as_pairs
 from solvers.signatures import REQUIRED, Binding, Declared, ModelFunction, signature_of
-from solvers.tracing.trace import Parameter
+from solvers.tracing.parameter import Form, Parameter, kind_of
 from solvers.validation import Array, unknown_name
 
 _PLAIN = (float, int)
@@ -20,13 +22,14 @@ _PLAIN = (float, int)
 class Parameters:
     """`traced` has each parameter as functions see it, and `values` the numbers: elements x (1 or trajectories).
 
-    A function that keeps a default of its own gets it as one more parameter, under a name that no user can write.
+    A field that a solve sets or differentiates is a parameter too, and so is a default that a function keeps for
+    itself, which gets a name that no user can write.
     """
 
     def __init__(
         self,
         problem: Problem,
-        functions: Iterable[tuple[ModelFunction, Container[str]]],
+        functions: Iterable[tuple[ModelFunction, Collection[str]]],
         given: Mapping[str, Any],
         sensitivities: Sequence[str] | str | None,
         rows: Rows,
@@ -38,21 +41,20 @@ class Parameters:
         self.sensitivities = tuple(dict.fromkeys(names))
         if problem.constants:  # for which None means that it follows from others
             given = {name: value for name, value in given.items() if value is not None or name not in problem.constants}
-        self._given = given
+        self._given = {*given, *[str(name).partition(".")[0] for name in given if name not in problem.params]}
+        self._named = self._given  # with the arguments that events fill: none of these comes from `args`
         self._own: dict[int, dict[str, str | None]] = {}  # by the function's address
 
-        if problem.constants:
-            self._defaults = self._defaults_with_constants()
-        else:
-            self._defaults = problem.defaults | problem.params
+        self._defaults = self._defaults_with_constants() if problem.constants else problem.defaults | problem.params
         for position, (function, filled) in enumerate(functions):
             if not isinstance(function, Declared):  # whose parameters the problem knows
                 self._add_defaults_of(function, filled, position)
-        for name in given:
-            if name not in self._defaults:
-                raise ValueError(unknown_name("params", name, self._names()))
+        fields = [name for name in (*given, *self.sensitivities) if name not in self._defaults]
+        owners = self._owners(fields, given) if fields else {}
         for name, default in self._defaults.items():
             self._read(name, given.get(name, default), default)
+            if self.traced[name].form is None and (name in given or name in owners):
+                self._read_fields(name, default, given, owners.get(name, []))
         for name in self.sensitivities:
             self._differentiate(name)
 
@@ -60,19 +62,16 @@ class Parameters:
         """How to call one of the solve's functions, or an output."""
         own = self._own.get(id(function))
         if own is None:
-            arguments = self._problem.arguments(signature_of(function, "function"), self._given)
+            arguments = self._problem.arguments(signature_of(function, "function"), self._named)
             own = {
                 name: None
                 for name, default in arguments.items()
                 if name not in self.traced or self._keeps(name, default)
             }
-        return self._problem.binding(function, self._given, own)
+        return self._problem.binding(function, self._named, own)
 
     def is_shared(self, name: str) -> bool:
         return f"params[{name!r}]" not in self._rows.lengths
-
-    def _names(self) -> list[str]:
-        return [name for name in {**self._defaults, **self._problem.constants} if "#" not in name]
 
     def _defaults_with_constants(self) -> dict[str, Any]:
         """A loader's constants are parameters only where something sets or differentiates them."""
@@ -91,14 +90,15 @@ class Parameters:
         return 0.0 if value is None else value
 
     def _keeps(self, name: str, default: Any) -> bool:
-        common = self._defaults.get(name, default)
-        return name not in self._given and self._problem.keeps_default(name, default, common)
+        return name not in self._given and self._problem.keeps_default(name, default, self._defaults[name])
 
-    def _add_defaults_of(self, function: ModelFunction, filled: Container[str], position: int) -> None:
+    def _add_defaults_of(self, function: ModelFunction, filled: Collection[str], position: int) -> None:
         if id(function) in self._own:
             return
         own = self._own[id(function)] = {}
-        for name, default in self._problem.arguments(signature_of(function, "function"), self._given).items():
+        if filled:
+            self._named = {*self._named, *filled}
+        for name, default in self._problem.arguments(signature_of(function, "function"), self._named).items():
             if name in filled:
                 continue
             if name in self._problem.constants:
@@ -106,17 +106,42 @@ class Parameters:
             if self._defaults.get(name, REQUIRED) is REQUIRED:
                 self._defaults[name] = default
             elif self._keeps(name, default):
-                if name in self.sensitivities:
+                if any(name == wanted.partition(".")[0] for wanted in self.sensitivities):
                     raise ValueError(
                         f"sensitivities: functions give {name!r} different defaults; set it in params, or rename one"
                     )
                 own[name] = key = f"{name}#{position}"
                 self._defaults[key] = default
 
+    def _owners(self, fields: Iterable[str], given: Mapping[str, Any]) -> dict[str, list[str]]:
+        """The `fields` of each parameter. A name that is no field is an error."""
+        known = {name: given.get(name, x) for name, x in self._defaults.items() if "#" not in name}
+        known = {**self._problem.constants, **known}
+        owners: dict[str, list[str]] = {}
+        for field in dict.fromkeys(fields):
+            owners.setdefault(owner_of(field, known, "params" if field in given else "sensitivities"), []).append(field)
+        return owners
+
+    def _read_fields(self, name: str, default: Any, given: Mapping[str, Any], named: Sequence[str]) -> None:
+        """Read the fields that are `named`, and those that a given container sweeps."""
+        container = self.traced[name].example
+        values, defaults = fields_of(name, container), fields_of(name, default)
+        for field, value in values.items():
+            shape, usual = _numeric_shape(value), _numeric_shape(defaults.get(field, REQUIRED))
+            is_swept = bool(shape) and shape[1:] == usual  # type: ignore[index]
+            if field in named or is_swept:
+                self._read(field, given.get(field, value), defaults[field] if is_swept else value)
+            elif shape and usual is None:
+                warn(
+                    f"params: all trajectories share the whole array {field!r}. To sweep it, write "
+                    f"params={{{field!r}: values}}; to share it without this warning, give {name!r} to the problem"
+                )
+        self.traced[name] = Parameter(container, fields=tuple(field for field in values if field in self.traced))
+
     def _read(self, name: str, value: Any, default: Any) -> None:
         if type(value) in _PLAIN and type(default) in _PLAIN:  # the usual case needs none of the checks below
-            self.values[name] = np.array(value, float, ndmin=2)
-            self.traced[name] = Parameter(value, (name, (), True))
+            rows = self.values[name] = np.array(value, float, ndmin=2)
+            self.traced[name] = Parameter(value, Form(name, (), True, type(value)), rows)
             return
         if value is REQUIRED:
             raise ValueError(f"params: {name!r} has no default, so it needs a value")
@@ -126,19 +151,39 @@ class Parameters:
                 self.traced[name] = Parameter(value)
                 return
             shape = np.shape(value)[1:]  # with no default to show the shape, a leading axis is the trajectories'
-        self.values[name] = self._rows.read(value, f"params[{name!r}]", shape)
+        rows = self._rows.read(value, f"params[{name!r}]", shape)
+        rows = self.values[name] = as_pairs(rows) if rows.dtype.kind == "c" else rows
+        form = self._form(name, value, default, shape)
+        if form.shared and isinstance(value, (bool, np.bool_)):
+            self.traced[name] = Parameter(value)  # compiled in, so that `flag is True` holds and a branch drops out
+        else:
+            example = value if form.shared else rows[:, 0]
+            self.traced[name] = Parameter(example, form, rows)
+
+    def _form(self, name: str, value: Any, default: Any, shape: tuple[int, ...]) -> Form:
+        """A shared value has its own types, and a swept one its default's. An array as the default makes an array."""
         shared = self.is_shared(name)
-        example = value if shared else self.values[name][:, 0].astype(float).reshape(shape)
-        self.traced[name] = Parameter(example, (name, shape, shared))
+        written = value if shared else default
+        nesting: tuple[type, ...] = ()
+        if not isinstance(default, np.ndarray) and not isinstance(self._problem.defaults.get(name), np.ndarray):
+            while type(written) in (list, tuple) and len(nesting) < len(shape):
+                nesting, written = (*nesting, type(written)), written[0]
+        numpy = len(nesting) < len(shape) or isinstance(written, (np.generic, np.ndarray))
+        kind = kind_of(value, numpy)
+        if kind in (int, np.int64) and not (shared and nesting) and isinstance(default, (float, np.ndarray)):
+            kind = kind_of(default, numpy) if np.asarray(default).dtype.kind == "f" else kind
+        return Form(name, shape, shared, kind, nesting)
 
     def _differentiate(self, name: str) -> None:
         if name not in self.values:
-            raise ValueError(unknown_name("sensitivities", name, self._names()))
+            raise ValueError(unknown_name("sensitivities", name, self.values))
+        form = self.traced[name].form or Form(name, (), True)
         if len(self.values[name]) != 1:
-            raise ValueError(f"sensitivities: {name!r} is an array, and only single numbers are supported")
+            what = "complex, and only real" if form.is_complex else "an array, and only single"
+            raise ValueError(f"sensitivities: {name!r} is {what} numbers are supported")
         # As a float, it cannot be compiled in.
-        example = self.values[name][0, 0].astype(float).reshape(np.shape(self.traced[name].example))
-        self.traced[name] = Parameter.numeric(name, example, self.is_shared(name))
+        kind = np.float64 if issubclass(form.kind, np.generic) else float
+        self.traced[name] = Parameter(self.values[name][:, 0], form._replace(kind=kind), self.values[name])
 
 
 def _numeric_shape(value: Any) -> tuple[int, ...] | None:

@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import math
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-import psutil
 
 from solvers import backends, ensemble
 from solvers.engine import Outputs, Run
+from solvers.host_memory import available_bytes
 from solvers.lowering.counting import operations_per_step
 from solvers.lowering.lower import Batch, Lowered
 from solvers.model import trace_model
+from solvers.precision import warn_of_lost_numbers
 from solvers.reporting import Report, Results
 from solvers.request import Request
 from solvers.solution import Solution
@@ -49,6 +51,7 @@ class Prepared:
         self._inputs = {**timetable.inputs, **_inputs(request, model.system.size)}
         self._report = Report(request, model, timetable.saves, self._engine, self.backend, self.device)
         self.chunk_size = self._choose_chunk_size(chunk_size)
+        self._has_warned = False
         self._first = self._batch(0)
         self._engine.compile(self._first)
         self._uploaded: Run | None = None
@@ -76,27 +79,49 @@ class Prepared:
 
     def download(self, on_device: bool = False) -> Solution:
         """The last run's solution, with a warning if trajectories failed. `on_device` leaves it on the device."""
+        return self._solution(on_device, final=False)
+
+    def solve_once(self, on_device: bool) -> Solution:
+        """The three steps, for a caller who then has no more use for this object, which spares a copy."""
+        self.upload()
+        self.run()
+        return self._solution(on_device, final=True)
+
+    def copy_inputs(self) -> None:
+        """Let go of the caller's arrays. Only chunks after the first still read them."""
+        if self.chunk_size < self.n:
+            self._inputs = {name: array.copy() for name, array in self._inputs.items()}
+
+    def _solution(self, on_device: bool, final: bool) -> Solution:
         if self._outputs is not None:
-            return self._report.solution(self._report.results(self._outputs, self.n, on_device), on_device)
+            return self._report.solution(self._report.results(self._outputs, self.n, on_device, final), on_device)
         if self._gathered is None:
             raise RuntimeError("call run() before download()")
         if on_device:
             raise ValueError(f"on_device needs the whole ensemble at once, but it ran in chunks of {self.chunk_size:,}")
-        return self._report.solution(self._gathered, on_device)
+        results, size = self._gathered, sum(array.nbytes for array in self._gathered.arrays.values())
+        if final or (size > _SURELY_FITS and size > available_bytes() / 2):
+            self._gathered = None  # there is no room for a copy, so another download needs another run
+            return self._report.solution(results, on_device)
+        return self._report.solution(copy.deepcopy(results), on_device)
 
     def _run_in_chunks(self) -> Results:
         whole = Results({}, {})
         for start in range(0, self.n, self.chunk_size):
             batch = self._batch(start) if start else self._first
             # Padding the last chunk spares a back end that compiles for one size.
-            part = self._report.results(self._engine.upload(batch.padded(self.chunk_size))(), batch.n, on_device=False)
-            whole.insert(part, start, self.n)
+            outputs = self._engine.upload(batch.padded(self.chunk_size))()
+            whole.insert(self._report.results(outputs, batch.n, on_device=False, final=True), start, self.n)
+            del outputs  # before the next chunk needs the room
         return whole
 
     def _batch(self, start: int) -> Batch:
         first = {"first_trajectory": np.array(self._request.first_trajectory + start, ndmin=2)}
         rows = slice(start, min(start + self.chunk_size, self.n))
-        return self._engine.lowered.batch(self._inputs | first, rows, self._slots, self._engine.host_buffer)
+        batch = self._engine.lowered.batch(self._inputs | first, rows, self._slots, self._engine.host_buffer)
+        if self._request.dtype == "float32" and not self._has_warned:
+            self._has_warned = warn_of_lost_numbers(self._engine.lowered, self._inputs, batch)
+        return batch
 
     def _choose_chunk_size(self, wanted: int | None) -> int:
         lowered, request = self._engine.lowered, self._request
@@ -107,7 +132,7 @@ class Prepared:
         size = min(self.n, _MOST_AT_ONCE, self.n if wanted is None else whole_number(wanted, "chunk_size", 1, 2**32))
         if self.n * each <= _SURELY_FITS:
             return size
-        host = psutil.virtual_memory().available
+        host = available_bytes()
         if self.n * kept > host:
             raise MemoryError(
                 f"the solution of {self.n:,} trajectories needs {_gb(self.n * kept)}, and {_gb(host)} are free; save "

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Container, Iterable, Mapping, Sequence
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from solvers.fields import updated
 from solvers.signatures import REQUIRED, Binding, Declared, ModelFunction, Signature, parameter_defaults, signature_of
-from solvers.validation import Array, by_name, named_objects, real_array, same_value, unknown_name
+from solvers.validation import Array, by_name, in_order, named_objects, real_array, same_value
 
 if TYPE_CHECKING:
     from solvers.events import Event
@@ -43,6 +44,7 @@ class Problem:
         from solvers.events import Event  # which imports this module
 
         self.states, self.u0 = _named_states(u0)
+        self.is_complex = self.u0.dtype.kind == "c"
         span = real_array(tspan, "tspan")
         if span.shape != (2,) or not np.isfinite(span).all():
             raise ValueError(f"tspan must be two finite times (start, end), not {tspan!r}")
@@ -71,7 +73,9 @@ class Problem:
                 raise ValueError(f"{name!r} has a value in both args and params")
         given = {**positional, **given}
         self.args: tuple[str, ...] = tuple(positional)  # the names of the parameters that were given by position
-        self.given = frozenset(given)  # the names that `params` and `args` set
+        self.given = frozenset(
+            {*given, *(str(name).partition(".")[0] for name in given)}
+        )  # the names that `params` and `args` set
 
         defaults = dict.fromkeys(self.args, REQUIRED)
         for signature in signatures:
@@ -81,18 +85,18 @@ class Problem:
                 elif default is not REQUIRED and name not in given and not same_value(known, default):
                     raise ValueError(f"drift and diffusion give {name!r} different defaults; set it in params")
         for function, own in self._other_functions():
-            for name, default in self.arguments(signature_of(function, "function"), self.given).items():
+            for name, default in self.arguments(signature_of(function, "function"), {*self.given, *own}).items():
                 if name not in own and defaults.get(name, REQUIRED) is REQUIRED:
                     defaults[name] = default
         self.defaults = {name: default for name, default in defaults.items() if name not in self.constants}
         self.parameter_names: tuple[str, ...] = (*self.defaults, *self.constants)
-        known_values = {name: default for name, default in self.defaults.items() if default is not REQUIRED}
-        self.params: dict[str, Any] = {**known_values, **self.constants, **given}
-        for name in given:
-            if name not in self.defaults and name not in self.constants:
-                raise ValueError(unknown_name("params", name, self.parameter_names))
+        self.params: dict[str, Any] = {
+            name: value
+            for name, value in updated({**self.defaults, **self.constants}, given).items()
+            if value is not REQUIRED
+        }
 
-    def _other_functions(self) -> Iterable[tuple[ModelFunction, Container[str]]]:
+    def _other_functions(self) -> Iterable[tuple[ModelFunction, Collection[str]]]:
         """The functions beside the equations that name parameters, each with its arguments that are none."""
         yield from event_functions(self.events.values())
         for function in (self.initial(frozenset()), *self.outputs.values()):
@@ -102,7 +106,7 @@ class Problem:
     @property
     def size(self) -> int:
         """How many real numbers the solver keeps for the state."""
-        return self.u0.size + self.hidden.size
+        return self.u0.size * (2 if self.is_complex else 1) + self.hidden.size
 
     def initial(self, overridden: frozenset[str]) -> ModelFunction | None:
         """The function that gives the start, if it depends on parameters; `overridden` are the states that are set."""
@@ -161,42 +165,52 @@ class Problem:
             return False
         return not self.is_set(name) and not same_value(default, common)
 
-    def call(self, role: str | ModelFunction, t: Any, u: Any, params: Mapping[str, Any] | None = None) -> Any:
-        """Call `"rhs"`, `"drift"`, `"diffusion"` or any function of this problem, untraced, for one trajectory.
+    def bound(self, role: str | ModelFunction, params: Mapping[str, Any] | None = None) -> Callable[[Any, Any], Any]:
+        """`"rhs"`, `"drift"`, `"diffusion"` or any function of this problem, as a plain `f(t, u)` for one trajectory.
 
         `params` holds what a solve sets. `u` is the whole state, of which a user's function sees no hidden part.
         """
         function, params = getattr(self, role) if isinstance(role, str) else role, params or {}
-        values, own = {**self.params, **params}, dict[str, str | None]()
-        is_declared = isinstance(function, Declared)
-        for name, default in self.arguments(signature_of(function, "function"), params).items():
-            if name in params:
-                continue
+        arguments = self.arguments(signature_of(function, "function"), params)
+        given = {*params, *(name.partition(".")[0] for name in params if name not in self.params)}
+        common = {**arguments, **self.params}
+        values = updated(
+            common, {name: x for name, x in params.items() if {name, name.partition(".")[0]} & common.keys()}
+        )
+        is_declared, own = isinstance(function, Declared), dict[str, str | None]()
+        for name, default in arguments.items():
             left_to_loader = is_declared and name in self.constants and not self.is_set(name)
-            if left_to_loader or name not in values or self.keeps_default(name, default, values[name]):
+            keeps = left_to_loader or name not in self.params or self.keeps_default(name, default, self.params[name])
+            if keeps and name not in given:
                 own[name] = None
+        call = self.binding(function, params, own).partial(function, values)
         if self.hidden.size and not is_declared:
-            u = u[: self.u0.size]
-        return self.binding(function, params, own).call(function, t, u, values)
+            return lambda t, u: call(t, u[: self.u0.size])
+        return call
 
-    def with_start(self, params: Mapping[str, Any], u0: Mapping[str, Any]) -> Mapping[str, Any]:
-        """`params`, and the values in `u0` of those states whose start is also one of a loader's constants."""
-        starts = {name: value for name, value in u0.items() if name in self.constants}
-        for name in starts:
-            if params.get(name) is not None:
-                raise ValueError(f"{name!r} has a value in both u0 and params")
-        return {**params, **starts}
+    def call(self, role: str | ModelFunction, t: Any, u: Any, params: Mapping[str, Any] | None = None) -> Any:
+        return self.bound(role, params)(t, u)
+
+    def states_in(self, u0: Any) -> Mapping[str, Any] | None:
+        """The states that a solve's `u0` sets by name; None if it gives all of them by position."""
+        if u0 is None:
+            return {}
+        named = u0._asdict() if hasattr(u0, "_asdict") else by_name(u0)
+        if named is None or isinstance(u0, Mapping) or hasattr(u0, "columns"):
+            return named
+        # The labels of a Series or a named tuple may be those of trajectories, or the states may have no names.
+        is_foreign = named.keys().isdisjoint(self.states) and (len(self.states) == 1 or self.states[0] == "u0")
+        return None if is_foreign else named
 
     def start(self, params: Mapping[str, Any] | None = None, u0: Any = None, t0: float | None = None) -> Array:
         """The whole state that one trajectory starts from, in plain NumPy, given a solve's `params` and `u0`."""
-        given = by_name({} if u0 is None else u0)
+        given = self.states_in(u0)
         if given is None:
             given = dict(zip(self.states, np.ravel(u0), strict=True))
         u = np.array([*(given.get(name, x) for name, x in zip(self.states, self.u0, strict=True)), *self.hidden])
         function = self.initial(frozenset(given))
         if function is None:
             return u
-        params = self.with_start(params or {}, given)
         computed = np.array(self.call(function, self.tspan[0] if t0 is None else t0, u.copy(), params), float).ravel()
         is_given = [name in given for name in self.states] + [False] * self.hidden.size
         return np.where(is_given, u, computed)
@@ -206,9 +220,9 @@ class Problem:
         return f"{kind}(states={self.states}, tspan={self.tspan}, params={self.parameter_names})"
 
 
-def event_functions(events: Iterable[Event]) -> list[tuple[ModelFunction, Container[str]]]:
+def event_functions(events: Iterable[Event]) -> list[tuple[ModelFunction, Collection[str]]]:
     """The conditions and actions, each with the arguments that its event fills itself."""
-    functions: list[tuple[ModelFunction, Container[str]]] = []
+    functions: list[tuple[ModelFunction, Collection[str]]] = []
     for event in events:
         if event.times is None:
             functions.append((event.condition, ()))
@@ -219,7 +233,7 @@ def event_functions(events: Iterable[Event]) -> list[tuple[ModelFunction, Contai
 
 def _named_states(u0: Any) -> tuple[tuple[str, ...], Array]:
     named = by_name(u0)
-    values = np.atleast_1d(real_array(u0 if named is None else list(named.values()), "u0")).copy()
+    values = np.atleast_1d(real_array(u0 if named is None else list(named.values()), "u0", or_complex=True)).copy()
     if values.ndim != 1 or not values.size:
         raise ValueError(
             f"u0 must hold one number per state, but has shape {values.shape}; "
@@ -286,6 +300,10 @@ class ODE(Problem):
         self.rhs = rhs
         self._mass: Array | None = None
         if mass is not None:
+            if hasattr(mass, "columns") and set(mass.columns) == set(mass.index) == set(self.states):
+                mass = mass.loc[list(self.states), list(self.states)]  # type: ignore[union-attr]
+            elif not hasattr(mass, "columns"):
+                mass = in_order(mass, self.states, "mass")
             matrix, size = real_array(mass, "mass"), self.u0.size
             if matrix.shape not in ((size,), (size, size)) or not np.isfinite(matrix).all():
                 raise ValueError(f"mass must be a finite {size} x {size} matrix or its diagonal")

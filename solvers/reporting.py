@@ -15,6 +15,7 @@ from solvers.events import EventLog
 from solvers.model import Model
 from solvers.outputs import NamedOutputs
 from solvers.request import Request
+from solvers.rows import from_pairs
 from solvers.solution import Solution, Status, on_host, succeeded
 from solvers.summaries import ALONG_PATH
 from solvers.validation import Array
@@ -46,27 +47,34 @@ class Report:
     def __post_init__(self) -> None:
         self._outputs = NamedOutputs(self.request) if self.request.problem.outputs else None
 
-    def results(self, outputs: Outputs, n: int, on_device: bool) -> Results:
+    def results(self, outputs: Outputs, n: int, on_device: bool, final: bool) -> Results:
+        """`final` says that nothing will run on these outputs or read them again."""
         engine, keep_paths = self.engine, self.request.keep_paths
-        fetch = engine.as_array if on_device else engine.to_host
         statistics, row = {}, self.model.kept * keep_paths
         with engine.context():
-            arrays = {name: fetch(x)[..., :n] for name, x in outputs.items() if keep_paths or name != "saved"}
+            arrays = {
+                name: engine.fetch(x, on_device, final)[..., :n]
+                for name, x in outputs.items()
+                if keep_paths or name != "saved"
+            }
             for (name, summary), traced in zip(self.request.summaries.items(), self.model.summaries, strict=True):
                 if summary.kind not in ALONG_PATH:
                     rows = engine.as_array(outputs["saved"])[: len(self.saves), row : row + traced.expression.size, :n]
                     ok = succeeded(engine.as_array(outputs["status"])[0, :n])
-                    statistics[name] = ensemble.describe(engine.xp, summary, self.saves[:, 0], traced.shape, rows, ok)
+                    t = self.saves[:, 0].copy()
+                    statistics[name] = ensemble.describe(engine.xp, summary, t, traced.shape, rows, ok)
                     row += traced.expression.size
         return Results(arrays, statistics)
 
     def solution(self, results: Results, on_device: bool) -> Solution:
         request, arrays = self.request, results.arrays
-        size, width, n = len(request.u0), request.problem.size, request.n
+        width, n = request.problem.size, request.n
         with self.engine.context() if on_device else contextlib.nullcontext():
             if request.keep_paths:
                 times, saved = self.saves, arrays["saved"][: len(self.saves)]
                 paths = self.engine.xp.moveaxis(saved, -1, 0) if on_device else saved.transpose(2, 0, 1)
+                if request.gaps is not None:
+                    times, paths = np.where(request.gaps, np.nan, times), self._without_gaps(paths, on_device)
             else:
                 times, paths = request.t1[None], arrays["last_save"].T[:, None]
             summaries = {
@@ -81,7 +89,7 @@ class Report:
             }
             solution = Solution(
                 t=times[:, 0].copy() if times.shape[1] == 1 else times.T.copy(),
-                u=paths[..., :size],
+                u=self._states(paths),
                 status=arrays["status"][0],
                 n_accepted=arrays["n_accepted"][0],
                 n_rejected=arrays["n_rejected"][0],
@@ -92,13 +100,26 @@ class Report:
                 events=events,
                 summaries=summaries,
                 sensitivities={
-                    name: paths[..., width * k : width * k + size] for k, name in enumerate(request.sensitivities, 1)
+                    name: self._states(paths[..., width * k :]) for k, name in enumerate(request.sensitivities, 1)
                 },
                 outputs={} if self._outputs is None else self._outputs.at(times, paths[..., :width]),
             )
             if solution.status.max() if on_device else np.count_nonzero(solution.status):
                 self._warn(np.bincount(on_host(solution.status)))
         return solution
+
+    def _states(self, array: Any) -> Any:
+        """The user's states, from an array whose last axis starts with the solver's."""
+        states = array[..., : len(self.request.u0)]
+        return from_pairs(states) if self.request.problem.is_complex else states
+
+    def _without_gaps(self, paths: Any, on_device: bool) -> Any:
+        assert self.request.gaps is not None
+        xp, gaps = self.engine.xp, self.request.gaps.T[..., None]
+        if not on_device:
+            return np.where(gaps, np.nan, paths)
+        on_same_device = paths.new_tensor(gaps, dtype=xp.bool) if hasattr(paths, "new_tensor") else xp.asarray(gaps)
+        return xp.where(on_same_device, xp.nan, paths)
 
     def _warn(self, counts: Array) -> None:
         failures = {Status(code): int(count) for code, count in enumerate(counts) if count and not succeeded(code)}

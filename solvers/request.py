@@ -12,10 +12,20 @@ from solvers.events import Event
 from solvers.methods import METHODS, Method
 from solvers.parameters import Parameters
 from solvers.problem import ODE, SDE, Problem, event_functions
-from solvers.rows import MOST_TRAJECTORIES, Rows
+from solvers.rows import MOST_TRAJECTORIES, Rows, as_pairs
+from solvers.scipy_names import refuse_scipy_method
 from solvers.summaries import ALONG_PATH, Summary
 from solvers.tolerances import read_tolerances
-from solvers.validation import Array, by_name, named_objects, positive_number, real_array, unknown_name, whole_number
+from solvers.validation import (
+    Array,
+    by_name,
+    named_objects,
+    padded_rows,
+    positive_number,
+    real_array,
+    unknown_name,
+    whole_number,
+)
 
 MOST_STEPS = 2**31 - 2
 DEFAULT_MAX_STEPS = 100_000
@@ -26,17 +36,19 @@ _NO_TIMES = np.empty(0)
 class Request:
     def __init__(self, problem: ODE | SDE, arguments: Mapping[str, Any]) -> None:
         if not isinstance(problem, Problem):
-            raise TypeError(f"problem must be an ODE or an SDE, not {type(problem).__name__}")
+            hint = "; wrap the function as ODE(f, u0, tspan)" if callable(problem) else ""
+            raise TypeError(f"problem must be an ODE or an SDE, not {type(problem).__name__}{hint}")
         self.problem = problem
         self._rows = Rows()
         self.dtype = _dtype(arguments["dtype"])
         self.events = _events(problem, arguments["events"])
         self.summaries: dict[str, Summary] = named_objects(arguments["summaries"], "summaries", Summary)
         self.keep_paths = bool(arguments["keep_paths"])
-        self.overridden: frozenset[str] = frozenset()  # the states that `u0` sets
-        self.u0 = self._initial_states(arguments["u0"])
-        self.initial = problem.initial(self.overridden)
         self._read_parameters(arguments["params"], arguments["sensitivities"])
+        self.overridden: frozenset[str] = frozenset()  # the states that `u0` sets
+        u0 = self._initial_states(arguments["u0"])
+        self.u0 = as_pairs(u0) if problem.is_complex else u0
+        self.initial = problem.initial(self.overridden)
         self._read_times(arguments["tspan"], arguments["saveat"], arguments["tstops"])
         self.n = self._rows.count(arguments["n"])
         self.method = _method(arguments["method"], problem)
@@ -50,10 +62,6 @@ class Request:
         given = {} if params is None else by_name(params)
         if given is None:
             raise TypeError(f"params must map names to values or be a DataFrame, not {type(params).__name__}")
-        if self.problem.constants:
-            rows = zip(self.problem.states, self.u0, strict=True)
-            starts = {name: row if self._is_swept(name) else row[0] for name, row in rows if name in self.overridden}
-            given = self.problem.with_start(given, starts)
         functions = event_functions(self.events.values())
         functions += [(summary.of, ()) for summary in self.summaries.values() if summary.of is not None]
         parameters = Parameters(self.problem, functions, given, sensitivities, self._rows)
@@ -64,19 +72,22 @@ class Request:
             parameters.is_shared,
         )
 
-    def _is_swept(self, state: str) -> bool:
-        return "u0" in self._rows.lengths or f"u0[{state!r}]" in self._rows.lengths
-
     def _initial_states(self, u0: Any) -> Array:
-        states, default, read = self.problem.states, self.problem.u0, self._rows.read
+        states, default = self.problem.states, self.problem.u0
         if u0 is None:
             return default.reshape(-1, 1)
-        named = by_name(u0)
+
+        def read(value: Any, name: str, shape: tuple[int, ...]) -> Array:
+            rows = self._rows.read(value, name, shape, or_complex=True)
+            if rows.dtype.kind == "c" and not self.problem.is_complex:
+                raise TypeError(f"{name} is complex, but the problem's states are real; make the problem's u0 complex")
+            return rows
+
+        named = self.problem.states_in(u0)
         self.overridden = frozenset(states if named is None else named)
         if named is None:
-            if default.size == 1 and real_array(u0, "u0").ndim < 2:
-                return read(np.squeeze(u0), "u0", ())
-            return read(u0, "u0", default.shape)
+            shape = real_array(u0, "u0", or_complex=True).shape if default.size == 1 else None
+            return read(u0, "u0", () if shape is not None and len(shape) < 2 and shape != (1,) else default.shape)
         position = {name: i for i, name in enumerate(states)}
         for name in named:
             if name not in position:
@@ -97,18 +108,34 @@ class Request:
         if self.tstops.ndim > 1:
             raise ValueError("tstops must be one list of times, shared by all trajectories")
         self.saveat: Array | None = None
+        self.gaps: Array | None = None  # the saves that a trajectory does not have
         if saveat is not None:
-            times = np.atleast_1d(real_array(saveat, "saveat"))
-            if not times.size:
-                raise ValueError("saveat is empty; leave it out to save the end alone")
-            self.saveat = _finite(self._rows.read(times, "saveat", times.shape[-1:]), "saveat")
+            self._read_saves(saveat)
         varies = (self.t1 if self.saveat is None else self.saveat).shape[-1] > 1
         for name, summary in self.summaries.items():
-            if summary.kind not in ALONG_PATH and varies:
+            if summary.kind not in ALONG_PATH and (varies or self.gaps is not None):
                 raise ValueError(f"summaries[{name!r}] compares trajectories, so they need the same saveat")
             low, high = np.minimum(self.t0, self.t1).max(), np.maximum(self.t0, self.t1).min()
             if summary.window and not low <= summary.window[0] <= summary.window[1] <= high:
                 raise ValueError(f"summaries[{name!r}]: the window {summary.window} must lie within tspan")
+
+    def _read_saves(self, saveat: Any) -> None:
+        times = np.atleast_1d(padded_rows(saveat, "saveat"))
+        if not times.size:
+            raise ValueError("saveat is empty; leave it out to save the end alone")
+        if times.ndim > 2:
+            raise ValueError(f"saveat has shape {times.shape}; give one list of times, or one row for each trajectory")
+        if times.ndim == 1:
+            self.saveat = _finite(times[:, None], "saveat")
+            return
+        times = self._rows.add(times, "saveat", saveat)
+        if (gaps := np.isnan(times)).any():
+            # The solver saves again at the time before a gap, and the solution gets NaN there.
+            self._rows.count()
+            starts = np.broadcast_to(self.t0, times.shape[1:])
+            latest = np.maximum.accumulate(np.where(gaps, 0, np.arange(1, len(times) + 1)[:, None]))
+            self.gaps, times = gaps, np.take_along_axis(np.vstack([starts, times]), latest, axis=0)
+        self.saveat = _finite(times, "saveat")
 
     def _read_stepping(self, arguments: Mapping[str, Any]) -> None:
         dt, first_step, max_step = arguments["dt"], arguments["first_step"], arguments["max_step"]
@@ -131,7 +158,7 @@ class Request:
 def _finite(array: Array, name: str) -> Array:
     if np.count_nonzero(np.isfinite(array)) < array.size:
         raise ValueError(f"{name} must be finite")
-    return array.astype(float, copy=False)
+    return array.astype(float)  # a copy, which the caller cannot change
 
 
 def _dtype(value: Any) -> str:
@@ -158,6 +185,7 @@ def _method(name: Any, problem: Problem) -> Method:
     stochastic = isinstance(problem, SDE)
     name = ("em" if stochastic else "tsit5") if name is None else name
     if not isinstance(name, str) or name not in METHODS:
+        refuse_scipy_method(name)
         raise ValueError(unknown_name("method", name, METHODS))
     if (METHODS[name].family == "stochastic") != stochastic:
         suited = ", ".join(key for key, method in METHODS.items() if (method.family == "stochastic") == stochastic)

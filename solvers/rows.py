@@ -4,6 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
+from solvers.errors import warn
 from solvers.validation import Array, real_array, whole_number
 
 MOST_TRAJECTORIES = 2**32
@@ -14,18 +17,43 @@ class Rows:
 
     def __init__(self) -> None:
         self.lengths: dict[str, int] = {}
+        self._labelled: tuple[str, Any] | None = None  # the first argument with a pandas index, and that index
 
-    def read(self, value: Any, name: str, shape: tuple[int, ...]) -> Array:
+    def read(self, value: Any, name: str, shape: tuple[int, ...], *, or_complex: bool = False) -> Array:
         """`value`, of `shape` or with a leading axis of trajectories, as elements x (1 or trajectories)."""
-        array = real_array(value, name)
+        array = real_array(value, name, or_complex=or_complex)
         if array.shape == shape:
             return array.reshape(-1, 1)
         if array.shape[1:] != shape or not array.size:
             raise ValueError(
                 f"{name} has shape {array.shape}; give shape {shape}, or that after an axis of trajectories"
             )
+        return self.add(array, name, value)
+
+    def add(self, array: Array, name: str, source: Any) -> Array:
+        """`array`, whose rows are those of `source` and belong to the trajectories, as elements x trajectories."""
         self.lengths[name] = len(array)
+        if hasattr(source, "iloc"):
+            array = array[self._order(source.index, name)]
         return array.reshape(len(array), -1).T
+
+    def _order(self, labels: Any, name: str) -> Any:
+        """How to bring labelled rows into the order of the first labelled argument."""
+        first, wanted = self._labelled = self._labelled or (name, labels)
+        if len(labels) != len(wanted) or labels.equals(wanted):
+            return slice(None)
+        order = labels.get_indexer(wanted) if labels.is_unique and wanted.is_unique else np.array([-1])
+        only_numbered = any(np.array_equal(index, np.arange(len(index))) for index in (labels, wanted))
+        if order.min() >= 0 and only_numbered:
+            raise ValueError(
+                f"{first} and {name} have the same index in different orders; use sort_index() on both to pair the "
+                "rows by label, or reset_index(drop=True) to pair them by position"
+            )
+        if order.min() >= 0:
+            return order
+        if not only_numbered:
+            warn(f"{first} and {name} have different indexes, so their rows are paired by position")
+        return slice(None)
 
     def count(self, n: Any = None) -> int:
         """The number of trajectories."""
@@ -34,3 +62,15 @@ class Rows:
             listing = ", ".join(f"{name} has {length}" for name, length in lengths.items())
             raise ValueError(f"the numbers of trajectories differ: {listing}")
         return next(iter(lengths.values()), 1)
+
+
+def as_pairs(rows: Array) -> Array:
+    """Complex elements x trajectories as the solver keeps them: all real parts, then all imaginary parts."""
+    return np.concatenate([rows.real, rows.imag])
+
+
+def from_pairs(pairs: Any, axis: int = -1) -> Any:
+    """The reverse, along one axis of any back end's array."""
+    half, before = pairs.shape[axis] // 2, (slice(None),) * (axis % pairs.ndim)
+    with np.errstate(invalid="ignore"):
+        return pairs[(*before, slice(half))] + 1j * pairs[(*before, slice(half, None))]

@@ -82,7 +82,10 @@ class Binding(NamedTuple):
     def parameters(self) -> tuple[str, ...]:
         return (*self.positional, *self.named.values())
 
-    def call(self, function: ModelFunction, t: Any, u: Any, values: Mapping[str, Any]) -> Any:
-        leading = (t, u) if self.tfirst else (u, t)
+    def partial(self, function: ModelFunction, values: Mapping[str, Any]) -> Callable[[Any, Any], Any]:
+        """`function` with these values for its parameters, as `f(t, u)`."""
+        positional = [values[parameter] for parameter in self.positional]
         named = {argument: values[parameter] for argument, parameter in self.named.items()}
-        return function(*leading, *[values[parameter] for parameter in self.positional], **named)
+        if self.tfirst:
+            return lambda t, u: function(t, u, *positional, **named)
+        return lambda t, u: function(u, t, *positional, **named)

@@ -64,7 +64,8 @@ class Solution:
     """An ensemble's saves and statuses.
 
     `u` is trajectories x saves x states, with NaN in the saves that a failed trajectory did not reach.
-    `t` holds the save times, with a leading axis of trajectories where they differ between trajectories.
+    `t` holds the save times, with a leading axis of trajectories where they differ between trajectories, and
+    with NaN, as `u` has, where a trajectory has fewer saves than others.
     `sensitivities[name]` is ∂u/∂name, shaped as `u`. `summaries[name]` is an array with a leading axis of
     trajectories, or a statistic of the ensemble. The other arrays have one entry per trajectory. All are NumPy arrays
     unless the solve had `on_device=True`, which leaves all but `t` and the statistics as the back end's own arrays.
@@ -110,18 +111,19 @@ class Solution:
 
         u, status = on_host(self.u), on_host(self.status)
         n, saves, _ = u.shape
+        times = np.broadcast_to(self.t, (n, saves)).ravel()
         frame = pd.DataFrame(u.reshape(n * saves, -1), columns=list(self.states))
         names = pd.Categorical.from_codes(np.repeat(status, saves), pd.Index([code.name for code in Status]))
         added: list[tuple[int, str, Any]] = [
             (0, "trajectory", np.repeat(np.arange(n), saves)),
-            (1, "t", np.broadcast_to(self.t, (n, saves)).ravel()),
+            (1, "t", times),
             (len(self.states) + 2, "status", names),
         ]
         for position, name, column in added:
             while name in frame:  # a state keeps its name
                 name += "_"
             frame.insert(position, name, column)
-        return frame
+        return frame[~np.isnan(times)].reset_index(drop=True) if np.isnan(self.t).any() else frame
 
     def to_xarray(self) -> xr.Dataset:
         """`u` over (trajectory, t, state), with the statuses and step counts.

@@ -9,7 +9,7 @@ import numpy as np
 
 from solvers.memo import by_value
 from solvers.problem import Problem
-from solvers.validation import Array, real_array
+from solvers.validation import Array, in_order, real_array
 
 DEFAULT_RTOL, DEFAULT_ATOL = 1e-6, 1e-9
 
@@ -32,7 +32,7 @@ _shared_tolerances = by_value(Tolerances)
 
 def read_tolerances(rtol: Any, atol: Any, problem: Problem, dtype: str) -> Tolerances:
     """Solves with the same tolerances share one object."""
-    rtol, atol = _given(rtol, "rtol", DEFAULT_RTOL), _given(atol, "atol", DEFAULT_ATOL)
+    rtol, atol = _given(rtol, "rtol", DEFAULT_RTOL, problem), _given(atol, "atol", DEFAULT_ATOL, problem)
     if problem.scales is not None and np.ndim(atol) == 0:
         atol = atol * problem.scales
     return _shared_tolerances(rtol, atol, problem.u0.size, dtype)
@@ -53,8 +53,10 @@ def tolerance_inputs(tolerances: Tolerances, width: int, copies: int, size: int)
     }
 
 
-def _given(value: Any, name: str, default: float) -> Array | float:
-    return default if value is None else value if type(value) is float else real_array(value, name)
+def _given(value: Any, name: str, default: float, problem: Problem) -> Array | float:
+    if value is None or type(value) is float:
+        return default if value is None else value
+    return real_array(in_order(value, problem.states, name), name)
 
 
 def _per_state(value: Array | float, name: str, states: int) -> Array:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import difflib
 import math
 import numbers
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,26 +15,48 @@ Array = NDArray[Any]
 _FLOAT64 = np.dtype(np.float64)
 
 
-def real_array(value: Any, name: str) -> Array:
+def real_array(value: Any, name: str, *, or_complex: bool = False) -> Array:
     """`value` as a floating-point array; a large float32 or float64 array is not copied."""
     try:
         masked = hasattr(value, "mask") and np.ma.isMaskedArray(value)  # np.ma is slow to import
-        array = np.ma.filled(value.astype(float), np.nan) if masked else np.asarray(value)
+        array = np.ma.filled(value * 1.0, np.nan) if masked else np.asarray(value)
     except (ValueError, TypeError, RuntimeError) as error:
         raise ValueError(f"{name} must be numbers in a rectangular array in host memory: {error}") from None
     if array.dtype == _FLOAT64 or (array.dtype == np.float32 and array.size > 4096):
         return array
     if array.dtype.kind in "biuf" or (array.dtype == object and all(isinstance(x, numbers.Real) for x in array.flat)):
         return array.astype(np.float64)
+    if or_complex and array.dtype.kind == "c":
+        return array.astype(np.complex128, copy=False)
     found = {"c": "complex numbers", "U": "text", "S": "text"}.get(array.dtype.kind, type(value).__name__)
     raise TypeError(f"{name} must hold real numbers, not {found}")
+
+
+def padded_rows(value: Any, name: str) -> Array:
+    """`value` as a floating-point array. If it is rows of different lengths, the shorter ones end in NaN."""
+    is_sequence = isinstance(value, (list, tuple)) or (
+        getattr(value, "dtype", None) == np.dtype("O") and value.ndim == 1
+    )
+    if not is_sequence or not len(value) or not hasattr(next(iter(value)), "__len__") or all(map(np.isscalar, value)):
+        return real_array(value, name)
+    rows = [real_array(row, name) for row in value]
+    if len({row.shape for row in rows}) == 1:
+        return np.array(rows, float)
+    if any(row.ndim != 1 for row in rows):
+        raise ValueError(f"{name} must be one list of numbers, or one list for each trajectory")
+    lengths = np.array([len(row) for row in rows])
+    table = np.full((len(rows), lengths.max()), np.nan)
+    table[np.arange(lengths.max()) < lengths[:, None]] = np.concatenate(rows)
+    return table
 
 
 def by_name(value: Any) -> Mapping[Any, Any] | None:
     """A mapping, a table's columns, or a Series that is labelled with text; None for anything else."""
     if isinstance(value, (dict, Mapping)):
         return value
-    if hasattr(value, "columns"):
+    if isinstance(value, np.ndarray) and value.dtype.names:
+        labels = list(value.dtype.names)
+    elif hasattr(value, "columns"):
         labels = list(value.columns)
     elif hasattr(value, "iloc") and len(value) and all(isinstance(label, str) for label in value.index):
         labels = list(value.index)
@@ -46,6 +68,18 @@ def by_name(value: Any) -> Mapping[Any, Any] | None:
     return {label: value[label] for label in labels}
 
 
+def in_order(value: Any, states: Sequence[str], name: str) -> Any:
+    """One value for each state in the states' order, if `value` is labelled with their names. Else as it is."""
+    named = value._asdict() if hasattr(value, "_asdict") else by_name(value)
+    if named is None or (not isinstance(value, Mapping) and named.keys().isdisjoint(states)):
+        return value
+    if missing := [state for state in states if state not in named]:
+        raise ValueError(f"{name} is labelled by state, but lacks {missing[0]!r}")
+    if len(named) > len(states):
+        raise ValueError(unknown_name(name, next(label for label in named if label not in states), states))
+    return [named[state] for state in states]
+
+
 def named_objects(items: Any, argument: str, kind: type) -> dict[str, Any]:
     if items is None:
         return {}
@@ -55,11 +89,15 @@ def named_objects(items: Any, argument: str, kind: type) -> dict[str, Any]:
 
 
 def same_value(a: Any, b: Any) -> bool:
-    if a is b or (type(a) is float and type(b) is float):
-        return a is b or a == b
+    if a is b:
+        return True
+    if type(a) is float and type(b) is float:
+        return a == b or (math.isnan(a) and math.isnan(b))
+    if type(a) is dict and type(b) is dict:
+        return a.keys() == b.keys() and all(same_value(a[key], b[key]) for key in a)
     try:
         return np.array_equal(a, b)
-    except (ValueError, TypeError):  # containers of arrays have no equality
+    except (ValueError, TypeError):  # other containers of arrays have no equality
         return False
 
 

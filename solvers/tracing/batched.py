@@ -2,24 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
 from solvers.tracing.graph import Node, fold
 from solvers.tracing.interpreter import REDUCTIONS
-from solvers.tracing.operations import HOST_TYPES, MEANING, Op
+from solvers.tracing.operations import HOST_TYPES, MEANING, REAL, Op
 from solvers.validation import Array
 
 
-def evaluate_batch(outputs: Sequence[Node], leaves: Mapping[Node, Array]) -> list[Array]:
-    """The outputs in float64. Every array has its node's elements on the last axis, and the other axes broadcast."""
+def evaluate_batch(
+    outputs: Sequence[Node], leaves: Mapping[Node, Array], adjust: Callable[[Array], Array] | None = None
+) -> list[Array]:
+    """The outputs in float64. Every array has its node's elements on the last axis, and the other axes broadcast.
+
+    `adjust` changes each real value before it is used.
+    """
+
+    def rule(node: Node, args: list[Array]) -> Array:
+        value = np.asarray(leaves[node] if node in leaves else _value(node, args), HOST_TYPES[node.dtype])
+        is_computed = node.op not in (Op.GATHER, Op.CONCAT, Op.TAKE)
+        return adjust(value) if adjust and is_computed and node.dtype == REAL else value
+
     with np.errstate(all="ignore"):
-        return fold(outputs, _typed, {leaf: np.asarray(x, HOST_TYPES[leaf.dtype]) for leaf, x in leaves.items()})
-
-
-def _typed(node: Node, args: list[Array]) -> Array:
-    return np.asarray(_value(node, args)).astype(HOST_TYPES[node.dtype], copy=False)
+        return fold(outputs, rule)
 
 
 def _value(node: Node, args: list[Array]) -> Array:

@@ -2,135 +2,144 @@
 
 from __future__ import annotations
 
-import copy
 import dataclasses
 import dis
 import math
-import numbers
-import random
 import traceback
-import warnings
-import weakref
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from solvers.errors import TraceError
-from solvers.signatures import Binding, Declared
-from solvers.tracing import branches
-from solvers.tracing.formula import Formula
-from solvers.tracing.graph import Node, cast, gather, given, ordered, variable
-from solvers.tracing.interpreter import evaluate
+from solvers.memo import Memo
+from solvers.signatures import Binding, Declared, ModelFunction
+from solvers.tracing import branches, checking
+from solvers.tracing.graph import Node, cast, gather, variable
 from solvers.tracing.operations import REAL
+from solvers.tracing.parameter import Parameter, arguments, copied, nested
 from solvers.tracing.rebinding import rebind
 from solvers.tracing.values import from_node, shape_of, to_node
 from solvers.validation import Array
 
 TIME = variable("model_time")
 _OURS_OR_NUMPYS = (str(Path(__file__).parents[1]), str(Path(np.__file__).parent))
-_VERIFIED: weakref.WeakSet[Node] = weakref.WeakSet()
+_CHECKED = Memo[tuple[checking.Checked, ModelFunction]]()  # the function keeps its address in the key alive
 
 
 def state(size: int) -> Node:
     return variable("model_state", REAL, size)
 
 
-class Parameter(NamedTuple):
-    """A parameter as a model sees it. Anything but numbers has no node and is passed as it is."""
-
-    example: Any  # the first trajectory's value
-    form: tuple[str, tuple[int, ...], bool] | None = None  # of numbers: the name, the shape and whether they are shared
-
-    @classmethod
-    def numeric(cls, name: str, example: Any, shared: bool) -> Parameter:
-        return cls(example, (name, np.shape(example), shared))
-
-    @property
-    def node(self) -> Node | None:
-        if self.form is None:
-            return None
-        name, shape, shared = self.form
-        return given(f"param:{name}", REAL, math.prod(shape), shared)
-
-    @property
-    def may_be_compiled_in(self) -> bool:
-        """Whether tracing may read its value: it is not numbers, or it could be a count or an index."""
-        if self.form is None:
-            return True
-        return self.form[2] and type(self.example) is not float and np.asarray(self.example).dtype.kind in "biu"
+class Trace(NamedTuple):
+    role: str
+    function: ModelFunction
+    binding: Binding
+    own: Mapping[str, Parameter]
+    node: Node
 
 
 @dataclass(frozen=True)
 class Tracer:
-    """Traces functions of `(t, u, **parameters)` for one problem."""
+    """Traces functions of `(t, u, **parameters)` for one solve, whose inputs give the points to check them at."""
 
-    u0: Array  # with the hidden states
-    tspan: tuple[float, float]
+    u0: Array  # states, or states x trajectories
+    tspan: tuple[Any, Any]  # numbers, or one for each trajectory
     parameters: Mapping[str, Parameter]
-    hidden: int = 0
+    hidden: int = 0  # states after those of `u0`
+    own: Mapping[str, Parameter] = field(default_factory=dict)
+    traces: list[Trace] = field(default_factory=list)  # all that were checked
 
     def __call__(
-        self, role: str, function: Callable[..., Any], takes: Sequence[str] | Binding
+        self, role: str, function: ModelFunction, takes: Sequence[str] | Binding, size: int | None = None
     ) -> tuple[Node, tuple[int, ...]]:
-        """The function's result in terms of `TIME`, `state` and the parameters' nodes, and its shape."""
+        """The function's result in terms of `TIME`, `state` and the parameters' nodes, and its shape.
+
+        `size` is how many values it must return.
+        """
         binding = takes if isinstance(takes, Binding) else Binding({name: name for name in takes})
-        parameters = {name: self.parameters[name] for name in binding.parameters}
-        if isinstance(function, Formula):
-            values = {name: p.example if p.node is None else p.node for name, p in parameters.items()}
-            node = cast(function.bound(values), REAL)
-            return node, () if node.size == 1 else (node.size,)
-        try:
-            node, shape = self._trace_with_fewest_constants(function, binding, parameters)
-        except Exception as error:
-            raise TraceError(f"cannot translate {role}{_users_line(error)}: {error}") from error
-        if node not in _VERIFIED and not isinstance(function, Declared):
-            self._verify(role, function, binding, parameters, node)
-            _VERIFIED.add(node)
-        return node, shape
+        parameters = self._used(binding, self.own)
+        error: Exception | None = None
+        for reading in _readings(parameters):
+            try:
+                node, shape = self._trace(function, binding, reading)
+            except Exception as failure:
+                error = TraceError(f"cannot translate {role}{_users_line(failure)}: {failure}")
+                error.__cause__ = failure
+                if isinstance(failure, (TypeError, LookupError, ValueError, AttributeError)):
+                    continue
+                break
+            if size in (None, math.prod(shape)):
+                if not isinstance(function, Declared):
+                    self.traces.append(Trace(role, function, binding, self.own, node))
+                    self._check_if_new(self.traces[-1], parameters)
+                return node, shape
+            error = ValueError(f"{role} returned {math.prod(shape)} values, but must return {size}")
+        assert error is not None
+        raise error
+
+    def with_parameters(self, own: Mapping[str, Parameter]) -> Tracer:
+        """For a function that gets these arguments from elsewhere than the solve's parameters."""
+        return dataclasses.replace(self, own=own)
 
     def detached(self) -> Tracer:
         """For tracing later, whatever becomes of the caller's arrays and dictionaries meanwhile."""
-        parameters = {name: p._replace(example=_copied(p.example)) for name, p in self.parameters.items()}
-        return dataclasses.replace(self, parameters=parameters)
+        parameters = {
+            name: Parameter(copied(p.example), p.form, None if p.rows is None else p.rows.copy(), p.fields)
+            for name, p in self.parameters.items()
+        }
+        return dataclasses.replace(self, u0=self._starts()[0][:, :1].copy(), parameters=parameters)
 
-    def seen_by(self, function: Callable[..., Any] | None) -> int:
-        """How many states a function takes, and returns if it is an action."""
-        return self.u0.size - (0 if isinstance(function, Declared) else self.hidden)
+    def seen_by(self, function: ModelFunction) -> int:
+        """How many of the solver's states a function takes, and returns if it is an action."""
+        return len(self.u0) + (self.hidden if isinstance(function, Declared) else 0)
 
-    def _trace_with_fewest_constants(
-        self, function: Callable[..., Any], binding: Binding, parameters: Mapping[str, Parameter]
-    ) -> tuple[Node, tuple[int, ...]]:
-        try:
-            return self._trace(function, binding, parameters)
-        except (TypeError, IndexError, ValueError):
-            fixed = {name: Parameter(p.example) for name, p in parameters.items() if p.form and p.may_be_compiled_in}
-            if not fixed:
-                raise
-        return self._trace(function, binding, {**parameters, **fixed})
+    def check(self, trace: Trace) -> None:
+        """Refuse the trace if it differs from its function."""
+        parameters = self._used(trace.binding, trace.own)
+        rows = {p.node: p.rows for p in parameters.values() if p.node is not None and p.rows is not None}
+        points = checking.points_across(*self._starts(), rows.values())
+        expected = np.array([self._expected(trace, parameters, point) for point in points])
+        leaves = {
+            leaf: np.array([checking.at_row(x, point.row) for point in points]) if x.shape[1] > 1 else x.T
+            for leaf, x in rows.items()
+        }
+        leaves[TIME] = np.array([[point.t] for point in points])
+        leaves[state(len(self.u0) + self.hidden)] = np.pad([point.u for point in points], ((0, 0), (0, self.hidden)))
+        checking.compare(trace.role, trace.node, leaves, expected, points)
+
+    def _used(self, binding: Binding, own: Mapping[str, Parameter]) -> dict[str, Parameter]:
+        used = {name: own[name] if name in own else self.parameters[name] for name in binding.parameters}
+        return used | {name: self.parameters[name] for p in used.values() for name in p.fields}
+
+    def _starts(self) -> tuple[Array, Array, Array]:
+        t0, t1 = (np.reshape(t, (1, -1)) for t in self.tspan)
+        return self.u0.reshape(len(self.u0), -1), t0, t1
 
     def _trace(
-        self, function: Callable[..., Any], binding: Binding, parameters: Mapping[str, Parameter]
+        self, function: ModelFunction, binding: Binding, parameters: Mapping[str, Parameter]
     ) -> tuple[Node, tuple[int, ...]]:
-        callee = function if isinstance(function, Declared) else rebind(function)
-        u = gather(state(self.u0.size), range(self.seen_by(function)))
+        u = gather(state(len(self.u0) + self.hidden), range(self.seen_by(function)))
         shapes: set[tuple[int, ...]] = set()
         raised: list[Exception] = []
 
         def run() -> Node | None:
-            arguments = {
-                name: rebind(p.example) if (node := p.node) is None else from_node(node, np.shape(p.example))
-                for name, p in parameters.items()
-            }
             try:
-                result = binding.call(callee, from_node(TIME, ()), from_node(u, (u.size,)), arguments)
+                callee, values = function, arguments(parameters, binding.parameters, _traced)
+                if not isinstance(function, Declared):
+                    callee, values = rebind(function), {name: rebind(value) for name, value in values.items()}
+                result = binding.partial(callee, values)(from_node(TIME, ()), from_node(u, (u.size,)))
             except Exception as error:
                 if not (branches.in_branch() and _raised_by_user(error)):
                     raise
                 raised.append(error)
                 return None  # a guard such as `if x < 0: raise` fails only the trajectories that meet it
+            if result is None and branches.in_branch():
+                raise TypeError(
+                    "a branch returns nothing, so it returned None; give each `if` that returns an `else` that does"
+                )
             if result is None:
                 raise TypeError("it returned None; return the values instead of storing them")
             shapes.add(shape_of(result))
@@ -145,50 +154,57 @@ class Tracer:
             raise raised[0]
         return node, shapes.pop()
 
-    def _verify(
-        self, role: str, function: Callable[..., Any], binding: Binding, parameters: Mapping[str, Parameter], node: Node
-    ) -> None:
-        draw = random.Random(0).uniform  # np.random is slow to import
-        start, end = self.tspan
-        known = {p.node: p.example for p in parameters.values() if p.node is not None}
-        for spread in (0.0, 0.1, 0.9):
-            t = np.float64(start + (end - start) * spread * draw(0, 1))
-            u = self.u0 + spread * (np.abs(self.u0) + 0.1) * np.array([draw(-0.5, 1) for _ in self.u0])
+    def _check_if_new(self, trace: Trace, parameters: Mapping[str, Parameter]) -> None:
+        """A model that must be traced at every solve is checked again only for another graph or other values."""
+        facts = [p.example if p.form is None else p.form for p in parameters.values()]
+        if not all(isinstance(p.example, (str, bool, type(None))) for p in parameters.values() if p.form is None):
+            self.check(trace)
+            return
+        key = (id(trace.function), trace.node, len(self.u0), *trace.binding[1:], *trace.binding.named.items(), *facts)
+        checked, _ = _CHECKED.get(key) or _CHECKED.keep(key, (checking.Checked(), trace.function))
+        inputs = [*self._starts(), *(p.rows for p in parameters.values() if p.rows is not None)]
+        checked.ensure(inputs, lambda: self.check(trace))
+
+    def _expected(self, trace: Trace, parameters: Mapping[str, Parameter], point: checking.Point) -> Array:
+        """What the function itself gives; NaN outside its domain."""
+        for as_array in (False, True):
             try:
-                with warnings.catch_warnings(action="ignore"):
-                    arguments = {name: _as_called(p) for name, p in parameters.items()}
-                    expected = np.asarray(
-                        binding.call(function, t, u[: self.seen_by(function)].copy(), arguments), float
-                    ).ravel()
-            except (ArithmeticError, ValueError, AssertionError, RuntimeError, TypeError, IndexError):
-                continue  # the point is outside the model's domain
-            found, *parts = evaluate([node, *ordered([node])], {**known, TIME: t, state(u.size): u})
-            # Sums may be taken in another order, so allow for rounding in the largest term.
-            largest = max(np.max(np.abs(part), where=np.isfinite(part), initial=0.0) for part in map(np.float64, parts))
-            agree = np.isclose(found, expected, rtol=1e-6, atol=1e-13 * largest) | ~np.isfinite(expected)
-            if not agree.all():
-                i = int(np.argmin(agree))
-                raise TraceError(
-                    f"the translation of {role} gives {np.ravel(found)[i]:.9g} for value {i} at t = {t:.6g}, but the "
-                    f"function gives {expected[i]:.9g}. It must depend on its arguments alone (no random numbers, no "
-                    "state kept between calls) and not test their types"
-                )
+                with np.errstate(all="ignore"):
+                    values = arguments(parameters, trace.binding.parameters, lambda p: p.plain(point.row, as_array))  # noqa: B023
+                    result = trace.binding.partial(trace.function, values)(np.float64(point.t), point.u.copy())
+                    numbers = np.asarray(result).ravel()
+                    if numbers.size == trace.node.size and numbers.dtype.kind != "c":
+                        return numbers.astype(float)
+            except Exception:
+                continue
+        return np.full(trace.node.size, np.nan)
 
 
-def _copied(value: Any) -> Any:
-    if type(value) is float:
-        return value
-    try:
-        return copy.deepcopy(value)
-    except (TypeError, copy.Error):  # it holds a module or an open file
-        return value
+def _readings(parameters: Mapping[str, Parameter]) -> Iterator[Mapping[str, Parameter]]:
+    """The parameters as they are written, then in the forms to try if the function cannot take them so.
+
+    A list may be meant as an array, as in `-k * u`. An integer that is a count must be compiled in.
+    """
+    yield parameters
+    arrays = {name: p._replace(form=p.form.as_array()) for name, p in parameters.items() if p.form}
+    fixed = {name: Parameter(p.example) for name, p in parameters.items() if p.form and p.may_be_compiled_in}
+    has_lists = any(p.form.nesting for p in parameters.values() if p.form)
+    if has_lists:
+        yield {**parameters, **arrays}
+    if fixed:
+        yield {**parameters, **fixed}
+    if fixed and has_lists:
+        lists = {
+            name: Parameter(np.array(p.example)) for name, p in fixed.items() if isinstance(p.example, (list, tuple))
+        }
+        yield {**parameters, **arrays, **fixed, **lists}
 
 
-def _as_called(parameter: Parameter) -> Any:
-    example = parameter.example
-    if parameter.form is None or isinstance(example, numbers.Integral):
-        return example
-    return np.array(example) if np.ndim(example) else np.float64(example)
+def _traced(parameter: Parameter) -> Any:
+    form, node = parameter.form, parameter.node
+    if form is None or node is None:
+        return parameter.example
+    return nested(from_node(node, form.shape), form.nesting, lambda number: number)
 
 
 def _raised_by_user(error: Exception) -> bool:

@@ -7,8 +7,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from solvers import ODE, SDE, Event, SolverWarning, Summary, model, outputs, solve
 from solvers.loaded import Declared, LoadedODE
-from solvers.tracing.formula import Formula, parameter
-from solvers.tracing.trace import TIME, state
 
 TIMES = np.array([0.0, 0.5, 1.0])
 
@@ -135,14 +133,3 @@ def test_a_declared_function_is_traced_once(kernel_on_host, monkeypatch):
     monkeypatch.delattr(model, "_trace")
     assert_allclose(solve(problem, params={"lambda": 2.0}, **kernel_on_host)["x"], 2 * np.exp(-2), rtol=1e-5)
     assert problem.call("rhs", 0, np.ones(3), {"R1.k": 7}) == [-1, 7, 1]
-
-
-def test_a_formula_follows_a_start_that_is_also_a_constant(kernel_on_host):
-    constants = {"x": None, "k": 3.0, "rate": None}
-    start = parameter("x", otherwise=2 * parameter("k"))
-    rhs, initial = (Formula(node, TIME, state(1), constants) for node in (parameter("rate", otherwise=start), start))
-    problem = LoadedODE(rhs, {"x": 6}, (0, 1), constants=constants, initial=lambda _: initial)
-    for given, end in [({}, [12]), ({"params": {"k": [1, 2]}}, [4, 8]), ({"u0": [1, 5]}, [2, 10])]:
-        assert_allclose(solve(problem, **given, **kernel_on_host)["x"][:, 0], end)
-    assert_allclose(solve(problem, params={"rate": [0, 1]}, u0={"x": 1}, **kernel_on_host)["x"][:, 0], [1, 2])
-    assert problem.call("rhs", 0, [0], problem.with_start({}, {"x": 5})) == 5
