@@ -83,6 +83,8 @@ def _fastest(backend: str, device: str, program: Program) -> tuple[str, Device, 
     names = BACKENDS if backend == "auto" else (backend,)
     if backend == "auto" or why_unavailable(backend, device) is None:
         for candidate in _devices(device):
+            if candidate.kind == "cuda" and candidate.index >= _cuda_devices():
+                continue  # before ranking, which takes time
             for name in by_expected_speed(program, candidate.kind) if backend == "auto" else names:
                 if _why_not(name, candidate) is None:
                     return name, candidate, importlib.import_module(f"solvers.{_PACKAGES[name]}")

@@ -6,6 +6,8 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from solvers.tracing.graph import Node
 from solvers.tracing.operations import BOOL, REAL, Op
 
@@ -48,11 +50,33 @@ def _matvec(w: Writer, node: Node, result: Result) -> None:
 def _sparse_matvec(w: Writer, node: Node, result: Result) -> None:
     entries, vector = node.args
     starts, columns = node.sparsity.starts.tolist(), node.sparsity.columns.tolist()
-    with w.loop(0, node.size) as row:
-        total = w.let(REAL, w.literal(0, REAL))
-        with w.loop(w.listed(starts, row), w.listed(starts, f"{row} + 1")) as k:
-            w.set(total, f"{total} + {w.at(entries, k)} * {w.at(vector, w.listed(columns, k))}")
+
+    def add_product(total: str, k: str) -> None:
+        w.set(total, f"{total} + {w.at(entries, k)} * {w.at(vector, w.listed(columns, k))}")
+
+    def finish(row: str, total: str, first: str) -> None:
+        with w.loop(first, w.listed(starts, f"{row} + 1")) as k:
+            add_product(total, k)
         w.set(result(row), total)
+
+    if w.sparse_rows_at_once == 1:
+        with w.loop(0, node.size) as row:
+            finish(row, w.let(REAL, w.literal(0, REAL)), w.listed(starts, row))
+        return
+    # Rows of like length go side by side, so that no sum waits for its own last term. Each keeps its order.
+    count, lengths = w.sparse_rows_at_once, np.diff(starts)
+    order = np.argsort(lengths, kind="stable").tolist()
+    order = [order[0]] * (-node.size % count) + order
+    with w.loop(0, len(order) // count) as group:
+        rows = [w.integer(w.listed(order, f"{group} * {count} + {i}")) for i in range(count)]
+        firsts = [w.integer(w.listed(starts, row)) for row in rows]
+        totals = [w.let(REAL, w.literal(0, REAL)) for _ in rows]
+        shortest = w.integer(w.listed(lengths[order[::count]].tolist(), group))
+        with w.loop(0, shortest) as j:
+            for total, first in zip(totals, firsts, strict=True):
+                add_product(total, f"{first} + {j}")
+        for row, total, first in zip(rows, totals, firsts, strict=True):
+            finish(row, total, f"{first} + {shortest}")
 
 
 def _each(w: Writer, lists: Sequence[Sequence[tuple[int, ...]]], k: str, body: Callable[..., Any]) -> None:

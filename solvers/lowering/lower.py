@@ -25,6 +25,7 @@ from solvers.tracing.graph import (
     concat,
     const,
     fold,
+    gather,
     is_spread,
     make,
     ordered,
@@ -50,6 +51,7 @@ class Batch:
     values: dict[str, Array]
     tables: list[Array]
     columns: list[Array]
+    lost: tuple[str, ...] = ()  # the inputs with a number too large or too small for their column's type
 
     def resized(self, n: int) -> Batch:
         """The first `n` trajectories, with the last repeated if there are fewer."""
@@ -105,7 +107,7 @@ class Lowered:
     ) -> Batch:
         """The trajectories `rows` of `inputs`, whose arrays are elements x (1 or trajectories)."""
         of_tables, types, n = self._schedules[1], self.types, rows.stop - rows.start
-        tables, columns = [], []
+        tables, columns, lost = [], [], []
         if self.tables:
             results = of_tables([inputs[leaf.name] for leaf in of_tables.inputs])
             tables = [np.array(x, types[node.dtype]).ravel() for node, x in zip(self.tables, results, strict=True)]
@@ -113,13 +115,25 @@ class Lowered:
             array = inputs[column.name]
             # Always a copy, so that the caller may change its arrays afterwards.
             columns.append(empty((len(array), n), types[column.dtype]))
-            columns[-1][:] = array[:, rows] if array.shape[1] > 1 else array
-        return Batch(n, slots, self._values_given(inputs), tables, columns)
+            if not _copy(array[:, rows] if array.shape[1] > 1 else array, columns[-1]):
+                lost.append(column.name)
+        return Batch(n, slots, self._values_given(inputs), tables, columns, tuple(lost))
 
     def output_shapes(self, batch: Batch) -> dict[str, tuple[tuple[int, ...], Any]]:
         """Each output's type and shape: rows x trajectories, after the slots of `saved` or the entries of `logged`."""
         leading = {"saved": (batch.slots,), "logged": (self.program.log_entries,)}
         return {name: ((*leading.get(name, ()), rows, batch.n), dtype) for name, rows, dtype in self._outputs}
+
+
+def _copy(source: Array, target: Array) -> bool:
+    """Whether no number overflowed or underflowed on the way."""
+    if source.dtype == target.dtype:
+        target[:] = source
+        return True
+    errors = []
+    with np.errstate(over="call", under="call", call=lambda kind, _: errors.append(kind)):
+        target[:] = source
+    return not errors
 
 
 @functools.lru_cache(maxsize=128)
@@ -132,8 +146,9 @@ def size_of(program: Program) -> int:
 def lower(program: Program, flat: bool, sparse: bool = False) -> Lowered:
     """Unless `flat` or `sparse`, sparse matrices of a modest size become dense, which suits the array libraries."""
     if flat:
-        program = _flattened(program)
-    elif not sparse:
+        return hoisted(_flattened(program), flat)
+    program = program.rewritten(lambda nodes: fold(nodes, _single_gather))
+    if not sparse:
         program = program.rewritten(lambda nodes: fold(nodes, _dense_product))
     return hoisted(program, flat)
 
@@ -146,6 +161,26 @@ def _flattened(program: Program) -> Program:
     }
     outputs = {name: tuple(c for part in parts for c in components(part)) for name, parts in program.outputs.items()}
     return dataclasses.replace(program, blocks=blocks, outputs=outputs).pruned()
+
+
+def _single_gather(node: Node, args: list[Node]) -> Node:
+    """Gathers from the sources of joined gathers, if those are shorter, as a network's species are."""
+    if node.op != Op.GATHER or args[0].op != Op.CONCAT or node.shared:
+        return rebuild(node, args)
+    starts: dict[Node, int] = {}
+    places, size = [], 0
+    for part in args[0].args:
+        source, picks = part, np.arange(part.size)
+        if part.op == Op.GATHER:
+            source, picks = part.args[0], np.array(part.picks)
+        elif part.op == Op.CONST and part.attr == part[0].attr * part.size:
+            source, picks = part[0], np.zeros_like(picks)
+        if source not in starts:
+            starts[source], size = size, size + source.size
+        places.append(starts[source] + picks)
+    if size >= args[0].size:
+        return rebuild(node, args)
+    return gather(concat(list(starts)), np.concatenate(places)[list(node.picks)])
 
 
 def _dense_product(node: Node, args: list[Node]) -> Node:

@@ -32,6 +32,7 @@ class Writer(abc.ABC):
     """A subclass supplies the language. `arrays` and `indices` are complete once all blocks are written."""
 
     rows_at_once = 8  # of a matrix product; they share each load of the vector
+    sparse_rows_at_once = 1
 
     def __init__(self, lowered: Lowered) -> None:
         self.lowered = lowered
@@ -190,7 +191,7 @@ class Writer(abc.ABC):
         return name
 
     def scratch(self, node: Node) -> str:
-        name = next((name for name in self._free if self.arrays[name] == (node.dtype, node.size)), None)
+        name = next((name for name in reversed(self._free) if self.arrays[name] == (node.dtype, node.size)), None)
         if name:
             self._free.remove(name)
             return name

@@ -1,4 +1,4 @@
-"""Numba: a thread or a team per trajectory on CUDA (`cuda_loops.py`), and SIMD lanes on the CPU (`cpu_kernel.py`)."""
+"""Numba: a thread or a team per trajectory on CUDA (`cuda_loops.py`), and SIMD lanes on the CPU (`cpu_loop.py`)."""
 
 from __future__ import annotations
 

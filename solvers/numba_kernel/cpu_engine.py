@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import math
 import os
@@ -13,12 +14,15 @@ import numpy as np
 
 from solvers.engine import Engine, Outputs, Run
 from solvers.lowering.lower import VALUE_TYPES, Batch, Lowered
-from solvers.numba_kernel.cpu_kernel import CURSOR, STOP, CpuKernel
+from solvers.numba_kernel.cpu_blocks import CACHE_LINE, CURSOR, STOP, Blocks
+from solvers.numba_kernel.cpu_loop import Loop
+from solvers.numba_kernel.llvm.machine import Library
+from solvers.tracing.operations import REAL
 from solvers.validation import Array
 
+_GROUP = 64  # trajectories, at most
 _TURNS_PER_THREAD = 8  # enough to even out step counts, and few enough to cost nothing
 _WAKING_SECONDS = 5e-5  # what each further thread costs
-_CACHE_LINE = 64  # bytes
 
 
 @functools.cache
@@ -36,23 +40,35 @@ def _most_threads() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def _aligned_bytes(size: int) -> Array:
+    array = np.empty(size + CACHE_LINE, np.uint8)
+    return array[-array.ctypes.data % CACHE_LINE :][:size]
+
+
 @functools.lru_cache(maxsize=64)
 class CpuEngine(Engine):
     xp = np
 
     def __init__(self, lowered: Lowered, lanes: bool) -> None:
-        self.lowered, self.kernel = lowered, CpuKernel(lowered, lanes)
+        blocks = Blocks(lowered, lanes)
+        packs = _GROUP // blocks.width if lowered.flat and blocks.width > 1 else 1
+        Loop(blocks, packs).write()
+        self.lowered, self.width, self.group = lowered, blocks.width, packs * blocks.width
         self.seconds_per_row = math.inf  # as in the last run
+        self._workspace_bytes, self._indices = packs * blocks.pack_bytes, blocks.statements.indices
+        self._literals = np.array(list(blocks.literals.values()), lowered.program.dtype)
+        self._library = Library(blocks.module)
+        self._solve = ctypes.PYFUNCTYPE(*[ctypes.c_int64] * 5)(self._library.address("solve"))
 
     def compile(self, batch: Batch) -> None:
         """The kernel serves every batch."""
 
     def upload(self, batch: Batch) -> Run:
-        batch = batch.padded(self.kernel.width)
+        batch = batch.padded(self.width)
         outputs = {name: np.empty(*layout) for name, layout in self.lowered.output_shapes(batch).items()}
-        values = [batch.values[dtype] for dtype in VALUE_TYPES]
-        arrays = [*values, self.kernel.indices, *batch.tables, *batch.columns, *outputs.values()]
-        words = self.kernel.words(batch, arrays)
+        values = [self._reals(batch) if dtype == REAL else batch.values[dtype] for dtype in VALUE_TYPES]
+        arrays = [*values, self._indices, *batch.tables, *batch.columns, *outputs.values()]
+        words = np.array([0, 0, batch.n, batch.slots, *(array.ctypes.data for array in arrays)], np.int64)
 
         def run() -> Outputs:
             self._share_out(batch.n, words.copy(), arrays)
@@ -60,14 +76,19 @@ class CpuEngine(Engine):
 
         return run
 
+    def _reals(self, batch: Batch) -> Array:
+        numbers = np.concatenate([self._literals, batch.values[REAL]])
+        repeated = _aligned_bytes(numbers.nbytes * self.width).view(numbers.dtype).reshape(-1, self.width)
+        repeated[:] = numbers[:, None]
+        return repeated
+
     def _work(self, words: Array, size: int, turns: int, _alive: list[Array]) -> int:  # `words` holds their addresses
-        workspace = np.empty(self.kernel.packs * self.kernel.pack_bytes + _CACHE_LINE, np.uint8)
-        aligned = -(-workspace.ctypes.data // _CACHE_LINE) * _CACHE_LINE
-        return int(self.kernel.solve(words.ctypes.data, aligned, size, turns))
+        workspace = _aligned_bytes(self._workspace_bytes)
+        return int(self._solve(words.ctypes.data, workspace.ctypes.data, size, turns))
 
     def _share_out(self, n: int, words: Array, arrays: list[Array]) -> None:
         """Works through the rows, and wakes other threads whenever what is left is worth it."""
-        width, group = self.kernel.width, self.kernel.width * self.kernel.packs
+        width, group = self.width, self.group
         if n == width or (most_threads := _most_threads()) == 1:
             self._work(words, n, 1, arrays)
             return

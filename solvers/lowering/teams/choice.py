@@ -33,6 +33,8 @@ def lower_for_team(program: Program, budget: int, threads: int | None = None, la
     """
     if threads == 1 or (threads is None and size_of(program) <= budget and registers.demand(program) <= _ONE_THREAD):
         return None
+    if threads is None and size_of(program) > _LONGEST * MOST_THREADS // 2:
+        return None  # the search would take longer than compiling
     try:
         if not (best := _best(program, budget, threads)):
             return None

@@ -21,20 +21,23 @@ class Module:
         """The function's name. One without a name is private, and shared with any that has the same code."""
         linkage = "" if name else "internal fastcc "
         body = "\n".join([*function.prologue, *function.lines])
-        text = f"define {linkage}{result} @{{}}({', '.join(function.parameters)}) nounwind {{\nentry:\n{body}\n}}"
+        header = f"define {linkage}{result} @{{}}({', '.join(function.parameters)}) {function.attributes}"
+        text = f"{header} {{\nentry:\n{body}\n}}"
         return self._names.setdefault(text, name or f"f{len(self._names)}")
 
     @property
     def text(self) -> str:
-        definitions = (text.replace("{}", name, 1) for text, name in self._names.items())
+        definitions = (text.replace("@{}", f"@{name}", 1) for text, name in self._names.items())
         return "\n".join([*self.external.values(), *definitions, ""])
 
 
 class Function:
     """With `fuses`, a product may be fused into a sum. No other liberty is taken with the arithmetic."""
 
-    def __init__(self, module: Module, fuses: bool = True) -> None:
+    def __init__(self, module: Module, fuses: bool = True, inline: bool = False) -> None:
         self.module, self.flags = module, " contract" if fuses else ""
+        # Without a frame pointer, LLVM spills vectors to addresses that are not aligned.
+        self.attributes = 'nounwind "frame-pointer"="all"' + " alwaysinline" * inline
         self.parameters: list[str] = []
         self.prologue: list[str] = []
         self.lines: list[str] = []

@@ -43,12 +43,13 @@ def _target_machine() -> Any:
 
 
 def _object_code(text: str) -> bytes:
-    """The IR is already as it should run, so the only pass moves local variables into registers."""
+    """The IR is already as it should run, so the passes only inline and move local variables into registers."""
     machine = _target_machine()
     with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
         module.triple, module.data_layout = machine.triple, str(machine.target_data)
         module.verify()
         passes = llvm.create_new_module_pass_manager()
+        passes.add_always_inliner_pass()
         passes.add_sroa_pass()
         passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
         return bytes(machine.emit_object(module))

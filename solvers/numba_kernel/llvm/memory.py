@@ -18,6 +18,8 @@ class Array:
     width: int = 1
     stride: Value | int = 1
     flag_type: str = "int8"  # how a Boolean is stored
+    local: bool = False
+    constant: bool = False  # so that LLVM loads an element again rather than spill it
 
     @property
     def stored(self) -> str:
@@ -38,6 +40,7 @@ class Array:
         if isinstance(index, Value) and index.width > 1:
             return from_lanes([self._in_lane(lane).load(index.lane(lane)) for lane in range(index.width)])
         loaded = f"load {type_name(self.stored, self.width)}, {self._place(index)}"
+        loaded += ", !invariant.load !{}" * self.constant
         return self.function.value(self.stored, self.width, loaded).cast(self.dtype)
 
     def store(self, index: Value | int, value: Value) -> None:
@@ -46,7 +49,9 @@ class Array:
                 self._in_lane(lane).store(index.lane(lane), value.lane(lane))
             return
         stored = value.cast(self.dtype).cast(self.stored).widened(self.width)
-        self.function.do(f"store {stored.typed}, {self._place(index)}")
+        # Or else LLVM turns a choice between old and new into a masked store, which is very slow on some CPUs.
+        volatile = "volatile " * (self.width > 1 and not self.local)
+        self.function.do(f"store {volatile}{stored.typed}, {self._place(index)}")
 
     def _in_lane(self, lane: int) -> Array:
         return self if self.width == 1 else replace(self.shifted(lane), width=1)
@@ -65,7 +70,7 @@ class Variable(Array):
 
 def local_variable(value: Value, width: int = 1) -> Variable:
     """A variable that starts as `value`. LLVM moves it into a register."""
-    variable = Variable(value.function, "", value.dtype, width)
+    variable = Variable(value.function, "", value.dtype, width, local=True)
     kind = type_name(variable.stored, width)
     with value.function.at_entry():
         place = value.function.named(f"alloca {kind}")
