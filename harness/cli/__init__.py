@@ -17,6 +17,7 @@ COMMANDS = {
     "solve": "solve an ensemble, and write or draw the results",
     "doctor": "say what is available here, and how to get the rest",
     "record": "store the checkpoint of a run made elsewhere",
+    "report": "draw the figures and write the report page from stored results",
     "compare": "fail if one commit is slower or less accurate than another",
     "reproduce": "rerun a stored result and report what differs",
 }

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from harness.figures import arrays, ceiling, gain, growth, paper, precision, scaling, summary, sweeps, words
+from harness.figures import arrays, ceiling, further, gain, growth, paper, precision, scaling, summary, sweeps, words
 from harness.figures.chart import Chart, Table, on
-from harness.figures.timings import Machine, machines_of
+from harness.figures.timings import Machine, Timing, machines_of
 from harness.storage.records import Run
 
 VERDICT_HEADINGS = ("Claim", "Made by", "Verdict", "Evidence", "Figure")
@@ -30,10 +30,28 @@ class Findings:
         return Table(VERDICT_HEADINGS, rows)
 
     @property
+    def tested(self) -> Table:
+        """The verdicts of the figures that have data."""
+        return replace(self, charts=[chart for chart in self.charts if chart.sources]).verdicts
+
+    @property
     def failures(self) -> Table:
-        failed = (cell for cell in self.machine.cells if cell.record.status == "failed")
+        failed = self.machine.failed
         rows = [[t.name, t.device, words.workload(t.workload), words.size(t.n), t.record.reason] for t in failed]
         return Table(("Contender", "Device", "Workload", "Trajectories", "Reason"), rows)
+
+    @property
+    def skips(self) -> Table:
+        """Each contender that was asked for a problem and has no result on it, with its newest reason."""
+        tried = {(t.record.cell.entrant, t.workload.problem, t.workload.digest) for t in self.machine.cells}
+        skipped = {
+            key: Timing(record, run)
+            for run in self.machine.runs
+            for record in run.records
+            if (key := (record.cell.entrant, record.cell.workload.problem, record.cell.workload.digest)) not in tried
+        }
+        rows = {(t.who, t.device, words.proper(t.workload.problem), t.record.reason) for t in skipped.values()}
+        return Table(("Contender", "Device", "Problem", "Reason"), sorted(rows))
 
 
 def findings(runs: Sequence[Run], overlays: paper.Overlays | None = None, main: str | None = None) -> list[Findings]:
@@ -45,7 +63,14 @@ def findings(runs: Sequence[Run], overlays: paper.Overlays | None = None, main: 
     first = names[main] if main else machines[0] if machines else Machine("")
     found = [(first, [_headline(first), *_charts(first), sweeps.devices(machines)])]
     found += [(other, [c for c in _charts(other) if c.sources]) for other in machines if other is not first]
+    for machine, charts in found:
+        charts += list(further.charts(machine, _with_their_time(charts)))
     return [Findings(machine, [paper.overlay(c, overlays or {}) for c in charts]) for machine, charts in found]
+
+
+def _with_their_time(charts: Sequence[Chart]) -> set[Timing]:
+    panels = [panel for chart in charts for panel in chart.panels if panel.y.kind == "seconds"]
+    return {point.source for panel in panels for curve in panel.curves for point in curve.points if point.source}
 
 
 def _charts(machine: Machine) -> list[Chart]:

@@ -9,6 +9,8 @@ from harness.figures import style, words
 from harness.figures.spread import QUARTILES_FROM, Spread
 from harness.figures.timings import Machine, Timing, grouped, series
 from harness.figures.verdicts import Verdict
+from harness.storage.records import CAVEATS
+from harness.storage.results import in_checkout
 
 SPREAD_NOTE = f"Medians, with bars for the quartiles (the range, below {QUARTILES_FROM} samples)."
 TIMING_NOTE = "Times measured here are for data already on the device, warmed up and synchronised."
@@ -79,7 +81,8 @@ class Chart:
 
     def supply(self, *experiments: str) -> str:
         """What to say in place of missing data."""
-        command = f"nox -s bench -- --peers --experiment {','.join(experiments or self.experiments)}"
+        bench = "nox -s bench --" if in_checkout() else "odefleet bench"
+        command = f"{bench} --peers --experiment {','.join(experiments or self.experiments)}"
         return f"No data. {'On a machine with a GPU, run' if self.needs_gpu else 'Run'}: {command}"
 
     @property
@@ -99,15 +102,21 @@ def where(timings: Sequence[Timing]) -> str:
     }
     hardware = {name for name in hardware if not any(other.endswith(f"hosted by {name}") for other in hardware)}
     commits = {facts.short_commit for facts in runs}
-    return f"Hardware: {'; '.join(sorted(hardware))}. Commit {', '.join(sorted(commits))}." if timings else ""
+    sentences = [f"Hardware: {'; '.join(sorted(hardware))}.", f"Commit {', '.join(sorted(commits))}."]
+    cells = set(timings)
+    for caveat, how in CAVEATS.items():
+        if count := sum(caveat in cell.record.caveats for cell in cells):
+            sentences.append(f"Measured {how}: {count} of {len(cells)} cells.")
+    return " ".join(sentences) if timings else ""
 
 
-def label(timing: Timing, among: Iterable[Timing]) -> str:
+def label(timing: Timing, among: Iterable[Timing], name: str | None = None) -> str:
     """The name, and the device where `among` holds several."""
+    name = name or timing.name
     devices = grouped({(t.device, t.hardware) for t in among}, lambda pair: pair[0])
     if len(devices[timing.device]) > 1:
-        return f"{timing.name}, {timing.hardware}"
-    return timing.name + (" on the CPU" if len(devices) > 1 and timing.device == "cpu" else "")
+        return f"{name}, {timing.hardware}"
+    return name + (" on the CPU" if len(devices) > 1 and timing.device == "cpu" else "")
 
 
 def curves(

@@ -1,4 +1,4 @@
-"""What the figures and dashboard commands share: their inputs and their exit statuses."""
+"""What the figures, dashboard and report commands share: their inputs and their exit statuses."""
 
 from __future__ import annotations
 
@@ -14,12 +14,16 @@ from harness.storage.results import load_runs
 
 def parser_for(name: str, description: str) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog=f"python -m harness.{name}", description=description)
-    parser.add_argument("--results", type=Path, metavar="FOLDER", help="read these instead of results/")
+    add_inputs(parser)
+    return parser
+
+
+def add_inputs(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--results", type=Path, metavar="FOLDER", help="default: where `odefleet bench` stores them")
     parser.add_argument(
         "--paper-data", type=Path, metavar="DIR", help="overlay the authors' timings from their artifacts"
     )
     parser.add_argument("--machine", metavar="NAME", help="the main machine (default: the GPU with the most cells)")
-    return parser
 
 
 def findings_for(arguments: argparse.Namespace) -> list[Findings]:

@@ -9,7 +9,7 @@ from harness.experiments import EXPERIMENTS
 from harness.figures import words
 from harness.figures.chart import Axis, Chart, Panel, Table, on, row
 from harness.figures.ratios import Comparison, compare
-from harness.figures.timings import KERNELS, Machine, Timing, by, grouped, largest_pair
+from harness.figures.timings import KERNELS, PRECISION, Machine, Timing, by, grouped, largest_pair
 from harness.figures.verdicts import PAPER, Verdict
 
 LEAST, MOST = 20, 100
@@ -29,7 +29,7 @@ ADAPTIVE = {
 }
 SAVES, UNEVEN = "many saves", "uneven step counts"
 KINDS = (*FIXED, *ADAPTIVE, UNEVEN, SAVES)
-_WORKLOADS = {w for name, e in EXPERIMENTS.items() if not name.startswith("precision_") for w in e.workloads}
+_WORKLOADS = {w for name, e in EXPERIMENTS.items() if not name.startswith(PRECISION) for w in e.workloads}
 NOTE = (
     "The array back end's time over that of the faster kernel, at the largest size that both reached. "
     f"The line marks the {LEAST} times that the paper gives as its least. "

@@ -11,9 +11,18 @@ from harness.figures.catalogue import Findings
 from harness.figures.chart import Chart, Table, where
 
 
-def write(found: Sequence[Findings], folder: Path, only: Collection[str], say: Callable[[str], None]) -> None:
-    """The main machine's files go in `folder`, and each other machine's in a folder of its name inside it."""
-    known = [chart.name for chart in found[0].charts]
+def write(
+    found: Sequence[Findings],
+    folder: Path,
+    only: Collection[str],
+    say: Callable[[str], None],
+    placeholders: bool = True,
+) -> None:
+    """The main machine's files go in `folder`, and each other machine's in a folder of its name inside it.
+
+    A figure without data is replaced by a placeholder, or else removed, so that no older file passes for it.
+    """
+    known = list(dict.fromkeys(chart.name for findings in found for chart in findings.charts))
     if unknown := [name for name in only if name not in known]:
         raise ValueError(f"there is no figure {unknown[0]!r}; the figures are: {', '.join(known)}")
     for findings in found:
@@ -22,7 +31,10 @@ def write(found: Sequence[Findings], folder: Path, only: Collection[str], say: C
         _write_table(findings.summary, target / "summary")
         _write_table(findings.verdicts, target / "verdicts")
         for chart in findings.charts:
-            if not only or chart.name in only:
+            if not (chart.sources or placeholders):
+                for suffix in (".png", ".pdf", ".csv", ".md", ".tex"):
+                    (target / chart.name).with_suffix(suffix).unlink(missing_ok=True)
+            elif not only or chart.name in only:
                 _write_chart(chart, target / chart.name)
                 say(f"{target / chart.name}.png" + ("" if chart.sources else f"  {chart.supply()}"))
     _write_text(folder / "findings.md", "\n".join(block for findings in found for block in _blocks(findings)))
@@ -39,7 +51,6 @@ def _write_table(table: Table, stem: Path) -> None:
 
 
 def _write_chart(chart: Chart, stem: Path) -> None:
-    """A chart without data is written too, so that no older file is left to pass for the present one."""
     with page.drawn(chart) as figure:
         for form in ("png", "pdf"):
             stem.with_suffix(f".{form}").write_bytes(page.encode(figure, form))
@@ -58,6 +69,9 @@ def _blocks(findings: Findings) -> Iterator[str]:
     if findings.failures.rows:
         yield "### Failed cells\n"
         yield tables.markdown(findings.failures)
+    if findings.skips.rows:
+        yield "### Not measured\n"
+        yield tables.markdown(findings.skips)
     if missing := [[chart.name, chart.supply()] for chart in findings.charts if not chart.sources]:
         yield "### Figures without data\n"
         yield tables.markdown(Table(("Figure", "Remedy"), missing))

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from harness.experiments import EXPERIMENTS
 from harness.figures import words
 from harness.figures.chart import Axis, Chart, Panel, Table, curves, on
-from harness.figures.ratios import MEASURES, Match, error_of, match, standing
+from harness.figures.ratios import ERROR_FACTOR, MEASURES, Match, error_of, match, standing
 from harness.figures.timings import Machine, Timing, grouped, series
 from harness.figures.verdicts import OURS, Verdict, all_hold
 
@@ -24,6 +24,15 @@ class Contest:
     rival: Timing
     measure: str
     match: Match | None
+    pooled: bool = False  # each side's curve holds several methods
+
+    @property
+    def our_name(self) -> str:
+        return self.ours.who if self.pooled else self.ours.name
+
+    @property
+    def rival_name(self) -> str:
+        return self.rival.who if self.pooled else self.rival.name
 
 
 def title_of(experiment: str) -> str:
@@ -33,15 +42,45 @@ def title_of(experiment: str) -> str:
 
 def contests(machine: Machine, experiment: str, measure: str) -> list[Contest]:
     """The closest rival first, and those that share no error with us last."""
-    timings = _at_one_size(machine.timings(experiment))
-    lines = [line for line in series(timings) if line[0].ours]
+    return _contests(series(_at_one_size(machine.timings(experiment))), measure)
+
+
+def contests_across_methods(timings: Sequence[Timing], measure: str) -> list[Contest]:
+    """For each device and size, with each contender's points from all its methods."""
+    found = []
+    for alike in grouped(timings, lambda timing: (timing.hardware, timing.n)).values():
+        lines = [_worthwhile(line, measure) for line in grouped(alike, lambda timing: timing.who).values()]
+        found += [replace(contest, pooled=True) for contest in _contests(lines, measure)]
+    return found
+
+
+def _worthwhile(timings: Sequence[Timing], measure: str) -> list[Timing]:
+    """Without the points that another method beats at a matched error, lest a slow one stand for the curve's end."""
+
+    def beats(a: Timing, b: Timing) -> bool:
+        matched = error_of(a, measure) <= ERROR_FACTOR * error_of(b, measure)
+        return a.method != b.method and matched and a.time.value < b.time.value
+
+    return [timing for timing in timings if not any(beats(other, timing) for other in timings)]
+
+
+def _contests(lines: Sequence[Sequence[Timing]], measure: str) -> list[Contest]:
     # A curve of one point can match nobody, so it stands for us only if there is no other.
-    ours = min(lines, key=lambda line: (len(line) < 2, min(t.time.value / t.n for t in line)), default=None)
+    our_lines = [line for line in lines if line[0].ours]
+    ours = min(our_lines, key=lambda line: (len(line) < 2, min(t.time.value / t.n for t in line)), default=None)
     if ours is None:
         return []
-    rivals = [line for line in series(timings) if not line[0].ours and line[0].n == ours[0].n]
+    rivals = [line for line in lines if not line[0].ours and line[0].n == ours[0].n]
     found = [Contest(ours[0], line[0], measure, match(ours, line, measure)) for line in rivals]
     return sorted(found, key=lambda contest: contest.match.ratio.value if contest.match else float("inf"))
+
+
+def error_axis(measure: str) -> Axis:
+    return Axis(f"{measure.capitalize()} scaled error against the reference", "error")
+
+
+def table(held: Sequence[Contest]) -> Table:
+    return Table(HEADINGS, [_row(contest) for contest in held])
 
 
 def panel(machine: Machine, experiment: str, measure: str) -> Panel:
@@ -53,8 +92,7 @@ def panel(machine: Machine, experiment: str, measure: str) -> Panel:
 
     lines = curves(timings, lambda t: (error_of(t, measure), t.time / t.n), size)
     title = title_of(experiment) + (f", {words.size(usual)} trajectories" if usual else "")
-    x = Axis(f"{measure.capitalize()} scaled error against the reference", "error")
-    return Panel(title, x, Axis("Time per trajectory", "seconds"), lines, experiment)
+    return Panel(title, error_axis(measure), Axis("Time per trajectory", "seconds"), lines, experiment)
 
 
 def chart(machine: Machine, experiment: str) -> Chart:
@@ -65,8 +103,8 @@ def chart(machine: Machine, experiment: str) -> Chart:
         on(machine, "Time against achieved error"),
         [panel(machine, experiment, measure) for measure in MEASURES],
         f"A point for each rtol of {', '.join(words.setting(w.rtol) for w in workloads)}. Lower left is better.",
-        [_verdict(experiment, [contest for contest in held if contest.rival.peer])],
-        Table(HEADINGS, [_row(contest) for contest in held]),
+        [verdict(title_of(experiment), [contest for contest in held if contest.rival.peer])],
+        table(held),
         failures=machine.failures([experiment]),
     )
 
@@ -78,7 +116,7 @@ def _at_one_size(timings: Sequence[Timing]) -> list[Timing]:
 
 
 def _row(contest: Contest) -> list[str]:
-    names, found = [contest.measure, contest.ours.name, contest.rival.name], contest.match
+    names, found = [contest.measure, contest.our_name, contest.rival_name], contest.match
     if found is None:
         return [*names, "–", "–", "none", "–"]
     errors = f"{words.error(min(found.along))} to {words.error(max(found.along))}"
@@ -87,18 +125,18 @@ def _row(contest: Contest) -> list[str]:
     return [*names, words.error(found.error), found.ratio.as_factor(), errors, span]
 
 
-def _verdict(experiment: str, held: Sequence[Contest]) -> Verdict:
-    claim = f"odefleet is faster than every peer at every error that both reach ({title_of(experiment)})"
+def verdict(title: str, held: Sequence[Contest]) -> Verdict:
+    claim = f"odefleet is faster than every peer at every error that both reach ({title})"
     corners = [(ratio, error, c) for c in held if c.match for error, ratio in c.match.along.items()]
-    apart = ", ".join(f"{c.rival.name} ({c.measure})" for c in held if c.match is None)
+    apart = ", ".join(f"{c.rival_name} ({c.measure})" for c in held if c.match is None)
     unmatched = f"No error in common with {apart}." if apart else ""
     if not corners:
         return Verdict(claim, OURS, None, unmatched) if held else Verdict(claim, OURS)
     order = {False: 0, None: 1, True: 2}
     ratio, error, closest = min(corners, key=lambda corner: (order[corner[0].above_one], corner[0].value))
-    peers = ", ".join(dict.fromkeys(contest.rival.name for contest in held if contest.match))
+    peers = ", ".join(dict.fromkeys(contest.rival_name for contest in held if contest.match))
     evidence = (
-        f"Where it does least well, at a {closest.measure} error of {words.error(error)}, {closest.ours.name} "
-        f"{standing(ratio)} {closest.rival.name}. Peers: {peers}. {unmatched}"
+        f"Where it does least well, at a {closest.measure} error of {words.error(error)}, {closest.our_name} "
+        f"{standing(ratio)} {closest.rival_name}. Peers: {peers}. {unmatched}"
     )
     return Verdict(claim, OURS, all_hold(corner[0].above_one for corner in corners), evidence.strip())

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import zlib
+from dataclasses import dataclass, replace
 
 from harness.figures.timings import Timing
 
@@ -21,7 +22,9 @@ APPROACHES = {
     "scipy": ("#666666", "X"),
     "roadrunner": ("#EE7733", "P"),
 }
-UNLISTED = ("#666666", "*")
+OTHER_COLOURS = ("#CC3311", "#0077BB", "#663300", "#33BBEE", "#5D9C00", "#B8860B")  # for users' solvers
+OTHER_MARKERS = ("*", "d", "8", "1", "x")
+METHOD_MARKERS = "os^Dv<>pPX*h"
 PAPER_GREY = "#999999"
 DASHES = ("-", "--", ":", "-.")
 
@@ -37,7 +40,14 @@ class Look:
 def look(timing: Timing, beside_gpu: bool = False) -> Look:
     """A variant is dotted, and a CPU among GPU curves is dashed."""
     dashes = ":" if timing.variant != "default" else "--" if beside_gpu and timing.device == "cpu" else "-"
-    return Look(*APPROACHES.get(timing.contender, UNLISTED), dashes, timing.ours)
+    drawn = zlib.crc32(timing.contender.encode(errors="replace"))  # by name, so that it is the same in every figure
+    other = OTHER_COLOURS[drawn % len(OTHER_COLOURS)], OTHER_MARKERS[drawn % len(OTHER_MARKERS)]
+    return Look(*APPROACHES.get(timing.contender, other), dashes, timing.ours)
+
+
+def look_of_method(timing: Timing, place: int) -> Look:
+    """Where a contender has several curves, the marker and the dashes tell its methods apart."""
+    return replace(look(timing), marker=METHOD_MARKERS[place % len(METHOD_MARKERS)], dashes=DASHES[place % len(DASHES)])
 
 
 def rank(timing: Timing) -> tuple[int, bool, bool]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from harness.experiments import EXPERIMENTS
 from harness.figures import precision, words
@@ -28,7 +29,22 @@ def table(machine: Machine) -> Table:
     ]
     rows = [row for timings in sorted(workloads, key=_order) for row in _swept(timings)]
     rows += _swept([timing for timing in machine.timings("lorenz_adaptive") if timing.n == SMALL])
-    return Table(HEADINGS, rows + [row for name in precision.NAMES for row in _interpolated(machine, name)])
+    for name in precision.NAMES:
+        rows += _interpolated(precision.title_of(name), precision.contests(machine, name, "worst"))
+    return Table(HEADINGS, [*rows, *_further(machine)])
+
+
+def _further(machine: Machine) -> Iterator[list[str]]:
+    """The rows of problems outside the experiments."""
+    outside = [
+        t for t in machine.measured if t.device == machine.device and not {*t.record.experiments} & {*EXPERIMENTS}
+    ]
+    for timings in grouped(outside, lambda timing: (timing.workload.problem, timing.workload.digest)).values():
+        swept = [timing for timing in timings if not timing.only_for_precision]
+        for found in grouped(swept, lambda timing: replace(timing.workload, n=1)).values():
+            yield from _swept(found)
+        held = precision.contests_across_methods([timing for timing in timings if timing.for_precision], "worst")
+        yield from _interpolated(f"{words.proper(timings[0].workload.problem)}, best methods", held)
 
 
 def _order(timings: Sequence[Timing]) -> tuple[bool, bool, str, bool]:
@@ -60,14 +76,14 @@ def _swept(timings: Sequence[Timing]) -> Iterator[list[str]]:
     yield from (_row(comparison.first, comparison) for comparison in shown)
 
 
-def _interpolated(machine: Machine, experiment: str) -> Iterator[list[str]]:
-    for contest in [c for c in precision.contests(machine, experiment, "worst") if c.rival.peer and c.match][:1]:
+def _interpolated(title: str, held: Sequence[precision.Contest]) -> Iterator[list[str]]:
+    for contest in [c for c in held if c.rival.peer and c.match][:1]:
         if found := contest.match:
             yield [
-                f"{precision.title_of(experiment)}, at error {words.error(found.error)}",
+                f"{title}, at error {words.error(found.error)}",
                 words.size(contest.ours.n),
                 f"{contest.ours.contender}: {found.first.as_time()}",
-                f"{contest.rival.name}: {found.second.as_time()}",
+                f"{contest.rival_name}: {found.second.as_time()}",
                 found.ratio.as_factor(),
                 "interpolated",
                 "–",

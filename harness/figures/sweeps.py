@@ -18,6 +18,7 @@ from harness.figures.timings import (
     Machine,
     Timing,
     by,
+    grouped,
     large,
     largest_pair,
     series,
@@ -37,7 +38,8 @@ def sweep_panel(experiment: str, timings: Sequence[Timing]) -> Panel:
     def error(line: Sequence[Timing]) -> str:
         return f" ({words.error(line[-1].record.error_worst)})" if line[-1].workload.dt is None else ""
 
-    return Panel(title_of(experiment), TRAJECTORIES, TIME, curves(timings, lambda t: (t.n, t.time), error), experiment)
+    title = words.workload(timings[0].workload) if timings else title_of(experiment)
+    return Panel(title, TRAJECTORIES, TIME, curves(timings, lambda t: (t.n, t.time), error), experiment)
 
 
 def against_each(timings: Sequence[Timing], rivals: Callable[[Timing], bool]) -> list[Comparison]:
@@ -45,6 +47,13 @@ def against_each(timings: Sequence[Timing], rivals: Callable[[Timing], bool]) ->
     ours = by(timings, *KERNELS, *ARRAYS)
     pairs = [pair for line in series(filter(rivals, timings)) if (pair := largest_pair(ours, line))]
     return [compare(*pair) for pair in sorted(pairs, key=lambda pair: -pair[1].throughput)]
+
+
+def table(workloads: Sequence[Sequence[Timing]]) -> Table:
+    """For the timings of each workload, us against everyone else on the same device."""
+    on_devices = [found for timings in workloads for found in grouped(timings, lambda t: t.hardware).values()]
+    comparisons = [c for timings in on_devices for c in against_each(timings, lambda t: not t.ours)]
+    return Table((*HEADINGS, "Their time ÷ ours", "Basis"), [_row(c) for c in comparisons])
 
 
 def charts(machine: Machine) -> Iterator[Chart]:
@@ -94,12 +103,11 @@ def _chart(
 ) -> Chart:
     panels = [sweep_panel(e, list(filter(keep, machine.timings(e, any_device=True)))) for e in experiments]
     with_peers = [e for e in experiments if any(x.contender not in KERNELS + ARRAYS for x in EXPERIMENTS[e].entrants)]
-    comparisons = [c for e in experiments for c in against_each(machine.timings(e), lambda t: not t.ours)]
-    table = Table((*HEADINGS, "Their time ÷ ours", "Basis"), [_row(c) for c in comparisons])
+    ratios = table([machine.timings(experiment) for experiment in experiments])
     note = ERROR_NOTE if EXPERIMENTS[experiments[0]].workloads[0].dt is None else ""
     verdicts = [_beats_peers(machine, experiment) for experiment in with_peers]
     failures = list(filter(keep, machine.failures(experiments)))
-    return Chart(name, on(machine, title), panels, note, verdicts, table, failures=failures)
+    return Chart(name, on(machine, title), panels, note, verdicts, ratios, failures=failures)
 
 
 def _row(comparison: Comparison) -> list[str]:

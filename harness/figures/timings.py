@@ -18,6 +18,7 @@ Key = TypeVar("Key", bound=Hashable)
 
 KERNELS, ARRAYS = ("cupy", "numba"), ("jax", "torch")
 HANDWRITTEN = "handwritten"  # a yardstick written for this project, so neither a back end nor a peer
+PRECISION = "precision_"  # how the name of a work-precision experiment starts
 SMALL = 8  # trajectories whose time is the latency
 LARGE = {"cuda": 2**19, "cpu": 2**9}  # ensembles from which a time speaks of throughput
 
@@ -55,10 +56,25 @@ class Timing:
         return None if share is None else share * self.record.seconds / self.time
 
     @property
+    def for_precision(self) -> bool:
+        return any(name.startswith(PRECISION) for name in self.record.experiments)
+
+    @property
+    def only_for_precision(self) -> bool:
+        return self.for_precision and all(name.startswith(PRECISION) for name in self.record.experiments)
+
+    @property
+    def who(self) -> str:
+        """Who ran, with the variant where it is not the usual one."""
+        return self._named([])
+
+    @property
     def name(self) -> str:
-        """Who ran, with the variant and the method where they are not the usual ones."""
-        details = [self.variant] * (self.variant != "default")
-        details += [words.proper(self.method)] * (self.method != self.workload.method)
+        """The same, with the method too where it is not the workload's."""
+        return self._named([words.proper(self.method)] * (self.method != self.workload.method))
+
+    def _named(self, more: list[str]) -> str:
+        details = [self.variant] * (self.variant != "default") + more
         name = f"odefleet {self.contender}" if self.ours else words.proper(self.contender)
         return name + (f" [{', '.join(details)}]" if details else "")
 
@@ -83,6 +99,10 @@ class Machine:
     def measured(self) -> list[Timing]:
         """The cells that have a time, smallest ensemble first."""
         return sorted((c for c in self.cells if c.record.status == "ok" and c.record.samples), key=lambda c: c.n)
+
+    @property
+    def failed(self) -> list[Timing]:
+        return [cell for cell in self.cells if cell.record.status == "failed"]
 
     def timings(self, experiment: str, *, any_device: bool = False) -> list[Timing]:
         """The cells of an experiment that have a time, smallest ensemble first."""

@@ -9,6 +9,7 @@ from harness.workload import Workload
 
 PLAIN, RAISED = "-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹"
 _UNITS = ((1.0, "s"), (1e-3, "ms"), (1e-6, "µs"), (1e-9, "ns"), (1e-12, "ps"))
+_LONGEST_NAME = 48
 _PROPER = (
     *("Lorenz", "Robertson", "Pleiades", "HIRES", "POLLU", "Diffrax", "SciPy", "Tsit5", "RK4", "DP5", "LSODA"),
     *("Rodas4", "Rodas5P", "Rosenbrock23", "Kvaerno5", "BS3", "Vern7", "Vern9", "Euler"),
@@ -31,8 +32,8 @@ _NAMES = {
 def proper(name: str) -> str:
     """The printed name of a problem, method or package."""
     stem, _, states = name.partition(":")
-    if stem not in _NAMES:  # a user's model, such as model.xml:100
-        return name
+    if stem not in _NAMES or not (states == "" or states.isdecimal()):  # a user's own, such as model.xml:100
+        return name if len(name) <= _LONGEST_NAME else f"{name[: _LONGEST_NAME - 16]}…{name[-15:]}"
     return _NAMES[stem] + (f" with {states} states" if states else "")
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -84,7 +85,7 @@ def merge(run: Run, folder: Path) -> Path:
     first, last = (run, stored) if any(r.caveats and not r.accepted for r in run.records) else (stored, run)
     checks = {(row["case"], row["backend"], row["device"]): row for row in (*stored.checks, *run.checks)}
     fma_rates, copy_rates = first.fma_rates | last.fma_rates, first.copy_rates | last.copy_rates
-    Run(facts, stored.records, fma_rates, list(checks.values()), copy_rates).write(path)
+    Run(facts, stored.records, fma_rates, list(checks.values()), copy_rates, time.time()).write(path)
     return path
 
 

@@ -16,7 +16,7 @@ from harness.workload import Workload
 
 __all__ = ["BUSY", "CAVEATS", "CONTRIBUTED", "FORMAT", "SUFFIX", "UNCHECKED", "Cell", "Provenance", "Record", "Run"]
 
-FORMAT = 2  # it only adds fields to format 1: the digests, `caveats` and `accepted`
+FORMAT = 2  # it only adds fields to format 1: the digests, the caveats and `recorded_at`
 SUFFIX = ".records.jsonl"  # asv reads every *.json under results/ as its own
 
 UNCHECKED, BUSY, CONTRIBUTED = "unchecked", "busy", "contributed"
@@ -142,6 +142,7 @@ class Run:
     fma_rates: dict[str, float] = field(default_factory=dict)  # "cuda float32" -> instructions a second
     checks: list[dict[str, Any]] = field(default_factory=list)  # the cross-check's table, a dict per row
     copy_rates: dict[str, float] = field(default_factory=dict)  # device -> bytes read and written a second
+    recorded_at: float = 0.0  # seconds since 1970; it orders commits that share a date, as after a rebase
 
     def put(self, records: Iterable[Record]) -> None:
         """Add records, each replacing the one that its cell had."""
@@ -174,6 +175,7 @@ class Run:
             "fma_rates": self.fma_rates,
             "checks": self.checks,
             "copy_rates": self.copy_rates,
+            "recorded_at": self.recorded_at,
         }
         path.parent.mkdir(parents=True, exist_ok=True)
         partial = path.with_name(path.name + ".partial")
@@ -190,6 +192,7 @@ class Run:
                 raise ValueError(f"it has format {header['format']}, and this version reads up to {FORMAT}")
             run = cls(Provenance(**header["provenance"]), [], header["fma_rates"], header["checks"])
             run.copy_rates = header.get("copy_rates", {})
+            run.recorded_at = header.get("recorded_at", 0.0)
             run.put(map(Record.from_dict, rows))
             return run
         except (ValueError, KeyError, TypeError) as error:

@@ -102,7 +102,7 @@ def load_runs(path: str | os.PathLike[str] | None = None) -> list[Run]:
     if path is not None and not source.exists():
         raise FileNotFoundError(f"no results at {source}")
     files = [source] if source.is_file() else sorted(source.rglob(f"*{SUFFIX}"))
-    return sorted(map(Run.read, files), key=lambda run: run.provenance.commit_date)
+    return sorted(map(Run.read, files), key=lambda run: (run.provenance.commit_date, run.recorded_at))
 
 
 def load_results(

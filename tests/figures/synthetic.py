@@ -1,5 +1,6 @@
 """Invented results in the shape of real ones: every cell that the harness plans, timed by a simple cost model."""
 
+import itertools
 import random
 import subprocess
 import zlib
@@ -8,8 +9,9 @@ from dataclasses import replace
 from harness.experiments import EXPERIMENTS
 from harness.figures.timings import Timing
 from harness.history.store import store
-from harness.measuring.plan import SUITES, Selection, plan
+from harness.measuring.plan import SUITES, Selection, Task, plan
 from harness.storage.records import Cell, Record, Run
+from harness.workload import Workload
 from tests.harness.fakes import PROVENANCE
 
 GPU = replace(PROVENANCE, machine="invented-gpu", gpu="Invented GPU 80GB HBM3", cpu="Invented(R) Server CPU", cores=16)
@@ -76,6 +78,23 @@ def timed(experiment, contender, n, seconds, *, error=1e-6, variant="default", d
     return Record(cell, "ok", experiments=(experiment,), samples=samples, **fields)
 
 
+def own_run(facts=CPU, problem="model.py:pendulum", solver="my_solver"):
+    """A user's model and a user's solver, as `bench --problem --contender --peers` records them."""
+    base = Workload(problem, "tsit5", "float64", 1, rtol=1e-6, atol=1e-9, saves=20, digest="0123456789ab")
+    tasks = []
+    for contender in ("numba", "jax", "diffrax", solver):
+        for n in (8, 128, 2048):
+            tasks.append(Task(Cell(contender, "default", "cpu", replace(base, n=n)), 9, (problem,)))
+        for method, rtol in itertools.product(("tsit5", "vern9", "rodas5p"), (1e-3, 1e-5, 1e-7)):
+            workload = replace(base, n=128, method=method, rtol=rtol, atol=rtol / 1000)
+            tasks.append(Task(Cell(contender, "default", "cpu", workload), 9, (f"precision_{problem}",)))
+    records = [_record(task, facts.cores) for task in tasks]
+    slowdown = {"vern9": 1.6, "rodas5p": 5}
+    records = [replace(r, samples=tuple(s * slowdown.get(r.method_used, 1) for s in r.samples)) for r in records]
+    refused = Record(Cell("torchode", "default", "cpu", replace(base, n=8)), "skipped", "no events", (problem,))
+    return Run(facts, [*records, refused, timed("lorenz_fixed", solver, 8, 0.1, device="cpu")])
+
+
 def failure(record, reason="wrong answer"):
     return Record(record.cell, "failed", reason, record.experiments, error_median=0.5, error_worst=0.9)
 
@@ -88,7 +107,7 @@ def _record(task, cores):
     cell, workload = task.cell, task.cell.workload
     noise = random.Random(zlib.crc32(repr(cell).encode()))
     latency, each, launches = COSTS.get((cell.contender, cell.variant), COSTS["cubie", "default"])
-    problem, _, states = workload.problem.partition(":")
+    problem, _, states = ("", "", "") if workload.digest else workload.problem.partition(":")
     arrays = cell.contender in ("jax", "torch")
     if workload.dt:
         steps = {"reaction_sde": 10_000, "linear_sde": 256}.get(problem, round(1 / workload.dt))

@@ -17,10 +17,11 @@ from typing import Any
 VERSION = "1"
 
 
-def _track(attributes: dict[str, Any], values: dict[str, Any]) -> Callable[..., Any]:
+def _track(name: str, attributes: dict[str, Any], values: dict[str, Any]) -> Callable[..., Any]:
     def track(self: object, *parameters: Any) -> Any:
         return values.get(repr(parameters), math.nan)
 
+    track.__qualname__ = name  # asv shows it as the source
     vars(track).update(attributes, version=VERSION)
     return track
 
@@ -29,7 +30,7 @@ def _classes(tracks: dict[str, Any]) -> dict[str, type]:
     methods: dict[str, dict[str, Any]] = {}
     for name, track in tracks.items():
         _, owner, method = name.split(".")
-        methods.setdefault(owner, {})[method] = _track(track["attributes"], track["values"])
+        methods.setdefault(owner, {})[method] = _track(f"{owner}.{method}", track["attributes"], track["values"])
     return {owner: type(owner, (), found) for owner, found in methods.items()}
 
 
