@@ -89,8 +89,8 @@ def cautions(gpus: Sequence[installing.Gpu]) -> Iterator[str]:
             )
     if cuda and os.environ.get("XLA_PYTHON_CLIENT_PREALLOCATE", "").lower() not in ("false", "0"):
         yield (
-            "JAX takes 75% of the GPU's memory at its first use. To leave room for other back ends or programs, "
-            "set XLA_PYTHON_CLIENT_PREALLOCATE=false."
+            "If your program starts JAX before odefleet does, JAX takes 75% of the GPU's memory. To leave room for "
+            "other back ends, set XLA_PYTHON_CLIENT_PREALLOCATE=false."
         )
     if not hasattr(signal, "SIGSTOP"):
         yield "check, bench, compare and reproduce need SIGSTOP, which Windows lacks; run them under WSL."

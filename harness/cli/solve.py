@@ -8,7 +8,7 @@ import sys
 import time
 import traceback
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +17,7 @@ import problems
 from harness import printing
 from harness.cli import INTERRUPTED, solving, sweeps
 from harness.jobs import outputs
+from harness.jobs.fields import Wanted
 from harness.jobs.job import Job
 from harness.jobs.maps import MOST_PANELS, ParameterMap
 from harness.jobs.outputs import terminal
@@ -24,7 +25,9 @@ from harness.jobs.outputs.result import Result
 from harness.jobs.ranks import REFUSALS, Ranks, RefusedError, join
 from harness.jobs.runner import Plan, Runner
 from problems import own
-from solvers import SolverWarning
+from solvers import ODE, SDE, SolverWarning
+from solvers.loaded import LoadedODE
+from solvers.validation import unknown_name
 
 _PICTURES = (".png", ".svg", ".pdf")
 
@@ -33,7 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "odefleet solve MODEL [options]"
     parser.epilog = "Example: odefleet solve lorenz --grid rho=0:28:1000 --saveat 0:1:51 -o lorenz.parquet"
     parser.add_argument(
-        "model", metavar="MODEL", help=f"model.py:name, network.net:END, or {', '.join(problems.NAMES)}"
+        "model", metavar="MODEL", help=f"model.py:name, model.xml:END, network.net:END, or {', '.join(problems.NAMES)}"
     )
     sweeps.add_sweep(parser)
     solving.add_settings(parser)
@@ -44,6 +47,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     flag = group.add_argument
     flag("-o", "--output", type=Path, metavar="FILE", help=".csv, .parquet or .nc; .json keeps only summaries")
     flag("--paths", action=argparse.BooleanOptionalAction, help="write the states at every save, or only at the end")
+    flag("--outputs", nargs="*", action="extend", metavar="NAME", help="the model's named outputs; with no NAME, all")
+    flag("--event-states", action="store_true", help="add the state at each recorded event")
     flag("--plot", type=Path, metavar="FILE", help="bands if there are several saves, else a map; .png, .svg or .pdf")
     flag("--map", nargs="+", action="extend", metavar="NAME", help="plot these results over the swept inputs")
     flag("--chunk-size", type=sweeps.argument_type(sweeps.count), metavar="N", help="trajectories solved at once")
@@ -91,9 +96,10 @@ def _job(arguments: argparse.Namespace, ranks: Ranks) -> Job:
     sweep = sweeps.sweep_of(arguments, benchmark, quiet=not ranks.leads)
     settings = solving.settings_of(arguments, benchmark)
     draws_bands = arguments.plot and not arguments.map and np.size(settings.get("saveat", ())) > 1
+    draws_bands = draws_bands and "saveat" not in sweep.times
     kinds = {summary.kind for summary in benchmark.extras.get("summaries", {}).values()}
     if draws_bands and not kinds & {"quantiles", "moments"} and arguments.quantiles is arguments.moments is None:
-        arguments.quantiles = benchmark.problem.states[:MOST_PANELS]
+        arguments.quantiles = (arguments.outputs or benchmark.problem.states)[:MOST_PANELS]
     settings["summaries"], elements = solving.summaries_of(arguments, benchmark)
     keeps_rows = outputs.keeps_rows(arguments.output)
     if arguments.paths and not keeps_rows:
@@ -102,10 +108,23 @@ def _job(arguments: argparse.Namespace, ranks: Ranks) -> Job:
         settings.get("keep_paths", True) if arguments.paths is None else arguments.paths
     )
     name = f"{file[0].name}:{file[1]}".rstrip(":") if file else benchmark.name
-    job = Job(name, benchmark.problem, sweep, settings, elements, keeps_rows)
+    wanted = Wanted(keeps_rows, elements, _outputs(arguments.outputs, benchmark.problem), arguments.event_states)
+    job = Job(name, benchmark.problem, sweep, settings, wanted)
+    if arguments.event_states and not any(event.record for event in job.request.events.values()):
+        raise ValueError("--event-states needs an event with record=N in the model")
     if arguments.plot and not draws_bands:
         job.map = ParameterMap(sweep, job.quantities, arguments.map or ())
     return job
+
+
+def _outputs(names: Sequence[str] | None, problem: ODE | SDE) -> list[str]:
+    """By default those that a person wrote, but not the thousands that a model file's loader offers."""
+    if names is None:
+        return [] if isinstance(problem, LoadedODE) else list(problem.outputs)
+    for name in names:
+        if name not in problem.outputs and name not in problem.states:
+            raise ValueError(unknown_name("--outputs", name, problem.outputs))
+    return [name for name in dict.fromkeys(names or problem.outputs) if name in problem.outputs]
 
 
 def _check_outputs(arguments: argparse.Namespace, inputs: list[Path]) -> None:

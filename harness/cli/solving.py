@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import argparse
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from harness.cli.sweeps import argument_type, count, grid, number, numbers
+from harness.jobs.fields import real_names
 from harness.jobs.inputs import unique
 from problems import Benchmark
 from solvers import BACKENDS, METHODS, Summary
@@ -36,7 +37,7 @@ def add_settings(parser: argparse.ArgumentParser) -> None:
         help="such as compile=false",
     )
     flag("--device", default="auto", help="auto, cpu, cuda or cuda:1")
-    flag("--method", metavar="NAME", help=", ".join(METHODS))
+    flag("--method", metavar="NAME", help=", ".join(["auto", *METHODS]))
     flag("--dtype", choices=("float32", "float64"))
     for option, purpose in (
         ("dt", "take fixed steps"),
@@ -60,7 +61,7 @@ def add_settings(parser: argparse.ArgumentParser) -> None:
 
 def add_summaries(parser: argparse.ArgumentParser) -> None:
     flag = parser.add_argument_group(
-        "summaries", "Added to the model's own. With no STATE, of all states."
+        "summaries", "Added to the model's own. STATE may also be an output. With none, of all states."
     ).add_argument
     for kind in ALONG_PATH:
         flag(f"--{kind}", nargs="*", action="extend", metavar="STATE", help="over time, for each trajectory")
@@ -89,15 +90,23 @@ def summaries_of(
 ) -> tuple[dict[str, Summary], dict[str, Sequence[str]]]:
     """The model's summaries and those of the options, with the states that each of the latter is of."""
     summaries, states = dict(benchmark.extras.get("summaries", {})), benchmark.problem.states
+    outputs, is_complex = benchmark.problem.outputs, benchmark.problem.u0.dtype.kind == "c"
     elements: dict[str, Sequence[str]] = {}
 
     def add(kind: str, names: Sequence[str], **options: Any) -> None:
         for name in names:
-            if name not in states:
-                raise ValueError(unknown_name(f"--{kind}", name, states))
-        chosen, key = [states.index(name) for name in dict.fromkeys(names)], unique(kind, summaries)
-        summaries[key] = getattr(Summary, kind)((lambda t, u: [u[i] for i in chosen]) if chosen else None, **options)
-        elements[key] = [states[i] for i in chosen]
+            if name not in states and name not in outputs:
+                raise ValueError(unknown_name(f"--{kind}", name, [*states, *outputs]))
+        chosen = [states.index(name) for name in dict.fromkeys(names) if name not in outputs]
+        summary = getattr(Summary, kind)
+        if chosen or not names:
+            key = unique(kind, summaries)
+            chosen = chosen or list(range(len(states))) * is_complex
+            summaries[key] = summary(_picker(chosen, is_complex), **options)
+            elements[key] = real_names([states[i] for i in chosen], is_complex)
+        for name in dict.fromkeys(names):
+            if name in outputs:
+                summaries[unique(f"{kind}_{name}", summaries)] = summary(outputs[name], **options)
 
     along = [kind for kind in ALONG_PATH if getattr(arguments, kind) is not None]
     if arguments.window and not along:
@@ -117,6 +126,12 @@ def summaries_of(
         ends, _, bins = rest.rpartition(":")
         add("histogram", [name], range=_interval(ends), bins=count(bins))
     return summaries, elements
+
+
+def _picker(chosen: Sequence[int], is_complex: bool) -> Callable[..., Any] | None:
+    if is_complex:
+        return lambda t, u: [part for i in chosen for part in (u[i].real, u[i].imag)]
+    return (lambda t, u: [u[i] for i in chosen]) if chosen else None
 
 
 def _option(text: str) -> tuple[str, Any]:

@@ -6,7 +6,7 @@ import argparse
 import math
 import re
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -16,7 +16,8 @@ from harness.jobs import Sweep, Table, read_table
 from harness.jobs.axes import DISTRIBUTIONS, Grid, Listed, Sample, Spaced
 from harness.jobs.inputs import Input, Inputs
 from problems import Benchmark, own
-from solvers import SDE
+from problems.own.rows import Rows, own_rows
+from solvers import ODE, SDE
 from solvers.validation import unknown_name, whole_number
 
 __all__ = ["add_sweep", "argument_type", "count", "grid", "has_sweep", "number", "numbers", "sweep_of"]
@@ -71,17 +72,20 @@ def sweep_of(arguments: argparse.Namespace, benchmark: Benchmark, quiet: bool = 
         given = benchmark.sweep(benchmark.sizes[0] if benchmark.sizes else 1)
     elif repeats and not (grids or samples or table):
         given, repeats = _built_in_sweep(benchmark, repeats), None
-    shared, swept = _split(given, problem.states, inputs)
+    shared, swept = _split(problem, given, benchmark.extras)
+    times = _own_times(arguments, {**benchmark.extras, **given})
     swept = {target: column for target, column in swept.items() if target not in (*fixed, *grids, *samples)}
     if swept and table and (lost := [target.name for target in swept if target not in table.columns]):
         raise ValueError(f"the model varies {', '.join(lost)}, which {table.name} lacks; add a column, or use --set")
     table = table or (Table("the model's own", swept) if swept else None)
     if (repeats or 1) > 1 and not samples and not isinstance(problem, SDE):
         raise ValueError(f"-n {repeats} would solve each point {repeats} times alike; add --sample, or leave -n out")
-    start = dict(zip(problem.states, problem.u0.tolist(), strict=True))
+    follows = problem.initial(frozenset()) is not None or problem.constants
+    start = {} if follows else dict(zip(problem.states, problem.u0.tolist(), strict=True))
     seed = whole_number(arguments.seed, "--seed", 0, 2**64 - 1)
-    tspan = tuple(given["tspan"]) if "tspan" in given else None
-    return Sweep(start, fixed, table, grids, samples, repeats or given.get("n", 1), seed, shared, tspan)
+    tspan = tuple(given["tspan"]) if np.ndim(given.get("tspan")) == 1 else None
+    repeats = repeats or (1 if own_rows(benchmark.extras) or "tspan" in times else given.get("n", 1))
+    return Sweep(start, fixed, table, grids, samples, repeats, seed, shared, tspan, times)
 
 
 def _table(arguments: argparse.Namespace, benchmark: Benchmark) -> Table | None:
@@ -102,20 +106,22 @@ def _built_in_sweep(benchmark: Benchmark, n: int) -> dict[str, Any]:
 
 
 def _split(
-    given: Mapping[str, Any], states: Sequence[str], inputs: Inputs
+    problem: ODE | SDE, given: Mapping[str, Any], extras: Mapping[str, Any]
 ) -> tuple[dict[Input, Any], dict[Input, Any]]:
     """Arguments of `solve`, as the values that all trajectories share and those that vary."""
-    if np.ndim(given.get("tspan", ())) > 1:
-        raise ValueError("the model gives each trajectory its own tspan, which only solve() in Python supports")
-    shared: dict[Input, Any] = {}
-    swept: dict[Input, Any] = {}
-    for name, value in given.get("params", {}).items():
-        (swept if np.ndim(value) > np.ndim(inputs.defaults[name]) else shared)[Input(name)] = value
-    for state, column in zip(states, np.atleast_2d(given["u0"]).T, strict=True) if "u0" in given else ():
-        shared[Input(state, is_state=True)] = column[0]
-        if (column != column[0]).any():
-            swept[Input(state, is_state=True)] = column
+    rows = Rows(problem, given, extras)
+    shared, swept = ({Input(name): x for name, x in part.items()} for part in rows.given("params"))
+    same, columns = ({Input(name, is_state=True): x for name, x in part.items()} for part in rows.given("u0"))
+    shared |= same | {state: column[0] for state, column in columns.items()}
+    swept |= {state: column for state, column in columns.items() if (column != column[0]).any()}
     return shared, swept
+
+
+def _own_times(arguments: argparse.Namespace, given: Mapping[str, Any]) -> dict[str, Any]:
+    """The times that the model gives each trajectory, but for those that an option replaces."""
+    times = {name: given[name] for name in ("tspan", "saveat", "tstops") if np.ndim(given.get(name)) > 1}
+    times = {name: np.asarray(x, float) for name, x in times.items() if getattr(arguments, name, None) is None}
+    return times | ({"events": given["events"]} if own_rows({"events": given.get("events")}) else {})
 
 
 def argument_type(parse: Callable[[str], T]) -> Callable[[str], T]:

@@ -6,7 +6,7 @@ import contextlib
 import json
 import os
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,8 @@ import numpy as np
 from harness.jobs import tally
 from harness.jobs.job import Chunk
 
-FORMAT = 1
+# Format 1 held a digest of the traced graph as that release built it, which no other can compute.
+FORMAT = 2
 _PATIENCE = 5.0  # seconds, for a run that was just killed to let go
 
 
@@ -57,8 +58,18 @@ class Checkpoint:
         except (OSError, ValueError, TypeError):
             raise ValueError(f"{self.folder.name} is damaged; add --restart to discard it") from None
 
-    def require_same(self, earlier: Mapping[str, Any], job: Mapping[str, Any]) -> None:
-        if differences := list(_differences(earlier, json.loads(json.dumps({"format": FORMAT, **job})))):
+    def require_same(
+        self, earlier: Mapping[str, Any], job: Mapping[str, Any], solves_alike: Callable[[], bool]
+    ) -> None:
+        """`solves_alike` says whether a stored chunk comes out the same again, in place of format 1's digest."""
+        present = json.loads(json.dumps({"format": FORMAT, **job}))
+        if earlier.get("format") == 1:
+            differences = list(_differences(*_comparable(earlier, present)))
+            if not differences and not solves_alike():
+                differences = ["the model has changed, or this release gives other results for it"]
+        else:
+            differences = list(_differences(earlier, present))
+        if differences:
             raise ValueError(
                 f"{self.folder.name} holds part of a different job:\n  " + "\n  ".join(differences[:8]) + "\n"
                 "Repeat the earlier command to finish that job, or add --restart to discard it."
@@ -104,6 +115,17 @@ class Checkpoint:
     def _remove(self, *patterns: str) -> None:
         for path in [path for pattern in patterns for path in self.folder.glob(pattern)]:
             path.unlink(missing_ok=True)
+
+
+def _comparable(earlier: Mapping[str, Any], present: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The parts of a manifest of format 1 and of a present one that mean the same."""
+    old, new = ({key: x.get(key) for key in ("sweep", "chunk_size", "map")} for x in (earlier, present))
+    old["settings"] = earlier["settings"]
+    new["settings"] = {key: present["settings"].get(key) for key in earlier["settings"]}
+    for part in ("parameters", "initial_state"):
+        names = earlier["model"][part].keys() & present["model"][part].keys()
+        old[part], new[part] = ({name: x["model"][part][name] for name in sorted(names)} for x in (earlier, present))
+    return old, new
 
 
 def _differences(old: Any, new: Any, name: str = "") -> Iterator[str]:

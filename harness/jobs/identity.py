@@ -4,49 +4,60 @@ from __future__ import annotations
 
 import dataclasses
 import hashlib
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from harness.jobs.inputs import Input
 from harness.jobs.sweep import Sweep
-from solvers.model import Model
+from solvers.model import Model, tracer_of
 from solvers.request import Request
 from solvers.tracing.graph import Node, fold
 
 _LONGEST_LISTED = 32  # times
 
 
-def digest(request: Request, model: Model) -> str:
+def digest(request: Request, model: Model, outputs: Sequence[str], own_times: Mapping[str, Any]) -> str:
     """Of the traced equations and the arrays that they read. It follows imported helpers and data, but not comments."""
     arrays = {name: x for name, x in request.values.items() if request.is_shared(name) and x.size > 1}
-    times = [event.times for event in request.events.values()]
-    return _digest(
-        (model.system.rhs, model.system.noise, model.system.mass, model.events, model.summaries, arrays, times)
-    )
+    times = [
+        (event.times, getattr(event, "values", None))
+        for event in (request.events | own_times.get("events", {})).values()
+    ]
+    tracer, functions = tracer_of(request), [request.problem.outputs[name] for name in outputs]
+    traced = [tracer("an output", function, request.binding(function)) for function in functions]
+    return _digest((model, traced, arrays, times, request.problem.hidden))
 
 
 def shared_values(request: Request, sweep: Sweep) -> dict[str, Any]:
     """The single numbers that are the same for all trajectories."""
     given = {**sweep.shared, **sweep.fixed}
-    starts = {Input(state, is_state=True): value for state, value in sweep.start.items()}
+    starts = {**sweep.start, **{target.name: x for target, x in given.items() if target.is_state}}
+    varied = {target.name for target in sweep.varied if target.is_state}
     return {
         "parameters": {name: x.item() for name, x in request.values.items() if request.is_shared(name) and x.size == 1},
-        "initial_state": {s.name: float(given.get(s, x)) for s, x in starts.items() if s not in sweep.varied},
+        "initial_state": {
+            name: str(x) if np.iscomplexobj(x) else float(x) for name, x in starts.items() if name not in varied
+        },
     }
 
 
-def settings(request: Request) -> dict[str, Any]:
+def settings(request: Request, own_times: Mapping[str, Any]) -> dict[str, Any]:
+    """Times that each trajectory has for itself appear as a digest, and their span as the one that covers them all."""
     adaptive = request.dt is None
+    spans = own_times.get("tspan", np.array([[request.t0[0], request.t1[0]]]))
     return {
         "method": request.method.name,
         "dtype": request.dtype,
-        "tspan": [request.t0.item(), request.t1.item()],
+        "tspan": [spans[:, 0].min().item(), spans[:, 1].max().item()],
+        **({"own_tspan": _times(spans, listed=False)} if "tspan" in own_times else {}),
         "rtol": request.rtol[0].item() if adaptive else None,
         "atol": request.atol[0].item() if adaptive else None,
         **{name: getattr(request, name) for name in ("dt", "first_step", "max_step", "max_steps", "keep_paths")},
-        "saveat": _times(request.saveat),
-        "tstops": _times(request.tstops),
+        **{
+            name: _times(own_times.get(name, getattr(request, name)), listed=name not in own_times)
+            for name in ("saveat", "tstops")
+        },
         "sensitivities": list(request.sensitivities),
         "events": list(request.events),
         "summaries": {
@@ -60,10 +71,13 @@ def settings(request: Request) -> dict[str, Any]:
     }
 
 
-def _times(times: Any) -> Any:
-    if times is None or times.size <= _LONGEST_LISTED:
-        return None if times is None else times.ravel().tolist()
-    return {"first": times.flat[0].item(), "last": times.flat[-1].item(), "count": times.size, "sha256": _digest(times)}
+def _times(times: Any, listed: bool) -> Any:
+    if times is None:
+        return None
+    real = times[~np.isnan(times)]
+    if not real.size or (listed and real.size <= _LONGEST_LISTED):
+        return real.tolist()
+    return {"first": real[0].item(), "last": real[-1].item(), "count": real.size, "sha256": _digest(times)}
 
 
 def _digest(value: Any) -> str:

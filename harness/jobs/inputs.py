@@ -36,7 +36,8 @@ class Inputs:
             form.format(state): Input(state, is_state=True)
             for form in ("initial_{}", "{}(0)", "{}")
             for state in problem.states
-        } | {name: Input(name) for name in self.defaults}
+        }
+        self._exact |= {name: Input(name) for name in self.defaults}
         self._folded: dict[str, dict[Input, None]] = {}
         for spelling, target in self._exact.items():
             self._folded.setdefault(_folded(spelling), {})[target] = None
@@ -53,8 +54,11 @@ class Inputs:
             choices = " or ".join(repr(target.name) for target in found)
             raise ValueError(f"{place}: {text!r} could be {choices}; write it in the same letter case")
         default = REQUIRED if found[0].is_state else self.defaults[found[0].name]
-        if default is not REQUIRED and not isinstance(default, numbers.Real) and getattr(default, "shape", None) != ():
-            raise ValueError(f"{place}: {found[0].name!r} is not a single number, so only Python code can set it")
+        is_number = isinstance(default, numbers.Number) or getattr(default, "shape", None) == ()
+        if not (is_number or default is REQUIRED or default is None):  # None follows from other constants
+            fields = [name for name in self.defaults if name.startswith(f"{found[0].name}.")]
+            remedy = f"name one of its fields, as in {fields[0]}" if fields else "only Python code can set it"
+            raise ValueError(f"{place}: {found[0].name!r} is not a single number, so {remedy}")
         return found[0]
 
 

@@ -49,6 +49,9 @@ class Runner:
             earlier = ranks.exchange(ranks.together(lambda: self._claim(stack) if leads else None))[0]
             chunks = ranks.together(lambda: self._cut(earlier, free))
             before = time.perf_counter()
+            if self.job.chooses_method:
+                method = ranks.exchange(ranks.together(lambda: self._method(earlier) if leads else ""))[0]
+                ranks.together(lambda: self.job.use_method(method))
             ranks.together(lambda: self.job.compile(chunks.rows(0)))
             compiling = time.perf_counter() - before
             descriptions = ranks.gather(self.job.describe())
@@ -77,6 +80,10 @@ class Runner:
         wanted = self.plan.chunk_size or (earlier or {}).get("chunk_size")
         return Chunks(self.job.sweep.n, capacity.chunk_size(self.job, wanted, free))
 
+    def _method(self, earlier: dict[str, Any] | None) -> str:
+        """Chosen once for all chunks, ranks and runs of a job."""
+        return (earlier or {}).get("settings", {}).get("method") or self.job.choose_method()
+
     def _begin(
         self, descriptions: list[dict[str, Any]], chunks: Chunks, earlier: dict[str, Any] | None
     ) -> dict[str, Any]:
@@ -94,11 +101,19 @@ class Runner:
         shown = self.job.map.labels if self.job.map else None
         manifest = {**job, "chunk_size": chunks.size, "map": shown, "versions": machine.versions}
         if earlier:
-            self.checkpoint.require_same(earlier, manifest)
+            self.checkpoint.require_same(earlier, manifest, lambda: self._solves_alike(chunks))
             _note(f"Resuming from {self.checkpoint.folder.name}.")
         else:
             self.checkpoint.start(manifest)
         return {**job, "provenance": dataclasses.asdict(machine)}
+
+    def _solves_alike(self, chunks: Chunks) -> bool:
+        """Whether the first stored chunk comes out the same again, within the accuracy that was asked for."""
+        assert self.checkpoint
+        for index in range(len(chunks)):
+            if stored := self.checkpoint.load(index):
+                return self.job.agrees(stored, self.job.solve(chunks.rows(index)))
+        return True
 
     def _require_shared_folder(self) -> None:
         if self.checkpoint and not self.checkpoint.manifest.exists():

@@ -13,6 +13,7 @@ from numpy.typing import DTypeLike
 from harness.jobs.axes import Grid, Sample
 from harness.jobs.inputs import Input
 from harness.jobs.tables import Table
+from problems.own.rows import own_rows, take_rows
 from solvers.request import MOST_TRAJECTORIES
 from solvers.validation import Array
 
@@ -23,10 +24,11 @@ _BLOCK = 2**15  # rows made at once, few enough to stay in the processor's cache
 class Sweep:
     """The product of a table's rows and the grids, with `repeats` trajectories at each point.
 
-    The table varies slowest, then the grids in order. Samples are drawn afresh for every trajectory.
+    The table varies slowest, then the grids in order. Samples are drawn afresh for every trajectory. `times` has those
+    of `saveat`, `tstops`, `events` and `tspan` that the model gives a row at a time; its rows go with the table's.
     """
 
-    start: Mapping[str, float]  # the problem's initial state
+    start: Mapping[str, float]  # the problem's initial state; empty if that follows from parameters
     fixed: Mapping[Input, float] = field(default_factory=dict)
     table: Table | None = None
     grids: Mapping[Input, Grid] = field(default_factory=dict)
@@ -35,12 +37,18 @@ class Sweep:
     seed: int = 0
     shared: Mapping[Input, Any] = field(default_factory=dict)  # from the model's file; all the rest overrides it
     tspan: tuple[float, float] | None = None
+    times: Mapping[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         seen = [*self.fixed, *self.varied]
         for target in seen:
             if seen.count(target) > 1:
                 raise ValueError(f"{target.name!r} is given twice; use one of --set, --grid, --sample and --params")
+        if self.table and self._rows_of_times not in (None, self.table.n):
+            raise ValueError(
+                f"the model has times for each of {self._rows_of_times:,} trajectories, "
+                f"but {self.table.name} has {self.table.n:,} rows"
+            )
         if self.n > MOST_TRAJECTORIES:
             raise ValueError(
                 f"the sweep has {self.n:,} trajectories, and the limit is 2^32; use coarser grids, or --sample"
@@ -48,7 +56,20 @@ class Sweep:
 
     @property
     def n(self) -> int:
-        return math.prod(grid.size for grid in self.grids.values()) * self.repeats * (self.table.n if self.table else 1)
+        return math.prod(grid.size for grid in self.grids.values()) * self.repeats * self._listed
+
+    @property
+    def _rows_of_times(self) -> int | None:
+        return len(self.times["tspan"]) if "tspan" in self.times else own_rows(self.times)
+
+    @property
+    def _listed(self) -> int:
+        """The number of rows in the table and the times."""
+        return self.table.n if self.table else self._rows_of_times or 1
+
+    def _listed_row(self, rows: range | Array) -> Array:
+        numbers = np.arange(rows.start, rows.stop) if isinstance(rows, range) else rows
+        return numbers // (self.n // self._listed)
 
     @property
     def varied(self) -> list[Input]:
@@ -56,8 +77,9 @@ class Sweep:
 
     def values(self, rows: range, dtype: DTypeLike = float) -> dict[Input, Array]:
         """The varied inputs of consecutive rows."""
-        shapes = {target: column.shape[1:] for target, column in self.table.columns.items()} if self.table else {}
-        columns = {target: np.empty((len(rows), *shapes.get(target, ())), dtype) for target in self.varied}
+        columns = {target: np.empty(len(rows), dtype) for target in self.varied}
+        for target, column in self.table.columns.items() if self.table else ():
+            columns[target] = np.empty((len(rows), *column.shape[1:]), complex if column.dtype.kind == "c" else dtype)
         for first in range(0, len(rows), _BLOCK):
             block = rows[first : first + _BLOCK]
             with np.errstate(over="ignore"):
@@ -68,10 +90,17 @@ class Sweep:
     def ids(self, rows: range) -> Array | None:
         if self.table is None or self.table.ids is None:
             return None
-        return self.table.ids[np.arange(rows.start, rows.stop) // (self.n // self.table.n)]
+        return self.table.ids[self._listed_row(rows)]
+
+    def own_times(self, rows: range | Array) -> dict[str, Any]:
+        """Those arguments of `solve` that hold times for each of these rows."""
+        if not self.times:
+            return {}
+        index = self._listed_row(rows)
+        return take_rows(self.times, index) | ({"tspan": self.times["tspan"][index]} if "tspan" in self.times else {})
 
     def arguments(self, rows: range, dtype: DTypeLike = float) -> dict[str, Any]:
-        """`params` and `n` for `solve`, with `u0` and `tspan` if they are set, for consecutive rows."""
+        """`params` and `n` for `solve`, with `u0` and times if they are set, for consecutive rows."""
         return self._arguments(self.values(rows, dtype), rows)
 
     def spread(self, n: int) -> dict[str, Any]:
@@ -91,9 +120,8 @@ class Sweep:
         }
 
     def _values(self, rows: Array, first_draw: int) -> dict[Input, Array]:
-        values, stride = {}, self.n
+        values, stride = {}, self.n // self._listed
         if self.table:
-            stride //= self.table.n
             index = rows // stride
             values = {target: column[index] for target, column in self.table.columns.items()}
         for target, grid in self.grids.items():
@@ -109,8 +137,10 @@ class Sweep:
         params = {target.name: value for target, value in given.items() if not target.is_state}
         u0 = {target.name: value for target, value in given.items() if target.is_state}
         if self.table and self.table.incomplete:
-            # A missing parameter may never reach the state, as behind an `if`. A missing state always fails.
-            missing = self.table.missing[np.asarray(rows) // (self.n // self.table.n)]
-            u0 = {state: np.where(missing, np.nan, u0.get(state, default)) for state, default in self.start.items()}
-        optional = {"u0": u0, "tspan": self.tspan}
-        return {"params": params, "n": len(rows), **{name: value for name, value in optional.items() if value}}
+            # A missing parameter may never reach the state, as behind an `if`, so all else in its row goes missing too.
+            missing = self.table.missing[self._listed_row(rows)]
+            u0 = {**self.start, **u0}
+            for inputs, names in ((u0, list(u0)), (params, [] if self.start else list(self.table.params))):
+                inputs.update({name: np.where(missing, np.nan, inputs[name]) for name in names})
+        optional = {name: value for name, value in {"u0": u0, "tspan": self.tspan}.items() if value}
+        return {"params": params, "n": len(rows), **optional, **self.own_times(rows)}

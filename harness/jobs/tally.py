@@ -24,6 +24,9 @@ class Totals:
     rejected: int
     seconds: float  # in the solver
 
+    def __post_init__(self) -> None:  # an earlier release knew fewer statuses
+        object.__setattr__(self, "statuses", np.pad(self.statuses, (0, len(Status) - len(self.statuses))))
+
     def merge(self, other: Totals) -> Totals:
         return Totals(**{name: mine + getattr(other, name) for name, mine in vars(self).items()})
 
@@ -43,8 +46,8 @@ class Spread(Moments):
 _KINDS: dict[str, Any] = {kind.__name__: kind for kind in (Totals, Spread, Moments, Histogram, Quantiles)}
 
 
-def tally_of(solution: Solution, quantities: Sequence[Any], seconds: float) -> Tally:
-    """The arrays may be NumPy's or CuPy's."""
+def tally_of(solution: Solution, quantities: Sequence[Any], t: float, seconds: float) -> Tally:
+    """`quantities` are those at the time `t`. The arrays may be NumPy's or CuPy's."""
     n, statuses = len(solution.status), np.zeros(len(Status), np.int64)
     statuses[Status.SUCCESS] = n
     if solution.status.any():
@@ -54,9 +57,15 @@ def tally_of(solution: Solution, quantities: Sequence[Any], seconds: float) -> T
     count, *rest = np.array([_spread(values, ok) for values in quantities]).T[:, None]
     return {
         "totals": Totals(statuses, accepted, rejected, seconds),
-        "overview": Spread(solution.t[-1:], count.astype(np.int64), n - count.astype(np.int64), *rest),
+        "overview": Spread(np.array([t]), count.astype(np.int64), n - count.astype(np.int64), *rest),
         **{f"summary:{name}": x for name, x in solution.summaries.items() if isinstance(x, Statistic)},
     }
+
+
+def statistics_of(tally: Tally) -> list[Array]:
+    """The means and extremes, which unlike counts in bins move only a little with the rounding."""
+    names = ("mean", "minimum", "maximum")
+    return [getattr(item, name) for item in tally.values() for name in names if hasattr(item, name)]
 
 
 def merged(whole: Tally, part: Tally) -> Tally:

@@ -11,7 +11,7 @@ import h5netcdf
 import h5py
 import numpy as np
 
-from harness.jobs.fields import is_status
+from harness.jobs.fields import is_status, real_columns
 from harness.jobs.inputs import unique
 from harness.jobs.job import Chunk, Job
 from harness.jobs.outputs.result import Described, Result, to_json
@@ -26,10 +26,16 @@ def write(result: Result, chunks: Iterable[tuple[range, Chunk]], path: Path) -> 
     with h5netcdf.File(path, "w", locking=False) as file:
         file.attrs["odefleet"] = to_json(result.header())
         file.dimensions["trajectory"] = job.sweep.n
-        _coordinate(file, "t", job.times)
-        _coordinate(file, "state", job.problem.states)
+        if job.has_own_times:
+            file.dimensions["save"] = len(job.times)
+            times = file.create_variable("t", ["trajectory", "save"], float)
+        else:
+            _coordinate(file, "t", job.times)
+        _coordinate(file, "state", job.states)
         variables: list[Any] = []
         for rows, chunk in chunks:
+            if job.has_own_times:
+                times[rows.start : rows.stop] = job.times_of(rows)
             parts = _parts(job, rows, chunk)
             variables = variables or [_variable(file, job, *part) for part in parts]
             for variable, (_, _, values) in zip(variables, parts, strict=True):
@@ -43,16 +49,18 @@ def _parts(job: Job, rows: range, chunk: Chunk) -> list[tuple[str, Any, Array]]:
     parts: list[tuple[str, Any, Array]] = [(f.name, f, x) for f, x in zip(job.fields, chunk.arrays, strict=True)]
     if (ids := job.sweep.ids(rows)) is not None:
         parts.append(("id", None, ids.astype(object)))
-    return parts + [(target.label, None, x) for target, x in job.sweep.values(rows).items() if x.ndim == 1]
+    return parts + [(label, None, x) for label, x in real_columns(job.sweep.values(rows)).items()]
 
 
 def _variable(file: Any, job: Job, name: str, field: Any, values: Array) -> Any:
     axes = ["trajectory"]
     if field and field.is_path:
-        axes += ["t", "state"]
-    elif field and field.elements:
+        axes.append("save" if job.has_own_times else "t")
+    if field and field.elements:
         axes.append(_elements(file, job, name, field.elements))
     variable = file.create_variable(_free(file, name), axes, _TEXT if values.dtype == object else values.dtype)
+    if field and field.is_path and job.has_own_times:
+        variable.attrs["coordinates"] = "t"
     if field and is_status(field):
         variable.attrs["flag_values"] = np.array(list(Status), values.dtype)
         variable.attrs["flag_meanings"] = " ".join(status.name for status in Status)
@@ -63,7 +71,7 @@ def _statistic(file: Any, statistic: Described, job: Job) -> None:
     axes: list[str] = []
     index: tuple[Any, ...] = (0,)
     if statistic.kind != "overview":
-        same = np.array_equal(statistic.t, job.times)
+        same = not job.has_own_times and np.array_equal(statistic.t, job.times)
         axes, index = ["t" if same else _coordinate(file, f"{statistic.name}_t", statistic.t)], (slice(None),)
     if any(statistic.elements):
         axes.append(_elements(file, job, statistic.name, statistic.elements))
@@ -81,7 +89,7 @@ def _statistic(file: Any, statistic: Described, job: Job) -> None:
 
 
 def _elements(file: Any, job: Job, name: str, elements: Sequence[str]) -> str:
-    return "state" if tuple(elements) == job.problem.states else _coordinate(file, f"{name}_element", elements)
+    return "state" if list(elements) == job.states else _coordinate(file, f"{name}_element", elements)
 
 
 def _coordinate(file: Any, name: str, values: Sequence[str] | Array) -> str:

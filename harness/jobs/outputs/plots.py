@@ -28,7 +28,7 @@ def draw(result: Result, path: Path) -> None:
             _bands(
                 figure, [statistic for statistic in result.statistics() if statistic.kind in ("quantiles", "moments")]
             )
-        when = f", states at t = {job.times[-1]:g}" * bool(job.map)
+        when = f", states at {job.last_time}" * bool(job.map)
         failed = f", {result.failed:,} failed and left out" * bool(result.failed)
         figure.suptitle(f"{job.name}: {job.sweep.n:,} trajectories{when}{failed}")
         staged = path.with_name(f"{path.name}.writing")

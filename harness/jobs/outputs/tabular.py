@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet
 
-from harness.jobs.fields import is_status
+from harness.jobs.fields import is_status, real_columns
 from harness.jobs.inputs import unique
 from harness.jobs.job import Chunk, Job
 from harness.jobs.outputs.result import Result, to_json
@@ -65,7 +65,7 @@ def ensemble(result: Result) -> Iterator[pa.Table]:
 def _rows(job: Job, numbers: range, arrays: list[Any]) -> pa.Table:
     n, saves = len(numbers), len(job.times)
     each = np.repeat(np.arange(n), saves)
-    inputs = {target.label: x[each] for target, x in job.sweep.values(numbers).items() if x.ndim == 1}
+    inputs = {label: x[each] for label, x in real_columns(job.sweep.values(numbers)).items()}
     results = {}
     for field, array in zip(job.fields, arrays, strict=True):
         values = array.reshape(n * saves, -1) if field.is_path else array.reshape(n, -1)[each]
@@ -75,7 +75,9 @@ def _rows(job: Job, numbers: range, arrays: list[Any]) -> pa.Table:
     columns = {unique("trajectory", taken): numbers.start + each}
     if (ids := job.sweep.ids(numbers)) is not None:
         columns[unique("id", taken)] = pa.array(ids.tolist(), pa.string()).take(each)
-    return pa.table(columns | inputs | {unique("t", taken): np.tile(job.times, n)} | results)
+    times = job.times_of(numbers).ravel()
+    table = pa.table(columns | inputs | {unique("t", taken): times} | results)
+    return table.filter(~np.isnan(times)) if job.has_own_times else table
 
 
 def _for_spreadsheets(table: pa.Table) -> pa.Table:

@@ -18,17 +18,18 @@ _BARS, _PLAIN_BARS = " ▁▂▃▄▅▆▇█", " ..::++##"
 def show(result: Result) -> None:
     job, settings = result.job, result.facts["settings"]
     steps = f"dt {settings['dt']:g}" if settings["dt"] else f"rtol {settings['rtol']:g}, atol {settings['atol']:g}"
+    method = settings["method"] + " (chosen automatically)" * job.chooses_method
     ranks = f" on {result.run['ranks']} ranks" * (result.run["ranks"] > 1)
     printing.say(
         f"{job.name}: {job.sweep.n:,} {'trajectory' if job.sweep.n == 1 else 'trajectories'} "
         f"from t = {settings['tspan'][0]:g} to {settings['tspan'][1]:g}\n"
-        f"{settings['method']}, {settings['dtype']}, {steps}, with {settings['backend']}/{settings['device']}{ranks}"
+        f"{method}, {settings['dtype']}, {steps}, with {settings['backend']}/{settings['device']}{ranks}"
     )
     for status, count in result.statuses.items():
         stiff = status is Status.MAX_STEPS and job.request.method.family == "explicit" and not settings["dt"]
         printing.say(f"  {count:,} {status.message}" + "; if the model is stiff, use --method rodas5p" * stiff)
     for statistic in result.statistics():
-        _table(statistic)
+        _table(statistic, job.last_time)
     seconds, totals = result.seconds, result.tally["totals"]
     whose = " over all ranks" * bool(ranks) + " with the earlier run's" * bool(result.run["chunks_resumed"])
     printing.say(
@@ -38,7 +39,7 @@ def show(result: Result) -> None:
     )
 
 
-def _table(statistic: Described) -> None:
+def _table(statistic: Described, last_time: str) -> None:
     overview, last = statistic.kind == "overview", len(statistic.t) - 1
     times = min(_MOST_TIMES, max(_MOST_ROWS // len(statistic.elements), 1))
     saves = np.unique(np.linspace(last, 0, times).round().astype(int))
@@ -47,7 +48,7 @@ def _table(statistic: Described) -> None:
         for save in saves:
             cells = dict(_cells(statistic, save, i))
             rows.append({"": element} | ({} if overview else {"t": f"{statistic.t[save]:g}"}) | cells)
-    title = f"Across the trajectories, with states at t = {statistic.t[0]:g}" if overview else statistic.name
+    title = f"Across the trajectories, with states at {last_time}" if overview else statistic.name
     printing.table(title, list(rows[0]), [list(row.values()) for row in rows])
     if len(statistic.elements) > _MOST_ROWS:
         printing.say(f"and {len(statistic.elements) - _MOST_ROWS} more; -o keeps them all")
