@@ -55,8 +55,17 @@ def build(results: Path, out: Path, repo: Path | None, offline: bool, report: st
             raise SiteError(f"asv publish failed:\n{(done.stdout + done.stderr)[-3000:]}")
         index, tab = site / "index.html", f'<li id="nav-li-report"><a href="{report}">Report</a></li>\n'
         index.write_text(index.read_text(encoding="utf-8").replace(_LAST_TAB, tab + _LAST_TAB), encoding="utf-8")
+        _hide_unmeasured(site)
         if offline:
             assets.bundle(site, scratch_folder() / "npm")
         if out.exists():
             shutil.rmtree(out)
         shutil.move(site, out)
+
+
+def _hide_unmeasured(site: Path) -> None:
+    """A user's few benchmarks would be lost among a hundred empty tiles."""
+    index = json.loads((site / "index.json").read_text())
+    graphs = {path.stem for path in (site / "graphs" / "summary").glob("*.json")}
+    index["benchmarks"] = {name: benchmark for name, benchmark in index["benchmarks"].items() if name in graphs}
+    (site / "index.json").write_text(json.dumps(index))

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from harness.figures import arrays, ceiling, further, gain, growth, paper, precision, scaling, summary, sweeps, words
 from harness.figures.chart import Chart, Table, on
 from harness.figures.timings import Machine, Timing, machines_of
+from harness.figures.verdicts import MISSING
 from harness.storage.records import Run
 
 VERDICT_HEADINGS = ("Claim", "Made by", "Verdict", "Evidence", "Figure")
@@ -31,8 +32,8 @@ class Findings:
 
     @property
     def tested(self) -> Table:
-        """The verdicts of the figures that have data."""
-        return replace(self, charts=[chart for chart in self.charts if chart.sources]).verdicts
+        """The verdicts for which there are measurements."""
+        return Table(VERDICT_HEADINGS, [row for row in self.verdicts.rows if MISSING not in row])
 
     @property
     def failures(self) -> Table:

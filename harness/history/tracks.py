@@ -83,7 +83,8 @@ def tracks_of(runs: Iterable[Run]) -> dict[str, Track]:
                 _place(tracks, experiment, cell, sizes_of(experiment, device), cell.workload.n.bit_length() - 1)
                 declared.add(cell)
     records = (r for run in runs for r in run.records if r.status != "skipped" and r.cell not in declared)
-    for record in sorted(records, key=lambda record: repr(record.cell)):
+    # The site opens on the first value of each parameter, which must be a combination that was measured.
+    for record in sorted(records, key=lambda record: (record.cell.workload.n, repr(record.cell))):
         cell, homes = record.cell, _homes(record)
         for experiment in homes:
             _place(tracks, experiment, cell, sizes_of(experiment, cell.device), _log2(cell.workload.n))
@@ -128,7 +129,7 @@ def _place_by_problem(tracks: dict[str, Track], cell: Cell) -> None:
     workload = cell.workload
     parameters: Parameters = {
         "entrant": without_markup(cell.entrant),
-        "workload": without_markup(f"{workload.label} {workload.digest or ''}".strip()),
+        "workload": without_markup(f"{workload.label.removeprefix(workload.problem)} {workload.digest or ''}".strip()),
         "log2_n": _log2(workload.n),
     }
     for metric in OF_A_PROBLEM:

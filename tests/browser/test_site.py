@@ -13,7 +13,6 @@ from harness.dashboard.__main__ import main
 from tests.figures.synthetic import GPU, MARKUP, recorded_project
 
 BENCHMARK = "suite.linear_sde.track_seconds_per_trajectory"
-UNMEASURED = re.compile(r"/graphs/summary/suite\.(?!linear_sde\.)")
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 NO_LOOKUPS = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
 
@@ -50,8 +49,7 @@ def page(chromium, address):
     page.route(lambda url: not url.startswith(address), lambda route: (faults.append(route.request.url), route.abort()))
     page.on("pageerror", lambda error: faults.append(str(error)))
     page.on("dialog", lambda dialog: (faults.append(f"a script ran: {dialog.message}"), dialog.dismiss()))
-    # asv also asks for the graphs of benchmarks that have no results.
-    page.on("response", lambda answer: answer.ok or UNMEASURED.search(answer.url) or faults.append(answer.url))
+    page.on("response", lambda answer: answer.ok or faults.append(answer.url))
     yield page
     page.close()
     assert faults == []
