@@ -179,12 +179,12 @@ def test_a_row_of_words_is_named_and_can_be_skipped(read, stray):
     "ids",
     [
         "Ann|Bob|Max",
-        "Partial|Total|None",
         "min|mean|max",
         "low|mean|high",
         "hip|knee|Total knee",
         "Unit 1|N|SE",
         "1|2|",
+        "Max Weber|n 2|Mean Joe",
     ],
 )
 def test_honest_ids_that_resemble_totals_are_read(read, ids):
@@ -192,7 +192,13 @@ def test_honest_ids_that_resemble_totals_are_read(read, ids):
     assert (table.ids.tolist(), table.notes) == (ids.split("|"), ())
 
 
-def test_an_unlabelled_sum_is_pointed_out(read):
+def test_remarks_and_equal_rows_make_no_statistic(read):
+    assert read("id,ka,arm\na,1,Partial\nb,2,Partial\nc,3,Total\n").n == 3
+    assert read("id,ka\nAnn,1\nBob,1\nMax,1\n").n == 3
+
+
+def test_a_total_that_is_in_doubt_is_pointed_out(read):
+    assert "row 3 is called a total" in read("id,ka\nPartial,4\nTotal,5\nNone,6\n").notes[0]
     assert "row 5 is the sum of the rows above" in read("ka\n1\n2\n3\n6\n").notes[0]
 
 

@@ -20,95 +20,91 @@ from solvers.validation import Array
 _SUM = "(grand |sub-?)?totals?|sum|summe|gesamt(ergebnis|summe)?|somme|totale|totaal|suma|σ|合計|合计"
 _MEAN = "mean|average|avg|mittelwert|moyenne|promedio"
 _DEVIATION = r"s\.?d|st(andar)?d?[. _]*(dev(iation)?)|std"
+_CLOSING = rf"({_SUM}|{_MEAN}|median|{_DEVIATION})\s*[:.]?\s*(\(.*\))?"  # enough by itself at a table's foot
+# The labels that may name each statistic. A word that is also a name or a code must stand alone.
 _STATISTICS: dict[str, Callable[[Array], float]] = {
-    _SUM: np.sum,
-    _MEAN: np.mean,
-    "median": np.median,
-    "min(imum)?": np.min,
-    "max(imum)?": np.max,
-    "n|count": len,
-    _DEVIATION: lambda x: np.std(x, ddof=1),
-    "var(iance)?": lambda x: np.var(x, ddof=1),
-    "sem?": lambda x: np.std(x, ddof=1) / np.sqrt(len(x)),
+    rf"(^|\s)({_SUM})($|[\s:(])": np.sum,
+    rf"(^|\s)({_MEAN})($|[\s:.(])": np.mean,
+    r"(^|\s)median($|[\s:(])": np.median,
+    rf"^({_DEVIATION})($|[\s:.(])": lambda x: np.std(x, ddof=1),
+    r"^min(imum)?[:.]?$": np.min,
+    r"^max(imum)?[:.]?$": np.max,
+    r"^(n|count):?$": len,
+    r"^var(iance)?[:.]?$": lambda x: np.var(x, ddof=1),
+    r"^sem?:?$": lambda x: np.std(x, ddof=1) / np.sqrt(len(x)),
 }
-_ANY_STATISTIC = rf"(?i)(^|[\s(])({'|'.join(_STATISTICS)})($|[\s:.(])"
-_CLOSING = re.compile(rf"(?i)({_SUM}|{_MEAN}|median|{_DEVIATION})\s*[:.]?\s*(\(.*\))?")  # enough at a table's foot
 _UNITS = re.compile(r"(?i)[#(\[]?\s*(units?|einheit(en)?|unit[ée]s?|unidad(es)?)\s*[:)\]]?")
 _DASHES = re.compile(r"[(\[]?-+[)\]]?|\(.*\)|\[.*\]")
-_FOOTNOTE = re.compile(r"(?is)[*†#]+\s*\D.*|(notes?|sources?|end)\b.*|\S+(\s+\S+){3,}")
+_FOOTNOTE = re.compile(r"(?is)[*†#]+\s*\D.*|(notes?|sources?|end)\b.*|\S+(\s+\S+){4,}")
 _ROUNDING = 5e-3  # of a statistic as it was typed
 _MOST_JUDGED = 200  # labelled rows; a table with more uses those words in its ids
 
 
 def require_data(sheet: Sheet, columns: Mapping[Input, Array], kept: Collection[int]) -> Iterator[str]:
-    """Refuses the first stray row whose number is not in `kept`. Yields a note on one that is only in doubt."""
-    values = list(columns.values())
-    for index, kind in sorted([*_statistics(sheet, values), *_margins(sheet, values)]):
-        if (row := sheet.rows[index]) not in kept:
-            label = f" ({labels[0][:40]!r})" if (labels := _labels(sheet, index)) else ""
-            raise ValueError(
-                f"{sheet.name}, row {row}{label} looks like {kind}, not a trajectory; delete it or add "
-                f"--skip-row {row}, or else add --keep-row {row}"
-            )
+    """Refuses the stray rows whose numbers are not in `kept`. Yields a note on one that is only in doubt."""
+    values, labels = list(columns.values()), _labels(sheet)
+    kinds = dict(sorted([*_statistics(labels, values), *_margins(sheet, labels, values)]))
+    if stray := [index for index in kinds if sheet.rows[index] not in kept]:
+        first, rows = stray[0], " ".join(str(sheet.rows[index]) for index in stray)
+        label = f" ({text[:40]!r})" if (text := labels[first].as_py()) else ""
+        raise ValueError(
+            f"{sheet.name}, row {sheet.rows[first]}{label} looks like {kinds[first]}, not a trajectory; "
+            f"delete it or add --skip-row {rows}, or else add --keep-row {rows}"
+        )
+    called_total = pc.match_substring_regex(labels, f"^({_SUM}):?$", ignore_case=True).to_numpy()
+    if doubtful := [row for index in np.flatnonzero(called_total) if (row := sheet.rows[index]) not in kept]:
+        yield f"{sheet.name}: row {doubtful[0]} is called a total but is not the sum of others, so it is solved"
     last = len(sheet.rows) - 1
     if last >= 3 and sheet.rows[last] not in kept and _is(np.sum, values, last, np.arange(last)):
         row = sheet.rows[last]
         yield f"{sheet.name}: row {row} is the sum of the rows above it; if it is no trajectory, add --skip-row {row}"
 
 
-def _statistics(sheet: Sheet, values: list[Array]) -> Iterator[tuple[int, str]]:
-    labelled = np.zeros(len(sheet.rows), bool)
-    for column in _label_columns(sheet):
-        labelled |= pc.match_substring_regex(sheet.cells[column], _ANY_STATISTIC).fill_null(False).to_numpy()
-    plain, suspects = np.flatnonzero(~labelled), np.flatnonzero(labelled)
-    if not plain.size:
-        return
-    previous = -1
-    for index in suspects[-_MOST_JUDGED:].tolist():
-        labels, at_foot = _labels(sheet, index), index > plain[-1]
-        named = [f for words, f in _STATISTICS.items() if any(re.search(rf"(?i)\b({words})\b", x) for x in labels)]
-        since_previous = plain[(plain > previous) & (plain < index)]
-        is_subtotal = np.sum in named and _is(np.sum, values, index, since_previous)
-        # Three scenarios may well be called low, mean and high.
-        is_overall = (at_foot or plain.size > 2) and any(_is(f, values, index, plain) for f in named)
-        if is_subtotal or is_overall or (at_foot and _CLOSING.fullmatch(labels[0])):
+def _labels(sheet: Sheet) -> pa.ChunkedArray:
+    """Each row's id, or else its first text to the left of the numbers."""
+    layout, labels = sheet.layout, pa.chunked_array([pa.repeat("", len(sheet.rows))])
+    for i in (layout.id, *range(min(layout.inputs.values()))):
+        if i in sheet.cells and sheet.cells[i].type == pa.string():
+            labels = pc.if_else(pc.equal(labels, ""), pc.utf8_trim_whitespace(sheet.cells[i].fill_null("")), labels)
+    return labels
+
+
+def _statistics(labels: pa.ChunkedArray, values: list[Array]) -> Iterator[tuple[int, str]]:
+    labelled = pc.match_substring_regex(labels, "|".join(_STATISTICS), ignore_case=True).to_numpy()
+    plain, previous = np.flatnonzero(~labelled), -1
+    for index in np.flatnonzero(labelled)[-_MOST_JUDGED:].tolist() if plain.size else ():
+        label, at_foot = labels[index].as_py(), index > plain[-1]
+        named = [statistic for words, statistic in _STATISTICS.items() if re.search(words, label, re.IGNORECASE)]
+        is_subtotal = np.sum in named and _is(np.sum, values, index, plain[(plain > previous) & (plain < index)])
+        # Scenarios may well be called low, mean and high, so only a total is looked for among the other rows.
+        is_overall = any(_is(statistic, values, index, plain) for statistic in named if at_foot or statistic is np.sum)
+        if is_subtotal or is_overall or (at_foot and re.fullmatch(_CLOSING, label, re.IGNORECASE)):
             yield index, "a total" if np.sum in named else "a statistic of the other rows"
         previous = index
 
 
-def _margins(sheet: Sheet, values: list[Array]) -> Iterator[tuple[int, str]]:
+def _margins(sheet: Sheet, labels: pa.ChunkedArray, values: list[Array]) -> Iterator[tuple[int, str]]:
     """Stray rows just under the header, and at the foot."""
     filled = np.flatnonzero(~np.all([np.isnan(column) for column in values], axis=0))
     if not filled.size:
         return
-    first = _labels(sheet, 0)
-    dashed = all(_DASHES.fullmatch(str(cells[0].as_py() or "-")) for cells in sheet.cells.values())
-    if (first and _UNITS.fullmatch(first[0])) or (filled[0] > 0 and dashed and len(sheet.cells) > 1):
+    first, last = labels[0].as_py(), int(filled[-1])
+    texts = [str(text) for cells in sheet.cells.values() if (text := cells[0].as_py())]
+    dashed = len(texts) > 1 and all(map(_DASHES.fullmatch, texts))
+    if _UNITS.fullmatch(first) or (filled[0] > 0 and dashed):
         yield 0, "a row of units"
-    last = int(filled[-1])
-    for index in range(last + 1, len(sheet.rows))[:_MOST_JUDGED]:
-        if len(labels := _labels(sheet, index)) == 1 and _FOOTNOTE.fullmatch(labels[0]):
+    for index in range(last + 1, len(labels))[:_MOST_JUDGED]:
+        if _FOOTNOTE.fullmatch(labels[index].as_py()):
             yield index, "a footnote"
-    if first and not _labels(sheet, last) and _is(np.sum, values, last, np.arange(last)):
+    if first and not labels[last].as_py() and _is(np.sum, values, last, np.arange(last)):
         yield last, "a total"
 
 
 def _is(statistic: Callable[[Array], float], values: list[Array], index: int, others: Array) -> bool:
-    """Whether each number in a row is the statistic of its column over `others`. Zeros alone prove nothing."""
+    """Whether each number in a row is the statistic of its column over `others`, unless all rows are alike."""
     pairs = [(column[index], column[others]) for column in values if np.isfinite(column[index])]
     pairs = [(value, column[np.isfinite(column)]) for value, column in pairs]
-    if not any(value for value, _ in pairs) or any(len(column) < 2 for _, column in pairs):
+    if any(len(column) < 2 for _, column in pairs) or all((column == value).all() for value, column in pairs):
         return False
     with np.errstate(all="ignore"):
         return all(np.isclose(value, statistic(column), rtol=_ROUNDING, atol=0) for value, column in pairs)
-
-
-def _label_columns(sheet: Sheet) -> list[int]:
-    """The id first, then any other text."""
-    inputs = set(sheet.layout.inputs.values())
-    columns = [i for i, cells in sheet.cells.items() if i not in inputs and cells.type == pa.string()]
-    return sorted(columns, key=lambda i: i != sheet.layout.id)
-
-
-def _labels(sheet: Sheet, index: int) -> list[str]:
-    return [label.strip() for i in _label_columns(sheet) if (label := sheet.cells[i][index].as_py())]
