@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from solvers.tracing.array_functions import sparse_product
+from solvers.tracing.linear_algebra import sparse_product
 from solvers.tracing.values import Traced
 
 

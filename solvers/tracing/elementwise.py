@@ -5,9 +5,11 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable
+from typing import Any
 
+from solvers.tracing.branches import refuse
 from solvers.tracing.graph import Node, apply, cast, is_finite, where
-from solvers.tracing.operations import BOOL, FUNCTIONS, REAL, SPECIAL_FUNCTIONS, Op
+from solvers.tracing.operations import BOOL, FUNCTIONS, INT, REAL, SPECIAL_FUNCTIONS, Op
 
 Rule = Callable[..., Node]
 
@@ -16,8 +18,13 @@ def truth(x: Node) -> Node:
     return x if x.dtype == BOOL else apply(Op.NE, x, 0)
 
 
-def _numeric(rule: Rule | str) -> Rule:
-    function = functools.partial(apply, Op(rule)) if isinstance(rule, str) else rule
+def seam(condition: Node, yes: Any, no: Any) -> Node:
+    """`where`, for two sides that meet. A choice that passes through an integer is not taken for a jump."""
+    return where(apply(Op.EQ, where(condition, 1, 0, INT), 1), yes, no)
+
+
+def _numeric(rule: Rule | Op) -> Rule:
+    function = functools.partial(apply, rule) if isinstance(rule, Op) else rule
     return lambda *args: function(*(cast(arg, REAL) for arg in args))
 
 
@@ -28,7 +35,7 @@ def _logical(op: Op) -> Rule:
 def _bitwise(op: Op) -> Rule:
     def rule(*args: Node) -> Node:
         if any(arg.dtype != BOOL for arg in args):
-            raise TypeError("&, |, ^ and ~ need comparisons as operands, each in its own parentheses")
+            refuse("&, |, ^ and ~ need comparisons as operands, each in its own parentheses")
         return apply(op, *args)
 
     return rule
@@ -50,37 +57,36 @@ def _rint(x: Node) -> Node:
 
 
 def _logaddexp(a: Node, b: Node) -> Node:
-    return apply(Op.MAXIMUM, a, b) + apply(Op.LOG1P, apply(Op.EXP, where(a >= b, b - a, a - b)))
+    gap = seam(a > b, b - a, seam(apply(Op.EQ, a, b) & ~is_finite(a), 0, a - b))
+    return seam(a > b, a, b) + apply(Op.LOG1P, apply(Op.EXP, gap))
 
 
 def _dropping_nan(op: Op) -> Rule:
     return lambda a, b: where(apply(Op.NE, b, b), a, apply(op, a, b))
 
 
-_NUMERIC: dict[str, Rule | str] = {
-    **{name: name for name in (*FUNCTIONS, *SPECIAL_FUNCTIONS, "maximum", "minimum")},
+_NUMERIC: dict[str, Rule | Op] = {
+    **{name: name for name in (*FUNCTIONS, *SPECIAL_FUNCTIONS, Op.MAXIMUM, Op.MINIMUM)},
     **{f"arc{name[1:]}": name for name in FUNCTIONS if name.startswith("a")},
-    "add": "add",
-    "subtract": "sub",
-    "multiply": "mul",
-    "divide": "truediv",
-    "negative": "neg",
-    "power": "pow",
-    "float_power": "pow",
-    "absolute": "abs",
-    "fabs": "abs",
-    "less": "lt",
-    "less_equal": "le",
-    "equal": "eq",
-    "not_equal": "ne",
+    "add": Op.ADD,
+    "subtract": Op.SUB,
+    "multiply": Op.MUL,
+    "divide": Op.TRUEDIV,
+    "negative": Op.NEG,
+    "power": Op.POW,
+    "float_power": Op.POW,
+    "absolute": Op.ABS,
+    "fabs": Op.ABS,
+    "less": Op.LT,
+    "less_equal": Op.LE,
+    "equal": Op.EQ,
+    "not_equal": Op.NE,
     "greater": lambda a, b: a > b,
     "greater_equal": lambda a, b: a >= b,
     "fmax": _dropping_nan(Op.FMAX),
     "fmin": _dropping_nan(Op.FMIN),
     "positive": lambda x: x,
     "conjugate": lambda x: x,
-    "real": lambda x: x,
-    "imag": lambda x: x * 0,
     "square": lambda x: x * x,
     "reciprocal": lambda x: 1 / x,
     "exp2": lambda x: apply(Op.POW, 2, x),
@@ -93,36 +99,27 @@ _NUMERIC: dict[str, Rule | str] = {
     "remainder": _remainder,
     "floor_divide": lambda a, b: _floor((a - _remainder(a, b)) / b + 0.5),
     "logaddexp": _logaddexp,
-    "expit": lambda x: 1 / (1 + apply(Op.EXP, -x)),
     "clip": lambda x, low, high: apply(Op.MINIMUM, apply(Op.MAXIMUM, x, low), high),
     "isnan": lambda x: apply(Op.NE, x, x),
     "isinf": lambda x: apply(Op.EQ, abs(x), math.inf),
     "isfinite": is_finite,
+    "signbit": lambda x: apply(Op.COPYSIGN, 1, x) < 0,
     **dict.fromkeys(("radians", "deg2rad"), lambda x: x * (math.pi / 180)),
     **dict.fromkeys(("degrees", "rad2deg"), lambda x: x * (180 / math.pi)),
 }
 
 
-def _add(a: Node, b: Node) -> Node:
-    # NumPy's sum of two booleans is their `or`, and a model sees NumPy's numbers.
-    return a | b if a.dtype == b.dtype == BOOL else cast(a, REAL) + cast(b, REAL)
-
-
-def _multiply(a: Node, b: Node) -> Node:
-    return a & b if a.dtype == b.dtype == BOOL else cast(a, REAL) * cast(b, REAL)
-
-
-def _where(condition: Node, yes: Node, no: Node) -> Node:
-    dtype = BOOL if yes.dtype == no.dtype == BOOL else REAL
-    return where(truth(condition), cast(yes, dtype), cast(no, dtype))
-
-
+# By the names of NumPy's ufuncs.
 RULES: dict[str, Rule] = {
     **{name: _numeric(rule) for name, rule in _NUMERIC.items()},
     **{f"logical_{op}": _logical(op) for op in (Op.AND, Op.OR, Op.XOR, Op.NOT)},
     **{f"bitwise_{op}": _bitwise(op) for op in (Op.AND, Op.OR, Op.XOR)},
     "invert": _bitwise(Op.NOT),
-    "add": _add,
-    "multiply": _multiply,
-    "where": _where,
+}
+
+# Where NumPy's operands and result are all Boolean, so that True + True is True.
+BOOLEAN_RULES: dict[str, Rule] = {
+    **dict.fromkeys(("add", "maximum", "fmax"), _logical(Op.OR)),
+    **dict.fromkeys(("multiply", "minimum", "fmin"), _logical(Op.AND)),
+    **dict.fromkeys(("absolute", "floor", "ceil", "trunc"), truth),
 }

@@ -1,211 +1,261 @@
-"""Copies of a user's functions in which the names that NumPy cannot dispatch accept traced values.
+"""Private copies of a user's functions and of all that they reach, in which everything accepts traced values.
 
-`math.sin`, `np.zeros`, `max` and `float` know nothing of tracing. The copy sees stand-ins for them through its own
-globals and closure, so no module is patched and the original is untouched.
+`math.sin`, `np.zeros`, a global array and a spline know nothing of tracing. The copy of a function sees stand-ins for
+them through its own globals and closure, so no module is patched and the original is untouched.
 """
 
 from __future__ import annotations
 
 import builtins
+import collections
 import contextlib
+import copy
+import enum
 import functools
-import math
-import sysconfig
+import inspect
 import types
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from solvers.tracing import array_functions
-from solvers.tracing.elementwise import RULES
-from solvers.tracing.values import Scalar, adopt, as_traced, call_numpy, elementwise, is_traced
+from solvers.tracing import branches, frames, kept_state, libraries, python_functions, subscripts
+from solvers.tracing.branches import TWIN, keeping, refuse
+from solvers.tracing.indexing import List, Tuple, subscript
+from solvers.tracing.proxies import Proxy, proxy
+from solvers.tracing.values import (
+    NUMBERS,
+    PLAIN_BOOLEANS,
+    TRACED_SUBSCRIPTS,
+    Scalar,
+    Traced,
+    adopt,
+    as_traced,
+    is_traced,
+    plain,
+    shape_of,
+)
 
-_STANDARD_LIBRARY = (sysconfig.get_path("stdlib"), "<frozen")
-
-
-def _when_traced(original: Callable[..., Any], traced: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda *args: traced(*args) if is_traced(args) else original(*args)
-
-
-def _log(x: Any, base: Any = None) -> Any:
-    return np.log(x) if base is None else np.log(x) / np.log(base)
-
-
-def _extreme(original: Callable[..., Any], beats: str) -> Callable[..., Any]:
-    def extreme(*args: Any, **options: Any) -> Any:
-        items = list(args[0] if len(args) == 1 else args)
-        if options or not is_traced(items):
-            return original(items, **options)
-        return functools.reduce(lambda best, x: elementwise("where", elementwise(beats, x, best), x, best), items)
-
-    return extreme
-
-
-def _number_type(original: type, rule: str) -> type:
-    """A stand-in for `float` or `int` that still serves as a dtype and in `isinstance`."""
-
-    class Meta(type):
-        def __call__(cls, *args: Any) -> Any:
-            return elementwise(rule, as_traced(args[0]).item()) if is_traced(args) else original(*args)
-
-        def __instancecheck__(cls, value: Any) -> bool:
-            return isinstance(value, original) or (original is float and isinstance(value, Scalar))
-
-    return Meta(original.__name__, (), {"dtype": np.dtype(original)})
+MOST_COPIED = 2**20  # a larger array is only read
+_PLAIN = {type(None), bool, int, float, complex, str, bytes, range, slice, np.float64, Scalar, Traced}
+_UNCHANGING = (*NUMBERS, str, bytes, enum.Enum, np.generic, np.dtype, BaseException)
+_MAPPINGS = (dict, collections.OrderedDict, collections.defaultdict, collections.Counter)
+_BUILTINS = ("min", "max", "float", "int", "complex", "type", "isinstance", "issubclass", "hasattr", "__import__")
 
 
-_MATH: dict[str, Callable[..., Any]] = {
-    # math's remainder differs from NumPy's.
-    **{name: functools.partial(elementwise, name) for name in RULES if hasattr(math, name) and name != "remainder"},
-    "log": _log,
-    "hypot": lambda *sides: functools.reduce(np.hypot, sides) if sides[1:] else abs(sides[0]),
-}
-_STAND_INS: dict[int, Any] = {id(getattr(math, name)): _when_traced(getattr(math, name), _MATH[name]) for name in _MATH}
-_STAND_INS |= {id(math.fsum): sum, id(np.isscalar): lambda x: isinstance(x, Scalar) or np.isscalar(x)}
-_STAND_INS |= {id(kind): _number_type(kind, "positive") for kind in (np.float32, np.float64)}
+def rebind(value: Any) -> Any:
+    """`value` as a traced function should see it, during this call."""
+    run = branches.current()
+    if run.surroundings is None:
+        run.surroundings = Surroundings()
+    return run.surroundings.rebind(value, getattr(value, "__name__", None) or type(value).__name__.lower())
 
 
-def _import(*args: Any, **options: Any) -> Any:
-    return rebind(builtins.__import__(*args, **options))
+class Surroundings:
+    """The copies made for one call. A `name` says how the model reaches a value that outlasts the call."""
 
+    def __init__(self) -> None:
+        self.copies: dict[int, tuple[Any, Any]] = {}  # with the originals, whose addresses must not be reused
+        self.uses: collections.Counter[str] = collections.Counter()
+        self.builtins = {**vars(builtins), subscripts.HOOK: subscript}
+        self.builtins |= {name: self.rebind(getattr(builtins, name)) for name in _BUILTINS}
 
-_BUILTINS = {
-    **vars(builtins),
-    "min": _extreme(min, "less"),
-    "max": _extreme(max, "greater"),
-    "float": _number_type(float, "positive"),
-    "int": _number_type(int, "trunc"),
-    "__import__": _import,
-}
+    def rebind(self, value: Any, name: str | None = None) -> Any:
+        if type(value) in _PLAIN or isinstance(value, (Proxy, *_UNCHANGING)):
+            return value
+        if id(value) in self.copies:
+            return self.copies[id(value)][1]
+        if name is not None:
+            self.uses[name] += 1
+            name += TWIN * (self.uses[name] - 1)
+        return self._keep(value, self._copy(value, name))
 
+    def _keep(self, original: Any, stand_in: Any) -> Any:
+        self.copies[id(original)] = original, stand_in
+        return stand_in
 
-class _Rebound:
-    """A module or an object whose attributes are rebound as they are read."""
+    def _copy(self, value: Any, name: str | None) -> Any:
+        kind = type(value)
+        if kind in (np.ndarray, np.matrix, np.memmap) and value.dtype.kind in "biufc":
+            return self._array(value, name)
+        if kind is np.ndarray and is_traced(value):
+            return as_traced(value)
+        if kind in (list, collections.deque):
+            return self._list(value, name)
+        if kind in _MAPPINGS:
+            return self._mapping(value, name)
+        if kind is tuple or (isinstance(value, tuple) and hasattr(kind, "_fields")):
+            items = (self.rebind(item, name and f"{name}[{i}]") for i, item in enumerate(value))
+            return Tuple(items) if kind is tuple else tuple.__new__(kind, items)
+        if kind is functools.partial:
+            parts = (self.rebind(part, name and f"{name}.args") for part in (value.args, value.keywords))
+            return functools.partial(self.rebind(value.func, name), *next(parts), **next(parts))
+        if kind is np.vectorize:
+            return functools.partial(_vectorized, self.rebind(value.pyfunc, name), value)
+        if isinstance(value, types.ModuleType):
+            return proxy(value, self, name if _is_users_module(value) else None)
+        if libraries.module_of(value).startswith("solvers."):
+            return value
+        if hasattr(kind, "py_func") or libraries.package_of(kind) == "numba" or kind is _CACHED_FUNCTION:
+            inner = getattr(value, "py_func", None) or getattr(value, "__wrapped__", None)
+            return value if inner is None else self.rebind(inner, name)
+        if libraries.is_random(value) or libraries.is_library(value):
+            return value if _is_error_class(value) else proxy(value, self, None)
+        if libraries.is_standard(value):
+            return self._standard(value, name)
+        if kind is types.FunctionType:
+            return self._function(value, name)
+        if kind is types.MethodType:
+            return types.MethodType(self.rebind(value.__func__, name), self.rebind(value.__self__, "self"))
+        if isinstance(value, type) and not _is_namespace(value):
+            return value
+        return proxy(value, self, name)
 
-    def __init__(self, target: Any) -> None:
-        object.__setattr__(self, "_target", target)
-
-    def __getattribute__(self, name: str) -> Any:
-        return rebind(getattr(object.__getattribute__(self, "_target"), name))
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        raise TypeError(f"it stores {name!r} between calls, but a model must depend on its arguments alone")
-
-
-class _Concatenator:
-    """`np.r_` or `np.c_`."""
-
-    def __init__(self, join: Callable[..., Any]) -> None:
-        self.join = join
-
-    def __getitem__(self, parts: Any) -> Any:
-        parts = parts if isinstance(parts, tuple) else (parts,)
-        return adopt(
-            self.join([np.r_[x] if isinstance(x, slice) else as_traced(x) if is_traced(x) else x for x in parts])
-        )
-
-
-_STAND_INS |= {id(np.r_): _Concatenator(np.hstack), id(np.c_): _Concatenator(np.column_stack)}
-
-
-def _package(value: Any) -> str:
-    return str(getattr(value, "__module__", "")).partition(".")[0]
-
-
-def _is_library(value: Any) -> bool:
-    # By file, since a user's module may be named like a standard one.
-    file = getattr(getattr(value, "__code__", None), "co_filename", "")
-    standard = file.startswith(_STANDARD_LIBRARY) and "-packages" not in file
-    ours = str(getattr(value, "__module__", "")).startswith("solvers.tracing.")
-    return standard or ours or _package(value) in ("scipy", "pandas")
-
-
-def rebind(value: Any, copies: dict[int, Any] | None = None) -> Any:
-    """`value` as a traced function should see it."""
-    copies = {} if copies is None else copies
-    if id(value) in _STAND_INS:
-        return _STAND_INS[id(value)]
-    if isinstance(value, types.ModuleType):
-        return _Rebound(value)
-    if isinstance(value, functools.partial):
-        return functools.partial(rebind(value.func, copies), *value.args, **value.keywords)
-    if isinstance(value, np.ufunc):
-        return _Ufunc(value)
-    if hasattr(type(value), "tocoo") and not isinstance(value, type):
-        return _Sparse(value)
-    if not callable(value) or isinstance(value, type):
+    def _standard(self, value: Any, name: str | None) -> Any:
+        if type(value) is types.SimpleNamespace:
+            return proxy(value, self, name)
+        if name and hasattr(type(value), "__next__") and not hasattr(value, "write"):
+            refuse(keeping(f"its place in the iterator `{name}`"))
+        if isinstance(value, types.BuiltinFunctionType | type):
+            owner = getattr(value, "__self__", None)
+            if type(owner) in (list, dict):  # such as `log.append`
+                return getattr(self.rebind(owner, name), value.__name__)
+            if value in python_functions.TRANSLATIONS or value in python_functions.REPLACEMENTS or value in _SPECIAL:
+                return proxy(value, self, None)
         return value
-    if _package(value) == "numpy":
-        return lambda *args, **options: call_numpy(value, args, options)
-    if hasattr(value, "py_func"):  # compiled by Numba
-        return rebind(value.py_func, copies)
-    if _is_library(value):
-        return value
-    if isinstance(value, types.FunctionType):
-        return copies.get(id(value)) or _copy(value, copies)
-    method = value if isinstance(value, types.MethodType) else value.__call__
-    if isinstance(method, types.MethodType):
-        bound = types.MethodType(rebind(method.__func__, copies), _Rebound(method.__self__))
-        return bound if method is value else _CallableObject(value, bound)
-    return value
 
+    def _array(self, array: Any, name: str | None) -> Traced:
+        if name is None:
+            return adopt(array)
+        if array.size > MOST_COPIED:
+            view = array.view(np.matrix if isinstance(array, np.matrix) else np.ndarray)
+            view.flags.writeable = False
+            return Traced(view)
+        whole = array.base
+        is_view = type(whole) is type(array) is np.ndarray and whole.dtype == array.dtype and array.size
+        if is_view and whole.flags.forc and whole.size <= MOST_COPIED:
+            return self.rebind(whole, name).view_like(array, whole)
+        copied = adopt(array)
+        kept_state.watch_array(name, copied)
+        return copied
 
-class _Sparse:
-    def __init__(self, matrix: Any) -> None:
-        self._matrix = matrix
+    def _list(self, items: Any, name: str | None) -> Any:
+        if name and kept_state.is_log(name):
+            return kept_state.Log(name)
+        copied = self._keep(items, List())
+        copied += (x if type(x) in _PLAIN else self.rebind(x, name and f"{name}[{i}]") for i, x in enumerate(items))
+        if name:
+            for index, unknown in kept_state.unknowns(name).items():
+                copied[index] = unknown
+            before = dict(enumerate(copied))
+            kept_state.watch_length(name, copied)
+            kept_state.watch(name, lambda i: f"{name}[{i}]", before, lambda: zip(before, copied, strict=False))
+        return copied
 
-    def dot(self, vector: Any) -> Any:
-        return array_functions.sparse_product(self._matrix, vector)
+    def _mapping(self, mapping: Any, name: str | None) -> Any:
+        copied = self._keep(mapping, copy.copy(mapping))
+        for key, value in mapping.items():
+            if type(value) not in _PLAIN:
+                copied[key] = self.rebind(value, name and f"{name}[{key!r}]")
+        if name:
+            dict.update(copied, kept_state.unknowns(name))
+            kept_state.watch(name, lambda key: f"{name}[{key!r}]", dict(copied), copied.items)
+        return copied
 
-    __matmul__ = dot
+    def _function(self, function: types.FunctionType, name: str | None) -> types.FunctionType:
+        if isinstance(function.__globals__, _Globals):  # the model made it during this call
+            return function
+        code = function.__code__
+        if frames.tests_identity_of_booleans(code):
+            branches.learn(PLAIN_BOOLEANS)
+        if TRACED_SUBSCRIPTS in branches.current().lessons:
+            code = subscripts.with_subscripts_as_calls(function)
+        source, closure = function.__globals__, function.__closure__ or ()
+        if -id(source) not in self.copies:  # apart from the copy of the dictionary itself
+            self.copies[-id(source)] = source, _Globals(source, self)
+        new_cells = [
+            (x, cell) for x, cell in zip(code.co_freevars, closure, strict=True) if id(cell) not in self.copies
+        ]
+        for _, cell in new_cells:
+            self._keep(cell, types.CellType())
+        cells = tuple(self.copies[id(cell)][1] for cell in closure)
+        copied = types.FunctionType(code, self.copies[-id(source)][1], function.__name__, None, cells)
+        self._keep(function, copied)
+        copied.__defaults__ = function.__defaults__ and self.rebind(function.__defaults__, f"{name}'s defaults")
+        copied.__kwdefaults__ = function.__kwdefaults__ and self.rebind(function.__kwdefaults__, f"{name}'s defaults")
+        copied.__dict__ = self.rebind(vars(function), f"vars({name})")
+        for variable, cell in new_cells:
+            with contextlib.suppress(ValueError):  # a cell not yet filled
+                self._fill(self.copies[id(cell)][1], cell.cell_contents, variable, f"{name}.{variable}")
+        return copied
 
-    def __getattr__(self, name: str) -> Any:
-        return rebind(getattr(self._matrix, name))
+    def _fill(self, cell: types.CellType, value: Any, variable: str, owner: str) -> None:
+        # `super()` needs the class itself.
+        before = {variable: value if variable == "__class__" else self.rebind(value, variable)}
+        before |= kept_state.unknowns(owner)
+        cell.cell_contents = before[variable]
+        kept_state.watch(owner, str, before, lambda: [(variable, cell.cell_contents)])
 
-
-class _CallableObject:
-    def __init__(self, target: Any, call: Callable[..., Any]) -> None:
-        self._target, self._call = target, call
-
-    def __call__(self, *args: Any, **options: Any) -> Any:
-        return self._call(*args, **options)
-
-    def __getattr__(self, name: str) -> Any:
-        return rebind(getattr(self._target, name))
-
-
-class _Ufunc:
-    """A ufunc that also takes lists of traced values."""
-
-    def __init__(self, function: Any) -> None:
-        self._function = function
-
-    def __call__(self, *args: Any, **options: Any) -> Any:
-        return self._function(
-            *(as_traced(x) if isinstance(x, (list, tuple)) and is_traced(x) else x for x in args), **options
+    def call(self, function: Any, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
+        """Call a library's function, and rebind its result."""
+        if libraries.is_seeding(function, args, options):
+            return function(*args, **options)
+        if function is type and len(args) == 1:
+            return self.rebind(python_functions.seen_type(args[0]))
+        if function is __import__:
+            module = function(*args, **options)
+            return self.rebind(module, module.__name__)
+        if function is np.vectorize:
+            return self.rebind(function(*args, **plain(options)))
+        result = libraries.call(function, args, options)
+        if type(result) is list:
+            return List(map(self.rebind, result))
+        is_plain_function = (
+            isinstance(function, types.BuiltinFunctionType) and function in python_functions.REPLACEMENTS
         )
-
-    def __getattr__(self, name: str) -> Any:
-        attribute = getattr(self._function, name)
-        return _Ufunc(attribute) if callable(attribute) else attribute
+        return result if is_plain_function else self.rebind(result)
 
 
-@functools.lru_cache(maxsize=1024)
-def _names(code: types.CodeType) -> frozenset[str]:
-    inner = (_names(constant) for constant in code.co_consts if isinstance(constant, types.CodeType))
-    return frozenset(code.co_names).union(*inner)
+_SPECIAL = (type, __import__)
+_CACHED_FUNCTION = type(functools.cache(len))
 
 
-def _copy(function: types.FunctionType, copies: dict[int, Any]) -> types.FunctionType:
-    source, closure = function.__globals__, function.__closure__ or ()
-    scope = {"__builtins__": _BUILTINS, **{key: source.get(key) for key in ("__name__", "__package__", "__spec__")}}
-    cells = tuple(types.CellType() for _ in closure)
-    copy = copies[id(function)] = types.FunctionType(function.__code__, scope, function.__name__, None, cells)
-    copy.__defaults__ = tuple(rebind(default, copies) for default in function.__defaults__ or ())
-    copy.__kwdefaults__ = function.__kwdefaults__
-    scope.update({name: rebind(source[name], copies) for name in _names(function.__code__) if name in source})
-    for cell, original in zip(cells, closure, strict=True):
-        with contextlib.suppress(ValueError):  # a cell not yet filled
-            cell.cell_contents = rebind(original.cell_contents, copies)
-    return copy
+class _Globals(dict[str, Any]):
+    """A module's globals, each rebound when it is first read."""
+
+    def __init__(self, source: dict[str, Any], surroundings: Surroundings) -> None:
+        super().__init__({key: source.get(key) for key in ("__name__", "__package__", "__spec__")})
+        owner = f"globals of {source.get('__name__')}"
+        self.update(kept_state.unknowns(owner), __builtins__=surroundings.builtins)
+        self.source, self.surroundings, self.before = source, surroundings, dict(self)
+        kept_state.watch(owner, str, self.before, self.items)
+
+    def __missing__(self, name: str) -> Any:
+        value = self[name] = self.before[name] = self.surroundings.rebind(self.source[name], name)
+        return value
+
+
+def _is_users_module(module: types.ModuleType) -> bool:
+    probe = type("Probe", (), {"__module__": module.__name__})
+    return not (libraries.is_library(probe) or libraries.is_standard(probe))
+
+
+def _is_error_class(value: Any) -> bool:
+    return isinstance(value, type) and issubclass(value, BaseException)
+
+
+def _is_namespace(kind: type) -> bool:
+    """Whether a class only holds constants and functions. Any other must stay a class, for `super` and `except`."""
+    return type(kind) is type and kind.__bases__ == (object,) and not inspect.isfunction(kind.__init__)  # type: ignore[misc]
+
+
+def _vectorized(function: Callable[..., Any], settings: Any, *args: Any, **options: Any) -> Any:
+    """`np.vectorize`."""
+    if settings.signature or settings.excluded or options:
+        refuse("np.vectorize is supported only for positional numbers and arrays; write a loop")
+    arrays = [as_traced(arg) for arg in args]
+    shape = np.broadcast_shapes(*map(shape_of, arrays))
+    arrays = [np.broadcast_to(array, shape) for array in arrays]
+    results = [function(*(array.item(index) for array in arrays)) for index in np.ndindex(shape)]
+    dtype = settings.otypes[0] if settings.otypes else as_traced(results[0]).dtype
+    return as_traced(results).reshaped(shape).astype(dtype)

@@ -1,32 +1,54 @@
-"""Linear interpolation in measured data: `np.interp`, and `lookup` for up to three dimensions."""
+"""Measured data: `np.interp`, `np.searchsorted`, and `lookup` for up to three dimensions."""
 
 from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
+from solvers.tracing.complexes import by_parts
+from solvers.tracing.elementwise import seam
 from solvers.tracing.graph import Node, cast, const, stack, take, where
 from solvers.tracing.interpreter import evaluate
 from solvers.tracing.operations import INT, REAL, Op
-from solvers.tracing.values import Scalar, as_traced, from_node, is_traced, shape_of, to_node
+from solvers.tracing.ufuncs import choose
+from solvers.tracing.values import as_traced, from_value, is_traced, shape_of, to_real, to_value
 
 MOST_DIMENSIONS = 3
 
 
+def _bisect(count: int, has_reached: Callable[[Node], Node], dtype: str) -> Node:
+    """The last of `count` positions that has been reached, or else the first."""
+    index = const(0, dtype)
+    while count > 1:
+        middle = index + count // 2
+        index, count = where(has_reached(cast(middle, INT)), middle, index), count - count // 2
+    return index
+
+
+def interval(grid: Node, x: Node, jumps: bool = False) -> Node:
+    """The interval of `grid` that holds `x`, or the nearest. Only a search among reals is taken for a switch."""
+    return cast(_bisect(grid.size - 1, lambda i: take(grid, i) <= x, REAL if jumps else INT), INT)
+
+
+def points_of(x: Any) -> list[Node]:
+    node = to_real(x)
+    return [node[i] for i in range(node.size)]
+
+
 def _locate(grid: Node, x: Node) -> tuple[Node, Node]:
-    """The interval of `grid` that holds `x`, by bisection, and how far along it `x` is, from 0 to 1."""
-    if grid.op == Op.CONST and not (np.diff(grid.values) >= 0).all():
+    """The interval of `grid` that holds `x`, and how far along it `x` is, from 0 to 1."""
+    gaps = np.diff(grid.values) if grid.op == Op.CONST else np.ones(1)
+    if not (gaps >= 0).all():
         raise ValueError("a table's grid must increase")
-    index, length = const(0, INT), grid.size - 1
-    while length > 1:
-        middle = index + length // 2
-        index, length = where(take(grid, middle) <= x, middle, index), length - length // 2
+    jumps = not gaps.all()  # at a repeated point
+    index = interval(grid, x, jumps)
     low, high = take(grid, index), take(grid, index + 1)
-    return index, where(x >= high, 1, where(x < low, 0, (x - low) / (high - low)))
+    select = where if jumps else seam
+    return index, select(x >= high, 1, select(x < low, 0, (x - low) / (high - low)))
 
 
 def _interpolate(grids: Sequence[Node], values: Node, point: Sequence[Node]) -> Node:
@@ -44,22 +66,41 @@ def _interpolate(grids: Sequence[Node], values: Node, point: Sequence[Node]) -> 
     return corners[0]
 
 
-def _real(value: Any) -> Node:
-    return cast(to_node(value), REAL)
-
-
-def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period: None = None) -> Any:
+def _interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period: Any = None) -> Any:
+    x, xp, fp = as_traced(x), as_traced(xp), as_traced(fp) * 1.0
     if period is not None:
-        raise TypeError("np.interp's period is not supported; write np.interp(x % period, ...)")
-    grid, values, results = _real(xp), _real(fp), []
-    for point in map(_real, as_traced(x).flat):
-        result = _interpolate([grid], values, [point])
-        if left is not None:
-            result = where(point < grid[0], _real(left), result)
-        if right is not None:
-            result = where(point > grid[grid.size - 1], _real(right), result)
-        results.append(result)
-    return from_node(stack(results), shape_of(x))
+        x, xp = x % abs(period), xp % abs(period)
+        order = np.argsort(xp)
+        xp, fp = xp[order], fp[order]
+        xp = np.concatenate([xp[-1:] - abs(period), xp, xp[:1] + abs(period)])
+        return _interp(x, xp, np.concatenate([fp[-1:], fp, fp[:1]]))
+    grid = to_real(xp)
+
+    def along(values: Node) -> Node:
+        return stack([values if grid.size == 1 else _interpolate([grid], values, [point]) for point in points_of(x)])
+
+    result = from_value(by_parts(along, to_value(fp)), x.shape)
+    result = result if left is None else choose(x < xp[0], left, result)
+    return result if right is None else choose(x > xp[-1], right, result)
+
+
+def searchsorted(a: Any, v: Any, side: str = "left") -> Any:
+    grid = to_real(a)
+
+    def count(x: Node) -> Node:
+        def has_passed(i: Node) -> Node:  # as NaN has passed everything
+            return ~(x <= take(grid, i - 1)) if side == "left" else ~(x < take(grid, i - 1))
+
+        return _bisect(grid.size + 1, has_passed, REAL)
+
+    return from_value(stack([count(x) for x in points_of(v)]), shape_of(v), np.intp)
+
+
+def _digitize(x: Any, bins: Any, right: bool = False) -> Any:
+    bins, side = as_traced(bins), "left" if right else "right"
+    if not is_traced(bins) and bins[0] <= bins[-1]:
+        return searchsorted(bins, x, side)
+    return choose(bins[0] <= bins[-1], searchsorted(bins, x, side), len(bins) - searchsorted(bins[::-1], x, side))
 
 
 def lookup(grids: Sequence[Any], values: Any, *point: Any) -> Any:
@@ -72,5 +113,12 @@ def lookup(grids: Sequence[Any], values: Any, *point: Any) -> Any:
         raise ValueError(f"lookup takes 1 to {MOST_DIMENSIONS} grids, the values, and one number for each grid")
     if shape_of(values) != tuple(map(len, grids)):
         raise ValueError(f"lookup: values has shape {shape_of(values)}, but the grids have {tuple(map(len, grids))}")
-    result = _interpolate([_real(grid) for grid in grids], _real(values), [_real(x) for x in point])
-    return Scalar(result) if is_traced([*grids, values, *point]) else float(evaluate([result], {})[0])
+    result = _interpolate(list(map(to_real, grids)), to_real(values), list(map(to_real, point)))
+    return from_value(result, (), float) if is_traced([*grids, values, *point]) else float(evaluate([result], {})[0])
+
+
+TRANSLATIONS: dict[Any, Callable[..., Any]] = {
+    np.interp: _interp,
+    np.searchsorted: searchsorted,
+    np.digitize: _digitize,
+}

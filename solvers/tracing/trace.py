@@ -204,7 +204,7 @@ def _traced(parameter: Parameter) -> Any:
     form, node = parameter.form, parameter.node
     if form is None or node is None:
         return parameter.example
-    return nested(from_node(node, form.shape), form.nesting, lambda number: number)
+    return nested(from_node(node, form.shape, form.kind), form.nesting, lambda number: number)
 
 
 def _raised_by_user(error: Exception) -> bool:

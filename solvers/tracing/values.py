@@ -1,281 +1,496 @@
 """The stand-ins for numbers and arrays that a model is called with.
 
-A `Traced` is a real NumPy array of `Scalar`s, so indexing, assignment, `np.roll` and the like just move elements.
-Arithmetic packs the elements into one vector node, and so stays an array operation.
+NumPy itself decides every shape, type and view. A `Traced` array holds `data`, a real array with 1 in place of each
+traced number, and beside it `marks`, which say what those numbers are. Arithmetic packs an array's elements into one
+vector node, and so stays an array operation.
 """
 
 from __future__ import annotations
 
-import math
+import functools
+import importlib
 import numbers
-from collections.abc import Callable
+import operator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
-from solvers.tracing import graph
-from solvers.tracing.branches import decide
+from solvers.tracing import branches, frames, graph
+from solvers.tracing.branches import refuse
+from solvers.tracing.complexes import Complex, Value, by_parts, pair
 from solvers.tracing.elementwise import RULES, truth
 from solvers.tracing.graph import Node
-from solvers.tracing.operations import BOOL, REAL, Op
+from solvers.tracing.operations import BOOL, REAL
+from solvers.validation import Array
 
-# NumPy functions that need more than moving elements and applying ufuncs; `array_functions` fills this in.
-OVERRIDES: dict[Callable[..., Any], Callable[..., Any]] = {}
-_REDUCTIONS = {"add": "add", "multiply": "mul", "logical_and": "and", "logical_or": "or"}
-_REDUCTIONS |= {"maximum": "maximum", "minimum": "minimum"}
-
-
-def _operator(name: str, swap: bool = False) -> Callable[..., Any]:
-    return lambda *args: elementwise(name, *(args[::-1] if swap else args))
+NUMBERS = (numbers.Number, np.bool_)
+PLAIN_BOOLEANS = "plain booleans"  # a lesson: the model tests `is True`, so Python's Booleans must be real ones
+TRACED_SUBSCRIPTS = "traced subscripts"  # a lesson: the model indexes something of its own with a traced value
 
 
-def _refusal(message: str) -> Callable[..., Any]:
-    def refuse(*_: Any) -> Any:
-        raise TypeError(message)
+@functools.cache
+def _late(name: str) -> Any:
+    """A module that is built on this one."""
+    return importlib.import_module(f"{__package__}.{name}")
 
-    return refuse
+
+def _numpy(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda *args, **options: _late("dispatch").call_numpy(function, args, options)
 
 
-class Scalar:
-    """Element `index` of a node."""
+def _operator(function: Callable[..., Any], swap: bool = False) -> Callable[..., Any]:
+    return lambda *args: _late("operators").operate(function, args[::-1] if swap else args)
 
-    __slots__ = ("index", "node")
+
+def _both(function: Callable[..., Any]) -> tuple[Callable[..., Any], Callable[..., Any]]:
+    return _operator(function), _operator(function, swap=True)
+
+
+def _in_place(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda self, other: _late("operators").operate_in_place(function, self, other)
+
+
+class Wrapper:
+    """Stands for `_original`, which is neither a number nor an array."""
+
+    __slots__ = ("_original",)
+
+
+class Element:
+    """Element `index` of a value. Unlike a `Scalar`, it is only an object to NumPy."""
+
+    __slots__ = ("index", "value")
+
+    def __init__(self, value: Value, index: int = 0) -> None:
+        self.value, self.index = value, index
+
+
+class _Operand:
+    """What numbers and arrays have in common."""
+
+    __slots__ = ()
+    __add__, __radd__ = _both(operator.add)
+    __sub__, __rsub__ = _both(operator.sub)
+    __mul__, __rmul__ = _both(operator.mul)
+    __truediv__, __rtruediv__ = _both(operator.truediv)
+    __floordiv__, __rfloordiv__ = _both(operator.floordiv)
+    __mod__, __rmod__ = _both(operator.mod)
+    __pow__, __rpow__ = _both(operator.pow)
+    __matmul__, __rmatmul__ = _both(operator.matmul)
+    __and__, __rand__ = _both(operator.and_)
+    __or__, __ror__ = _both(operator.or_)
+    __xor__, __rxor__ = _both(operator.xor)
+    __lshift__, __rlshift__ = _both(operator.lshift)
+    __rshift__, __rrshift__ = _both(operator.rshift)
+    __lt__, __le__, __eq__ = _operator(operator.lt), _operator(operator.le), _operator(operator.eq)
+    __gt__, __ge__, __ne__ = _operator(operator.gt), _operator(operator.ge), _operator(operator.ne)
+    __neg__, __pos__ = _operator(operator.neg), _operator(operator.pos)
+    __abs__, __invert__ = _operator(operator.abs), _operator(operator.invert)
+
+    def __divmod__(self, other: Any) -> tuple[Any, Any]:
+        return self // other, self % other
+
+    def __rdivmod__(self, other: Any) -> tuple[Any, Any]:
+        return other // self, other % self
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **options: Any) -> Any:
+        return _numpy(ufunc if method == "__call__" else getattr(ufunc, method))(*args, **options)
+
+    def __array_function__(self, function: Any, _: Any, args: Any, options: Any) -> Any:
+        return _numpy(function)(*args, **options)
+
+
+class Scalar(_Operand):
+    """A traced number. `kind` is the type that it stands for, one of Python's or NumPy's."""
+
+    __slots__ = ("element", "kind")
     shape, ndim, size = (), 0, 1
 
-    def __init__(self, node: Node, index: int = 0) -> None:
-        self.node, self.index = node, index
+    def __init__(self, element: Element, kind: type) -> None:
+        self.element, self.kind = element, kind
 
-    __add__, __radd__ = _operator("add"), _operator("add", swap=True)
-    __sub__, __rsub__ = _operator("subtract"), _operator("subtract", swap=True)
-    __mul__, __rmul__ = _operator("multiply"), _operator("multiply", swap=True)
-    __truediv__, __rtruediv__ = _operator("divide"), _operator("divide", swap=True)
-    __floordiv__, __rfloordiv__ = _operator("floor_divide"), _operator("floor_divide", swap=True)
-    __mod__, __rmod__ = _operator("remainder"), _operator("remainder", swap=True)
-    __pow__, __rpow__ = _operator("power"), _operator("power", swap=True)
-    __and__ = __rand__ = _operator("bitwise_and")
-    __or__ = __ror__ = _operator("bitwise_or")
-    __xor__ = __rxor__ = _operator("bitwise_xor")
-    __lt__, __le__, __eq__ = _operator("less"), _operator("less_equal"), _operator("equal")
-    __gt__, __ge__, __ne__ = _operator("greater"), _operator("greater_equal"), _operator("not_equal")
-    __neg__, __pos__, __abs__ = _operator("negative"), _operator("positive"), _operator("absolute")
-    __invert__, __floor__, __ceil__ = _operator("invert"), _operator("floor"), _operator("ceil")
-    __float__ = _refusal(
-        "a traced value has no plain number; use NumPy's or math's functions on it, "
-        "and create the arrays that hold it inside the function, with np.zeros or np.array"
-    )
-    __index__ = __int__ = _refusal(
-        "a traced value cannot be an index or a count; use np.interp or lookup for a table, and np.where for a choice"
-    )
+    @property
+    def value(self) -> Value:
+        return self.element.value[self.element.index]
+
+    @property
+    def real(self) -> Any:
+        return _late("operators").part_of(self, "real")
+
+    @property
+    def imag(self) -> Any:
+        return _late("operators").part_of(self, "imag")
 
     def __bool__(self) -> bool:
-        return decide(truth(self.node[self.index]))
+        return branches.decide(to_node(as_kind(self, np.bool_)))
 
-    def __round__(self, digits: int = 0) -> Any:
-        return elementwise("rint", self * 10.0**digits) / 10.0**digits
-
-    def __format__(self, _: str) -> str:
-        return "<traced>"
-
-    def __getattr__(self, name: str) -> Any:
-        if name in RULES:  # how NumPy applies a ufunc to a plain array of objects
-            return lambda *args: elementwise(name, self, *args)
-        if name in ("astype", "clip", "copy", "flatten", "item", "max", "min", "ravel", "reshape", "squeeze", "sum"):
-            return getattr(as_traced(self), name)
-        raise AttributeError(f"a traced number has no attribute {name!r}")
-
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **options: Any) -> Any:
-        return _call_ufunc(ufunc, method, args, options)
-
-    def __array_function__(self, function: Any, _: Any, args: Any, options: Any) -> Any:
-        return call_numpy(function, args, options)
-
-
-class Traced(np.ndarray):
-    """An array of `Scalar`s and plain numbers."""
-
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **options: Any) -> Any:
-        return _call_ufunc(ufunc, method, args, options)
-
-    def __array_function__(self, function: Any, _: Any, args: Any, options: Any) -> Any:
-        return call_numpy(function, args, options)
-
-    def __getitem__(self, key: Any) -> Any:
-        if _is_traced_mask(key):
-            key = np.array([bool(x) for x in key.flat]).reshape(key.shape)
-        return super().__getitem__(key)
-
-    def __setitem__(self, key: Any, value: Any) -> None:
-        if _is_traced_mask(key) and key.shape == self.shape and np.ndim(value) == 0:
-            key, value = ..., elementwise("where", key, value, self)
-        elif _is_traced_mask(key):
-            key = np.array([bool(x) for x in key.flat]).reshape(key.shape)
-        if isinstance(value, np.ndarray) and not value.ndim:
-            value = value[()]
-        super().__setitem__(key, value)
-
-    def astype(self, dtype: Any, *_: Any, **__: Any) -> Any:
-        if not is_traced(self):
-            return adopt(np.asarray(self).astype(dtype))
-        kind = np.dtype(dtype).kind
-        return (
-            elementwise("not_equal", self, 0)
-            if kind == "b"
-            else elementwise("trunc" if kind in "iu" else "positive", self)
+    def __float__(self) -> float:
+        if frames.is_formatting():
+            return 0.0
+        refuse(
+            "a traced value has no plain number; use NumPy's or math's functions on it, "
+            "and create the arrays that hold it inside the function, with np.zeros or np.array"
         )
 
-    def dot(self, other: Any, out: None = None) -> Any:  # type: ignore[override]
-        return np.dot(self, other)
+    def __index__(self) -> int:
+        if frames.is_formatting():
+            return 0
+        if not _late("indexing").is_fixed(self):
+            branches.learn(TRACED_SUBSCRIPTS)
+        refuse(
+            "a traced value cannot be a count or a slice's end, and can index only arrays and lists; "
+            "write np.array(table)[int(x)], or use np.where for a choice"
+        )
+
+    def __hash__(self) -> int:
+        branches.learn(TRACED_SUBSCRIPTS)
+        refuse("a traced value cannot be a key; write np.array(table)[int(x)], or use np.where for a choice")
+
+    def __round__(self, digits: int | None = None) -> Any:
+        if digits is None:
+            return whole("rint", self)
+        return as_kind(np.round(self, digits), type(round(self.kind(1), digits)))
+
+    def __floor__(self) -> Any:
+        return whole("floor", self)
+
+    def __ceil__(self) -> Any:
+        return whole("ceil", self)
+
+    def __trunc__(self) -> Any:
+        return as_kind(self, int)
+
+    def __getitem__(self, key: Any) -> Any:
+        return as_traced(self)[key]
+
+    __iter__ = None
+
+    def is_integer(self) -> Any:
+        return as_kind(self == np.floor(self), bool)
+
+    def __format__(self, _: str = "") -> str:
+        return "<traced>"
+
+    __repr__ = __format__
+
+    def __deepcopy__(self, _: Any = None) -> Scalar:
+        return self
+
+    __copy__ = copy = __deepcopy__
+
+    def __getattr__(self, name: str) -> Any:
+        if name in RULES and hasattr(np, name):  # how NumPy applies a ufunc to a plain array of objects
+            return functools.partial(getattr(np, name), self)
+        if name.startswith("_") or not hasattr(np.float64, name):
+            raise AttributeError(f"{self.kind.__name__!r} object has no attribute {name!r}")
+        if name == "astype":
+            return lambda dtype: as_traced(self).astype(dtype)[()]
+        return getattr(as_traced(self), name)
 
 
-def _is_traced_mask(key: Any) -> bool:
-    return isinstance(key, Traced) and any(isinstance(x, Scalar) and x.node.dtype == BOOL for x in key.flat)
+class Traced(_Operand):
+    """An array that can hold traced numbers. Each of its marks is an `Element`, or 0 where `data` is right.
+
+    One without marks is constant, and cannot be written to.
+    """
+
+    __slots__ = ("base", "data", "marks")
+
+    def __init__(self, data: Array, marks: Array | None = None, base: Traced | None = None) -> None:
+        self.data, self.marks, self.base = data, marks, base
+
+    ndim, size, dtype = (property(operator.attrgetter(f"data.{name}")) for name in ("ndim", "size", "dtype"))
+    T = property(_numpy(np.transpose))
+    real = property(_numpy(np.real), lambda self, value: _late("indexing").store_part(self, "real", value))
+    imag = property(_numpy(np.imag), lambda self, value: _late("indexing").store_part(self, "imag", value))
+    flat = property(lambda self: _late("indexing").Flat(self), lambda self, value: self.put(range(self.size), value))
+
+    __iadd__, __isub__, __imul__ = map(_in_place, (operator.add, operator.sub, operator.mul))
+    __itruediv__, __ifloordiv__, __imod__ = map(_in_place, (operator.truediv, operator.floordiv, operator.mod))
+    __ipow__, __imatmul__ = map(_in_place, (operator.pow, operator.matmul))
+    __iand__, __ior__, __ixor__ = map(_in_place, (operator.and_, operator.or_, operator.xor))
+    __ilshift__, __irshift__ = map(_in_place, (operator.lshift, operator.rshift))
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.data.shape
+
+    @shape.setter
+    def shape(self, shape: Any) -> None:
+        reshaped = self.view_like(self.data.reshape(shape, copy=False))
+        self.data, self.marks, self.base = reshaped.data, reshaped.marks, reshaped.base
+
+    def __len__(self) -> int:
+        return len(self.data)
+
+    def __iter__(self) -> Iterator[Any]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __contains__(self, value: Any) -> bool:
+        return bool(np.any(self == value))
+
+    def __getitem__(self, key: Any) -> Any:
+        return _late("indexing").fetch(self, key)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        _late("indexing").store(self, key, value)
+
+    def __bool__(self) -> bool:
+        return bool(self.item()) if self.size == 1 else bool(self.data)
+
+    def __float__(self) -> float:
+        return float(self.item())
+
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def __complex__(self) -> complex:
+        return complex(self.item())
+
+    def __index__(self) -> int:
+        return operator.index(self[()] if not self.ndim else self.data)
+
+    def __format__(self, specification: str = "") -> str:
+        return "<traced>" if is_traced(self) else format(self.data, specification)
+
+    __repr__ = __format__
+
+    def __deepcopy__(self, _: Any = None) -> Traced:
+        return self.astype(self.dtype)
+
+    __copy__ = __deepcopy__
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        """For code that knows nothing of tracing. What it wrote there would be lost, so it cannot write."""
+        if not is_traced(self):
+            return np.asarray(self.data, dtype, copy=copy)
+        objects = np.asarray(self.objects(), dtype)
+        objects.flags.writeable = bool(copy)
+        return objects
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return _late("dispatch").array_attribute(self, name)
+
+    def item(self, *index: Any) -> Any:
+        example = self.data.item(*index)
+        mark = 0 if self.marks is None else self.marks.item(*index)
+        return as_kind(Scalar(mark, self.dtype.type), type(example)) if mark else example
+
+    def objects(self) -> Array:
+        """A plain array of `Scalar`s and numbers."""
+        objects = np.asarray(self.data).astype(object)
+        if self.marks is not None:
+            marked, kind = self.marks.astype(bool), self.dtype.type
+            objects[marked] = np.fromiter((Scalar(mark, kind) for mark in self.marks[marked]), object)
+        return objects
+
+    def reshaped(self, shape: tuple[int, ...]) -> Traced:
+        """The same elements, to be read, and never as an `np.matrix`."""
+        return Traced(np.asarray(self.data).reshape(shape), None if self.marks is None else self.marks.reshape(shape))
+
+    def converted(self, dtype: Any) -> Traced:
+        """Itself, or a copy with another type."""
+        if self.dtype == dtype:
+            return self
+        result = adopt(self.data.astype(dtype))
+        if self.marks is not None:
+            convert = functools.cache(lambda value: _convert(value, self.dtype, result.dtype))
+            marked = self.marks.astype(bool)
+            result.marks[marked] = [Element(convert(mark.value), mark.index) for mark in self.marks[marked]]
+        return result
+
+    def view_like(self, view: Array, whole: Array | None = None) -> Traced:
+        """The view that `view` is of this array's memory, or else of `whole`, of which this is a copy."""
+        if view is self.data:
+            return self
+        if self.marks is None:
+            return Traced(view)
+        base = self if self.base is None else self.base
+        start = (view.ctypes.data - (base.data if whole is None else whole).ctypes.data) // view.itemsize
+
+        def window(memory: Any) -> Array:
+            strides = [stride // view.itemsize * memory.itemsize for stride in view.strides]
+            return as_strided(np.asarray(memory).ravel("K")[start:], view.shape, strides)
+
+        return Traced(view if whole is None else window(base.data), window(base.marks), base)
+
+
+def _convert(value: Value, source: np.dtype[Any], target: np.dtype[Any]) -> Value:
+    if target.kind == "c":
+        return Complex.of(value)
+    if isinstance(value, Complex):
+        if target.kind == "b":
+            return truth(value.real) | truth(value.imag)
+        value = value.real
+    if target.kind == "b":
+        return truth(value)
+    value = graph.cast(value, REAL)
+    if target.kind == "f" or source.kind == "b":
+        return value
+    return wrapped_around(RULES["trunc"](value) if source.kind in "fc" else value, target)
+
+
+def wrapped_around(whole: Node, dtype: np.dtype[Any]) -> Node:
+    """A whole number as a short or unsigned integer holds it. Longer integers are taken not to overflow."""
+    if dtype.kind == "i" and dtype.itemsize >= 4:
+        return whole
+    limits = np.iinfo(dtype)
+    return RULES["remainder"](whole - limits.min, graph.const(2.0**limits.bits)) + limits.min
+
+
+def as_kind(number: Any, kind: type) -> Any:
+    """`kind(number)`."""
+    if not isinstance(number, Scalar):
+        return kind(number)
+    source, target = np.dtype(number.kind), np.dtype(kind)
+    element = number.element
+    if source != target:
+        element = Element(_convert(element.value, source, target), element.index)
+    if kind is bool and PLAIN_BOOLEANS in branches.current().lessons:
+        return bool(Scalar(element, kind))
+    return Scalar(element, kind)
+
+
+def whole(rule: str, number: Any) -> Any:
+    """One of Python's integers, rounded by `rule`."""
+    return from_value(RULES[rule](to_node(number)), (), int)
 
 
 def is_traced(value: Any) -> bool:
-    """Whether there is a `Scalar` anywhere in `value`."""
-    if isinstance(value, np.ndarray):
+    """Whether there is a traced number anywhere in `value`."""
+    kind = type(value)
+    if kind is Traced:
+        return value.marks is not None and bool(np.count_nonzero(value.marks))
+    if issubclass(kind, np.ndarray):
         return value.dtype == object and any(map(is_traced, value.flat))
-    return any(map(is_traced, value)) if isinstance(value, (list, tuple)) else isinstance(value, Scalar)
+    if issubclass(kind, (list, tuple, dict)):
+        return any(map(is_traced, dict.values(value) if issubclass(kind, dict) else _items(value)))
+    return is_traced((value.start, value.stop, value.step)) if kind is slice else kind is Scalar
 
 
-def as_traced(value: Any) -> Traced:
-    if isinstance(value, Traced):
-        return value
-    array = np.array(value, dtype=object)
-    for index, element in np.ndenumerate(array) if isinstance(value, (list, tuple)) else ():
-        if isinstance(element, np.ndarray) and not element.ndim:
-            array[index] = element[()]
-    return array.view(Traced)
+def _items(sequence: Any) -> Iterator[Any]:
+    return list.__iter__(sequence) if isinstance(sequence, list) else iter(sequence)
+
+
+def plain(value: Any) -> Any:
+    """What `value` stands for, with 1 for each traced number."""
+    kind = type(value)
+    if kind is Traced:
+        return value.data
+    if kind is Scalar:
+        return value.kind(1)
+    if issubclass(kind, Wrapper):
+        return object.__getattribute__(value, "_original")
+    if kind is dict:
+        return {key: plain(item) for key, item in value.items()}
+    if issubclass(kind, (list, tuple)):
+        return (list if issubclass(kind, list) else tuple)(map(plain, value))
+    return as_traced(value).data if kind is np.ndarray and is_traced(value) else value
 
 
 def adopt(result: Any) -> Any:
-    """NumPy's result, made able to hold traced values if it is an array of floats."""
-    if isinstance(result, np.ndarray) and result.dtype.kind in "fO":
-        return np.asarray(result, dtype=object).view(Traced) if result.ndim else result[()]
-    return type(result)(map(adopt, result)) if type(result) in (list, tuple) else result
+    """NumPy's result, with each array of numbers replaced by a copy that can hold traced ones."""
+    if type(result) in (list, tuple):
+        return type(result)(map(adopt, result))
+    if type(result) not in (np.ndarray, np.matrix, np.memmap):
+        return result
+    if result.dtype.kind not in "biufc":
+        return as_traced(result) if is_traced(result) else result
+    data = np.array(result, subok=type(result) is np.matrix)
+    return Traced(data, np.zeros_like(data, object, subok=False))
 
 
-def _plain(value: Any) -> Any:
+def as_traced(value: Any) -> Traced:
+    """`value` as an array, to be read."""
     if isinstance(value, Traced):
-        return np.array(value.tolist(), float)
-    return type(value)(map(_plain, value)) if type(value) in (list, tuple) else value
+        return value
+    if isinstance(value, Scalar):
+        return Traced(np.ones((), value.kind), np.array(value.element))
+    if not is_traced(value) and (data := np.asarray(plain(value))).dtype.kind in "biufc":
+        return Traced(data)
+    objects = np.asarray(plain(value) if isinstance(value, Wrapper) else value, object)
+    items = [x[()] if type(x) in (np.ndarray, Traced) else x for x in objects.flat]
+    for kind in set(map(type, items)):
+        if not issubclass(kind, (Scalar, *NUMBERS)):
+            refuse(f"expected numbers, but found {_NOT_NUMBERS.get(kind, kind.__name__)}")
+    data = np.array([x.kind(1) if type(x) is Scalar else x for x in items])
+    data = data.astype(float) if data.dtype == object else data
+    kind = data.dtype.type
+    marks = ((x if x.kind is kind else as_kind(x, kind)).element if type(x) is Scalar else 0 for x in items)
+    return Traced(data.reshape(objects.shape), np.fromiter(marks, object).reshape(objects.shape))
+
+
+_NOT_NUMBERS = {
+    type(None): "None, as from a function or a branch without `return`",
+    **dict.fromkeys((list, np.ndarray, Traced), "numbers and arrays side by side; join them with np.hstack"),
+}
 
 
 def shape_of(value: Any) -> tuple[int, ...]:
-    return as_traced(value).shape if isinstance(value, (list, tuple)) else getattr(value, "shape", ())
+    return () if isinstance(value, (Scalar, *NUMBERS)) else as_traced(value).shape
 
 
-def to_node(value: Any) -> Node:
+def is_complex(value: Any) -> bool:
+    return bool(as_traced(value).dtype.kind == "c")
+
+
+def to_value(value: Any) -> Value:
     """All elements of `value`, in row-major order."""
     if isinstance(value, Scalar):
-        return value.node[value.index]
-    if isinstance(value, (bool, np.bool_, numbers.Real)):
-        return graph.const(value, BOOL if isinstance(value, (bool, np.bool_)) else REAL)
-    array = np.asarray(as_traced(value) if isinstance(value, (list, tuple)) else value)
-    if array.dtype.kind in "biuf":
-        return graph.const(array.ravel(), BOOL if array.dtype == bool else REAL)
-    for x in array.flat:
-        if not isinstance(x, (Scalar, numbers.Real, np.bool_)):
-            raise TypeError(f"expected real numbers, but found {'an unset element' if x is None else type(x).__name__}")
-    elements = [(x.node, x.index) if isinstance(x, Scalar) else (to_node(x), 0) for x in array.flat]
-    if len({node.dtype for node, _ in elements}) > 1:
-        elements = [(graph.cast(node, REAL), index) for node, index in elements]
+        return value.value
+    array = as_traced(value)
+    marks = [] if array.marks is None else array.marks.ravel().tolist()
+    sources = {mark and mark.value for mark in marks}
+    if len(sources) == 1 and 0 not in sources:
+        return by_parts(lambda part: graph.gather(part, [mark.index for mark in marks]), sources.pop())
+    constants: Value = graph.const(array.data.real, BOOL if array.dtype == bool else REAL)
+    if array.dtype.kind == "c":
+        constants = Complex(graph.const(array.data.real), graph.const(array.data.imag))
+    if len(sources) <= 1:
+        return constants
+    elements: list[Any] = [(mark.value, mark.index) if mark else (constants, i) for i, mark in enumerate(marks)]
+    if isinstance(constants, Complex):
+        return Complex(*(graph.pack([(getattr(x, part), i) for x, i in elements]) for part in ("real", "imag")))
     return graph.pack(elements)
 
 
-def from_node(node: Node, shape: tuple[int, ...]) -> Any:
+def to_node(value: Any) -> Node:
+    node = to_value(value)
+    if isinstance(node, Complex):
+        refuse("expected real numbers, but found complex ones; take `.real` or `abs`, or make u0 complex")
+    return node
+
+
+def to_real(value: Any) -> Node:
+    return graph.cast(to_node(value), REAL)
+
+
+def to_parts(value: Any) -> tuple[Node, Node]:
+    parts = Complex.of(to_value(value))
+    return parts.real, parts.imag
+
+
+def from_value(value: Value, shape: tuple[int, ...], kind: Any = None) -> Any:
+    """A number or an array of `kind`, a type or a dtype. The value must be one that `kind` can hold."""
+    if kind is None:
+        kind = np.complex128 if isinstance(value, Complex) else np.bool_ if value.dtype == BOOL else np.float64
+    dtype = np.dtype(kind)
+    value = _convert(value, np.dtype(bool), dtype)
     if not shape:
-        return Scalar(node)
-    elements = (Scalar(node, i) for i in range(node.size))
-    return np.fromiter(elements, object, node.size).reshape(shape).view(Traced)
+        number = Scalar(Element(value), dtype.type)
+        return as_kind(number, kind) if isinstance(kind, type) else number
+    data = np.ones(shape, dtype)
+    indices = range(value.size) if value.size == data.size else [0] * data.size
+    return Traced(data, np.fromiter((Element(value, i) for i in indices), object, data.size).reshape(shape))
 
 
-def elementwise(name: str, *args: Any) -> Any:
-    shapes = [shape_of(arg) for arg in args]
-    shape = np.broadcast_shapes(*shapes) if any(shapes) else ()
-    if 0 in shape:
-        return as_traced(np.empty(shape))
-    nodes = []
-    for arg, own in zip(args, shapes, strict=True):
-        node = to_node(arg)
-        if node.size > 1 and own != shape:
-            node = graph.gather(node, np.broadcast_to(np.arange(node.size).reshape(own), shape).ravel())
-        nodes.append(node)
-    return from_node(RULES[name](*nodes), shape)
+def from_node(node: Node, shape: tuple[int, ...], kind: Any = None) -> Any:
+    return from_value(node, shape, kind)
 
 
-def _reduce(op: Op, value: Any, axis: Any = 0, keepdims: bool = False, initial: Any = None) -> Any:
-    array = np.asarray(as_traced(value))
-    axes = tuple(range(array.ndim)) if axis is None else np.lib.array_utils.normalize_axis_tuple(axis, array.ndim)
-    shape = tuple(1 if i in axes else n for i, n in enumerate(array.shape) if keepdims or i not in axes)
-    node = to_node(np.moveaxis(array, axes, range(-len(axes), 0)))
-    node = graph.reduce(op, truth(node) if op in (Op.AND, Op.OR) else graph.cast(node, REAL), math.prod(shape))
-    return from_node(node if initial is None else graph.apply(op, node, to_node(initial)), shape)
-
-
-def scatter(places: Any, terms: Any, size: int) -> Any:
-    """For each of `size` places, the sum of its terms."""
-    node = graph.cast(to_node(terms), REAL)
-    return from_node(graph.sparse_matvec(places, np.arange(node.size), np.ones(node.size), size, node), (size,))
-
-
-def _call_ufunc(ufunc: np.ufunc, method: str, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
-    name, (out, *_) = ufunc.__name__, options.pop("out", (None,))
-    mask = options.pop("where", True)
-    for ignored in ("dtype", "casting"):
-        options.pop(ignored, None)
-    if method == "at":
-        target, indices, *rest = args
-        picks = np.arange(target.size).reshape(target.shape)[indices]
-        if name in ("add", "subtract") and np.size(picks) > 1:
-            terms = np.broadcast_to(np.asarray(as_traced(rest[0])), picks.shape)
-            target[...] = elementwise(name, target, scatter(picks.ravel(), terms, target.size).reshape(target.shape))
-            return None
-        for pick, *values in (
-            np.broadcast(picks, *(np.asarray(as_traced(x)) for x in rest)) if rest else zip(picks.flat)
-        ):
-            target.flat[pick] = elementwise(name, target.flat[pick], *values)
-        return None
-    if mask is not True and (method != "__call__" or out is None):
-        raise TypeError(f"np.{name} with where= needs out=; or use np.where")
-    if not is_traced(args):
-        result = adopt(getattr(ufunc, method)(*_plain(args), **options))
-    elif method == "__call__" and ufunc in OVERRIDES:
-        result = OVERRIDES[ufunc](*args)
-    elif method == "__call__" and name in RULES:
-        result = elementwise(name, *args)
-    elif method == "reduce" and name in _REDUCTIONS:
-        result = _reduce(Op(_REDUCTIONS[name]), *args, **options)
-    elif method == "outer" and name in RULES:
-        left, right = map(as_traced, args)
-        result = elementwise(name, left.reshape(left.shape + (1,) * right.ndim), right)
-    elif method in ("reduce", "accumulate") and name in RULES:
-        pairwise = np.frompyfunc(_operator(name), 2, 1)
-        result = adopt(getattr(pairwise, method)(np.asarray(as_traced(args[0])), **options))
-    else:
-        raise TypeError(f"the function {name} is not supported; write it with arithmetic, or tabulate it for np.interp")
-    if mask is not True:
-        result = elementwise("where", mask, result, out)
-    if not isinstance(out, Traced):
-        return result  # `plain_array *= traced` rebinds the name
-    out[...] = result
-    return out
-
-
-def call_numpy(function: Any, args: Any, options: dict[str, Any]) -> Any:
-    """Call a NumPy function on arguments that may be traced."""
-    moves_elements = function in (np.copyto, np.put, np.fill_diagonal, np.reshape, np.ravel, np.transpose)
-    if not moves_elements and not is_traced([*args, *options.values()]):
-        return adopt(function(*_plain(args), **{key: _plain(value) for key, value in options.items()}))
-    if function in OVERRIDES:
-        return OVERRIDES[function](*args, **options)
-    if not hasattr(function, "__wrapped__") or function.__module__.startswith(("numpy.linalg", "numpy.fft")):
-        raise TypeError(f"{function.__name__} is not supported on traced values; write it with arithmetic and `@`")
-    if (
-        args
-        and isinstance(args[0], (Scalar, list))
-        and "stack" not in function.__name__
-        and function is not np.concatenate
-    ):
-        args = (as_traced(args[0]), *args[1:])
-    return adopt(function.__wrapped__(*args, **options))
+def from_parts(real: Node, imag: Node, shape: tuple[int, ...], kind: Any = None) -> Any:
+    return from_value(pair(real, imag), shape, kind)

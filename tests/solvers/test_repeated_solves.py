@@ -128,15 +128,6 @@ def test_a_function_that_touches_the_outside_has_no_snapshot(source):
     assert snapshot([script(source)["rhs"]]) is None
 
 
-def test_a_function_that_changes_what_it_reads_is_called_every_time():
-    scope = script("calls = []\ndef rhs(t, u):\n calls.append(None)\n return -u")
-    problem = ODE(scope["rhs"], [1], (0, 1))
-    for _ in range(3):
-        scope["calls"].clear()
-        traced(problem)
-        assert scope["calls"]
-
-
 def test_parameters_that_are_compiled_in_are_compared():
     def rhs(t, u, count=2, mode="a", rates=None):
         return sum(u for _ in range(count)) * rates[mode]

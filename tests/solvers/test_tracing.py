@@ -246,14 +246,6 @@ def test_a_guard_that_raises_fails_only_its_trajectories(kernel_on_host):
         assert solve(ODE(guarded, [1], (0, 1)), u0=[1, -1], **kernel_on_host).ok.tolist() == [True, False]
 
 
-BUFFER = np.zeros(3)
-
-
-def into_a_global(t, u):
-    BUFFER[0] = u[1]
-    return BUFFER
-
-
 def endless(t, u):
     x = u[0]
     while x > 1:
@@ -264,13 +256,11 @@ def endless(t, u):
 @pytest.mark.parametrize(
     ("function", "message"),
     [
-        (into_a_global, r"line \d+, `BUFFER\[0\] = u\[1\]`.*inside the function"),
-        (endless, r"`while x > 1:`.*more than 256 paths.*np.where"),
-        (lambda t, u: MATRIX[int(t)], "np.interp"),
-        (lambda t, u: [1, 2, 3][int(t)] * u, "np.interp"),
-        (lambda t, u: scipy.special.gamma(u), "gamma is not supported"),
-        (lambda t, u: np.fft.fft(u).real, "fft is not supported"),
-        (lambda t, u: u * np.random.default_rng().random(), "no random numbers"),
+        (endless, r"line \d+, `while x > 1:`.*more than 256 paths.*np.where"),
+        (lambda t, u: MATRIX[t], r"table\[int\(x\)\]"),
+        (lambda t, u: scipy.special.zeta(u), "zeta is not supported"),
+        (lambda t, u: np.linalg.eigvalsh(np.diag(u)), "eigvalsh is not supported"),
+        (lambda t, u: u * np.random.default_rng().random(), "random numbers"),
         (lambda t, u: u * 1j, "complex"),
         (lambda t, u: None, "returned None"),
         (lambda t, u: u[3], "out of bounds"),

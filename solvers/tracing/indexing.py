@@ -1,0 +1,259 @@
+"""Reading and writing the elements of arrays, lists and dictionaries, at indices that may be traced."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from solvers.tracing import branches, graph
+from solvers.tracing.branches import refuse
+from solvers.tracing.complexes import Complex, by_parts, pair
+from solvers.tracing.elementwise import seam
+from solvers.tracing.graph import Node
+from solvers.tracing.operations import BOOL, INT, REAL, Op
+from solvers.tracing.ufuncs import choose, elementwise, scatter
+from solvers.tracing.values import (
+    NUMBERS,
+    Scalar,
+    Traced,
+    as_kind,
+    as_traced,
+    from_value,
+    is_traced,
+    plain,
+    shape_of,
+    to_node,
+    to_value,
+)
+
+
+def fetch(array: Traced, key: Any) -> Any:
+    if type(key) is not int:
+        key = _with_masks_decided(key)
+        if is_traced(key):
+            return _fetch_at_run_time(array, key)
+        key = plain(key)
+    data = array.data[key]
+    if not isinstance(data, np.ndarray):
+        mark = array.marks is not None and array.marks[key]
+        return Scalar(mark, type(data)) if mark else data
+    if np.may_share_memory(data, array.data):
+        return array.view_like(data)
+    copy = Traced(np.array(data, subok=True), np.zeros_like(data, object, subok=False))
+    if array.marks is not None:
+        copy.marks[...] = array.marks[key].reshape(data.shape)  # type: ignore[index]
+    return copy
+
+
+def store(array: Traced, key: Any, value: Any) -> None:
+    if array.marks is None:
+        refuse("it writes to an array that is only a constant or a copy here; write to a `.copy()` of it instead")
+    if type(key) is not int:
+        if _is_traced_mask(key) and shape_of(key) == array.shape and not shape_of(value):
+            key, value = ..., choose(key, as_traced(value).converted(array.dtype), array)
+        key = _with_masks_decided(key)
+        if is_traced(key):
+            _store_at_run_time(array, key, value)
+            return
+        key = plain(key)
+    if not is_traced(value):
+        array.data[key], array.marks[key] = plain(value), 0
+        return
+    source: Any = as_traced(value).converted(array.dtype)
+    # Both are read first, since the source may overlap the target.
+    data, marks = source.data.copy(), source.marks.item() if source.size == 1 else source.marks.copy()
+    array.data[key], array.marks[key] = data, marks
+
+
+def store_part(array: Traced, part: str, value: Any) -> None:
+    """Assign to `array.real` or `array.imag`."""
+    setattr(array.data.copy(), part, plain(value))  # for NumPy's errors
+    if array.dtype.kind == "c":
+        parts = (value, array.imag) if part == "real" else (array.real, value)
+        value = make_complex(*parts)
+    array[...] = value
+
+
+def make_complex(real: Any, imag: Any) -> Any:
+    return elementwise(pair, *(as_traced(x).converted(float) for x in (real, imag)))
+
+
+def update_at(ufunc: np.ufunc, array: Any, key: Any, *operands: Any) -> None:
+    """`ufunc.at`."""
+    if not isinstance(array, Traced):
+        refuse(f"np.{ufunc.__name__}.at needs an array that was created inside the function")
+    key = _with_masks_decided(key)
+    places = _places(array.shape, key) if is_traced(key) else _positions(array)[plain(key)]
+    operands = tuple(np.broadcast_to(as_traced(x), shape_of(places)) for x in operands)
+    if ufunc in (np.add, np.subtract) and array.dtype.kind in "fc" and not is_traced(places) and np.size(places) > 1:
+        array[...] = ufunc(array, scatter(places, operands[0], array.size).reshape(array.shape))
+        return
+    for place, *values in zip(*(as_traced(x).flat for x in (places, *operands)), strict=True):
+        array.flat[place] = ufunc(array.flat[place], *values)
+
+
+class Flat:
+    """An array's `flat`."""
+
+    def __init__(self, array: Traced) -> None:
+        self.array = array
+
+    def __len__(self) -> int:
+        return int(self.array.size)
+
+    def __iter__(self) -> Iterator[Any]:
+        return (self.array[index] for index in np.ndindex(self.array.shape))
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        return np.asarray(self[:], dtype)
+
+    def __getitem__(self, key: Any) -> Any:
+        return np.ravel(self.array).copy()[key]
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        elements = self[:]
+        shape = shape_of(elements[key])
+        elements[key] = np.resize(value, shape) if shape_of(value) else value
+        self.array[...] = elements.reshape(self.array.shape)
+
+
+def _positions(array: Traced) -> Any:
+    return np.arange(array.size).reshape(array.shape)
+
+
+def _is_traced_mask(key: Any) -> bool:
+    return is_traced(key) and not isinstance(key, (slice, tuple)) and as_traced(key).dtype == bool
+
+
+def _with_masks_decided(key: Any) -> Any:
+    """The shape of what a mask selects depends on it, so each of its elements is a branch."""
+    if isinstance(key, tuple):
+        return tuple(map(_with_masks_decided, key))
+    if _is_traced_mask(key):
+        return as_traced(key).objects().astype(bool)
+    return key
+
+
+def is_fixed(index: Any) -> bool:
+    """Whether an index is just a shared integer parameter, which is better compiled in."""
+    node = Complex.of(to_value(index)).real
+    nodes = graph.ordered([node]) if node.shared else []
+    return any(x.op == Op.INPUT for x in nodes) and not any(x.op == Op.FLOOR or x.dtype == BOOL for x in nodes)
+
+
+def _places(shape: tuple[int, ...], key: Any) -> Any:
+    """The position in row-major order of each element that `key` selects."""
+    parts = list(key) if isinstance(key, tuple) else [key]
+    widths = [_width(part) for part in parts]
+    lengths, indices, axis = list(shape), {}, 0
+    for number, part in enumerate(parts):
+        if is_traced(part):
+            if axis >= len(shape):
+                raise IndexError("too many indices for array")
+            # NumPy selects as if this axis listed the traced indices.
+            indices[axis] = _within(part, shape[axis]).ravel()
+            lengths[axis], parts[number] = indices[axis].size, _positions(as_traced(part))[()]
+        axis += len(shape) - sum(widths) if part is Ellipsis else widths[number]
+    places: Any = 0
+    for axis, along in enumerate(np.indices(lengths, sparse=True)):
+        picks = np.broadcast_to(along, lengths)[plain(tuple(parts))]
+        places = places + (indices[axis][picks] if axis in indices else picks) * math.prod(shape[axis + 1 :])
+    return places
+
+
+def _width(part: Any) -> int:
+    """How many axes a part of a key takes."""
+    if part is None or part is Ellipsis:
+        return 0
+    return int(np.ndim(part)) if not isinstance(part, slice) and as_traced(part).dtype == bool else 1
+
+
+def _within(index: Any, length: int) -> Traced:
+    """An index as one from 0 to `length - 1`. The trajectory fails where it is out of range."""
+    if isinstance(index, slice) or is_fixed(index):
+        refuse("a slice's ends must be constant; multiply by a mask such as `np.arange(n) < i` instead")
+    index = as_traced(index)
+    if index.dtype.kind not in "iu":
+        refuse("an index must be an integer; write table[int(x)], or np.interp for values in between")
+    node = to_node(index)
+    valid = graph.reduce(Op.AND, (node >= -length) & (node < length))
+    branches.require(valid, IndexError("index out of range"))
+    # Memory is read even where the result is not used, and FMAX drops a NaN.
+    safe = graph.apply(Op.FMIN, graph.apply(Op.FMAX, seam(node < 0, node + length, node), 0), length - 1)
+    result: Traced = as_traced(from_value(safe, index.shape, np.int64))
+    return result
+
+
+def _fetch_at_run_time(array: Traced, key: Any) -> Any:
+    places = as_traced(_places(array.shape, key))
+    if not places.size:
+        return Traced(np.empty(places.shape, array.dtype))
+    indices = [graph.cast(to_node(place), INT) for place in places.flat]
+
+    def pick(table: Node) -> Node:
+        return graph.stack([graph.take(graph.cast(table, REAL), index) for index in indices])
+
+    result = from_value(by_parts(pick, to_value(array)), places.shape, array.dtype)
+    parts = key if isinstance(key, tuple) else (key,)
+    if places.ndim and not any(isinstance(part, (list, np.ndarray, Traced)) for part in parts):
+        result.data.flags.writeable = False  # NumPy gives a view, which this is not
+    return result
+
+
+def _store_at_run_time(array: Traced, key: Any, value: Any) -> None:
+    places = as_traced(_places(array.shape, key))
+    values = np.broadcast_to(as_traced(value).converted(array.dtype), places.shape)
+    for place, new in zip(places.flat, list(values.flat), strict=True):
+        array[...] = choose(np.equal(_positions(array), place), new, array)
+
+
+def subscript(container: Any, key: Any) -> Any:
+    """`container[key]`, for Python's containers and plain arrays too."""
+    if not is_traced(key) or isinstance(container, (Traced, Scalar)):
+        return container[key]
+    if isinstance(container, np.ndarray):
+        return as_traced(container)[key]
+    if isinstance(key, Traced) and not key.ndim:
+        key = key[()]
+    if isinstance(container, dict) and isinstance(key, Scalar):
+        for known in container:
+            if key == known:
+                return container[known]
+        branches.require(graph.const(False, BOOL), KeyError("no such key"))
+        return next(iter(container.values()))
+    if isinstance(container, (list, tuple, range)) and isinstance(key, Scalar):
+        return _item(container, as_kind(key, int) if key.kind is bool else key)
+    return container[key]
+
+
+def _item(sequence: Any, index: Scalar) -> Any:
+    if all(isinstance(item, (Scalar, *NUMBERS)) for item in sequence):
+        return as_kind(as_traced(sequence)[index], common_kind(sequence))
+    position = _within(index, len(sequence))[()]
+    for number in range(len(sequence) - 1):
+        if position == number:
+            return sequence[number]
+    return sequence[-1]
+
+
+def common_kind(numbers: Any) -> type:
+    """The type that stands for a choice among these numbers: Python's if all of them are."""
+    kinds = {type(plain(number)) for number in numbers}
+    return kinds.pop() if len(kinds) == 1 else type(sum(kind(1) for kind in kinds))
+
+
+class List(list[Any]):
+    """A list that takes a traced index."""
+
+    def __getitem__(self, key: Any) -> Any:
+        return subscript(list(self), key) if isinstance(key, (Scalar, Traced)) else super().__getitem__(key)
+
+
+class Tuple(tuple[Any, ...]):
+    """A tuple that takes a traced index."""
+
+    def __getitem__(self, key: Any) -> Any:
+        return subscript(tuple(self), key) if isinstance(key, (Scalar, Traced)) else super().__getitem__(key)
