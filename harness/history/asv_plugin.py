@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import Any
 
 from asv import commands, environment, machine, repo, runner, util
+from asv.benchmarks import Benchmarks
 from asv.commands import find as find_command
 from asv.commands import run as run_command
 from asv.console import log
@@ -78,7 +79,7 @@ class Here(environment.Environment):
                 self.divert("This is a quick run")
         folder = Path(conf.results_dir)
         self.tracks = tracks_of(load_runs(folder) if folder.exists() else [])
-        self.offer(_handed_over() or Run(_provenance()))
+        _offer(self.tracks, _handed_over() or Run(_provenance()))
 
     def run(self, args: list[str], **options: Any) -> Any:
         paths = dict.fromkeys(("PYTHONPATH", "ASV_PYTHONPATH"), python_path())  # asv drops the first without the second
@@ -89,20 +90,6 @@ class Here(environment.Environment):
     def measures_working_tree(self) -> bool:
         """A plain `asv run` names no commit."""
         return _provenance().dirty and "range" in self.arguments and self.arguments["range"] is None
-
-    def offer(self, run: Run) -> None:
-        """Write the file in which the suite looks up the numbers of `run`."""
-        suite = {}
-        for name, track in self.tracks.items():
-            attributes = {
-                "params": list(track.grid.values()),
-                "param_names": list(track.grid),
-                "unit": track.metric.unit,
-                "pretty_name": f"{track.title}: {track.metric.name.replace('_', ' ')}",
-                "pretty_source": " ".join(["odefleet bench", *map(without_markup, track.selection)]),
-            }
-            suite[name] = {"attributes": attributes, "values": {repr(at): x for at, x in track.values(run).items()}}
-        Path(os.environ[TRACKS_VARIABLE]).write_text(json.dumps(suite))
 
     def divert(self, reason: str) -> None:
         """Send this command's results out of the history, with those that it has made already."""
@@ -125,10 +112,8 @@ class Here(environment.Environment):
 
 def _run_benchmarks(benchmarks: Any, env: Here, results: Any, **options: Any) -> Any:
     """Measure the commit of `results` and store all that was measured. Returns only the numbers that asv selected."""
-    words = env.options
-    if env.arguments["bench"]:
-        selected = {name: _cells(env.tracks[name], benchmarks.benchmark_selection[name]) for name in benchmarks}
-        words = revisions.narrowed(words, selected, env.tracks)
+    selected = {name: _cells(env.tracks[name], benchmarks.benchmark_selection[name]) for name in benchmarks}
+    words = revisions.narrowed(env.options, selected, env.tracks) if env.arguments["bench"] else env.options
     fresh = Results.unnamed()
     fresh.save = results.save  # `asv find` saves what is returned
     log.flush()
@@ -141,29 +126,38 @@ def _run_benchmarks(benchmarks: Any, env: Here, results: Any, **options: Any) ->
     if not (env.arguments.get("dry_run") or env.arguments.get("skip_save")):
         env.store(run)
         results.load_data(env.conf.results_dir)
-    env.offer(run)
-    return runner.run_benchmarks(_with_values(benchmarks, env.tracks, run), env, results=fresh, **options)
-
-
-def _combinations(track: Track) -> list[tuple[Any, ...]]:
-    """In the order in which asv numbers them."""
-    return list(itertools.product(*track.grid.values()))
+    # Each combination of parameters costs a process and a line of output, so keep those that were measured.
+    tracks = {name: env.tracks[name].only(cells, run) for name, cells in selected.items()}
+    tracks = {name: track for name, track in tracks.items() if track.places}
+    if not tracks:
+        return runner.skip_benchmarks(benchmarks, env, results=fresh)
+    _offer(tracks, run)
+    measured = []
+    for name, track in tracks.items():
+        measured.append({**benchmarks[name], "params": [list(map(repr, axis)) for axis in track.grid.values()]})
+    return runner.run_benchmarks(Benchmarks(env.conf, measured), env, results=fresh, **options)
 
 
 def _cells(track: Track, indices: list[int]) -> list[Cell]:
-    combinations = _combinations(track)
+    """asv numbers a benchmark's combinations of parameters in the order of their product."""
+    combinations = list(itertools.product(*track.grid.values()))
     wanted = {combinations[index] for index in indices}
     return [cell for cell, place in track.places.items() if tuple(place.values()) in wanted]
 
 
-def _with_values(benchmarks: Any, tracks: dict[str, Track], run: Run) -> Any:
-    """Each combination costs a process, so leave out those that were not measured."""
-    values = {name: tracks[name].values(run) for name in benchmarks}
-    kept = benchmarks.filter_out([name for name in benchmarks if not values[name] and len(benchmarks) > 1])
-    for name in kept:
-        combinations, indices = _combinations(tracks[name]), kept.benchmark_selection[name]
-        kept.benchmark_selection[name] = [index for index in indices if combinations[index] in values[name]]
-    return kept
+def _offer(tracks: dict[str, Track], run: Run) -> None:
+    """Write the file that describes the suite, and in which it looks up the numbers of `run`."""
+    suite = {}
+    for name, track in tracks.items():
+        attributes = {
+            "params": list(track.grid.values()),
+            "param_names": list(track.grid),
+            "unit": track.metric.unit,
+            "pretty_name": f"{track.title}: {track.metric.name.replace('_', ' ')}",
+            "pretty_source": " ".join(["odefleet bench", *map(without_markup, track.selection)]),
+        }
+        suite[name] = {"attributes": attributes, "values": {repr(at): x for at, x in track.values(run).items()}}
+    Path(os.environ[TRACKS_VARIABLE]).write_text(json.dumps(suite))
 
 
 class Stamp(repo.NoRepository):

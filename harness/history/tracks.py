@@ -62,6 +62,11 @@ class Track:
         axes = {name: list(dict.fromkeys(place[name] for place in places)) for name in places[0]}
         return {name: sorted(found) if name == "log2_n" else found for name, found in axes.items()}
 
+    def only(self, cells: Iterable[Cell], run: Run) -> Track:
+        """This track, cut down to those of `cells` for which `run` has a value."""
+        values = self.values(run)
+        return replace(self, places={c: self.places[c] for c in cells if tuple(self.places[c].values()) in values})
+
     def values(self, run: Run) -> dict[tuple[Any, ...], Any]:
         """Parameters -> value; None for a failure. Skips are left out."""
         found: dict[tuple[Any, ...], Any] = {}

@@ -6,6 +6,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,8 @@ import pytest
 
 import odefleet
 from harness.cli import main
+from harness.figures.catalogue import findings
+from harness.history.publishing import merge
 
 RELEASED = Path(__file__).parent / "946b039"
 SETTINGS = "--method rk4 --dt 0.0625 --saveat 0,1,2 --backend numba --device cpu --chunk-size 2"
@@ -55,6 +58,16 @@ def test_benchmark_results_keep_every_stored_field():
     assert {name: getattr(run.provenance, name) for name in header["provenance"]} == header["provenance"]
     assert (run.checks, run.fma_rates, run.copy_rates) == (header["checks"], header["fma_rates"], header["copy_rates"])
     assert_holds([json.loads(record.to_json()) for record in run.records], rows)
+
+
+def test_benchmark_results_are_drawn_and_take_new_records_beside_them(tmp_path):
+    (run,) = odefleet.load_runs(shutil.copytree(RELEASED / "results", tmp_path / "results"))
+    drawn = {source.record for chart in findings([run])[0].charts for source in chart.sources}
+    assert drawn == {record for record in run.records if record.status == "ok"}
+    added = replace(run.records[0], cell=replace(run.records[0].cell, contender="mine"))
+    merge(replace(run, records=[added]), tmp_path / "results")
+    (merged,) = odefleet.load_runs(tmp_path / "results")
+    assert (merged.provenance, merged.checks, merged.records) == (run.provenance, run.checks, [*run.records, added])
 
 
 @pytest.fixture
