@@ -1,15 +1,17 @@
-"""Things that happen during a solve: when a condition crosses zero, or at set times."""
+"""Things that happen during a solve: when a condition crosses zero, at set times, or whenever a test holds."""
 
 from __future__ import annotations
 
+import numbers
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from solvers.problem import ModelFunction, parameter_defaults
-from solvers.validation import Array, real_array, whole_number
+from solvers.signatures import ModelFunction, parameter_defaults
+from solvers.validation import Array, padded_rows, unknown_name, whole_number
 
 MOST_RECORDS = 1000
 
@@ -18,7 +20,8 @@ class Event:
     """Happens where `condition(t, u, ...)` crosses zero: upwards if `direction` is 1, downwards if -1, either if 0.
 
     `action(t, u, ...)` returns the new state. A `terminal` event ends the trajectory, whose later saves hold the state
-    that it had then. The first `record` times are kept; a terminal event always keeps its one.
+    that it had then; a number ends it at that occurrence. As in SciPy, `direction` and `terminal` may also be
+    attributes of the condition. The first `record` times and states are kept; a terminal event keeps all its own.
     """
 
     def __init__(
@@ -27,33 +30,99 @@ class Event:
         *,
         direction: int = 0,
         action: ModelFunction | None = None,
-        terminal: bool = False,
+        terminal: bool | int = False,
         record: int = 0,
     ) -> None:
         parameter_defaults(condition, "condition")
         if action is not None:
             parameter_defaults(action, "action")
-        if terminal not in (False, True):
-            raise ValueError(f"terminal must be True or False, not {terminal!r}")
-        self.condition, self.action, self.terminal = condition, action, bool(terminal)
-        self.direction = whole_number(direction, "direction", -1, 1)
-        self.record = max(whole_number(record, "record", 0, MOST_RECORDS), int(self.terminal))
+        self.condition, self.action = condition, action
+        self.direction = whole_number(direction, "direction", -1, 1) or _direction_of(condition)
+        self.stops_at = _occurrence(terminal) or _occurrence(getattr(condition, "terminal", None) or 0)
+        self.terminal = self.stops_at > 0
+        self.record = max(whole_number(record, "record", 0, MOST_RECORDS), self.stops_at)
         self.times: Array | None = None
+        self.values: dict[str, Array] = {}
+        self.is_test = False
+        self.source: Any = None  # of the times, whose index may label the trajectories
 
     @classmethod
-    def at(cls, times: ArrayLike, action: ModelFunction, *, record: int = 0) -> Event:
-        """Apply `action` at each of `times` in the span, its ends included. A save there sees the new state."""
-        parameter_defaults(action, "action")
+    def at(
+        cls, times: ArrayLike, action: ModelFunction, values: Mapping[str, ArrayLike] | None = None, *, record: int = 0
+    ) -> Event:
+        """Apply `action` at each of `times` in the span, its ends included. A save there sees the new state.
+
+        `times` is one list, or one row a trajectory, padded with NaN. `values` maps arguments of `action` to arrays
+        shaped as `times`, and so hands each occurrence its own number.
+        """
         event = cls(lambda t, u: 1.0, action=action, record=record)
-        event.times = np.sort(np.atleast_1d(real_array(times, "times")).astype(float))
-        if event.times.ndim != 1 or not np.isfinite(event.times).all():
-            raise ValueError("times must be a list of finite times")
+        when = read_stops(times, "times")
+        amounts = _read_values(values, action, when)
+        event.source = times if hasattr(times, "iloc") and when.ndim == 2 else None
+        when, *columns = np.broadcast_arrays(when, *amounts.values())
+        order = np.argsort(when, axis=-1, kind="stable")
+        event.times = np.take_along_axis(when, order, axis=-1)
+        for name, column in zip(amounts, columns, strict=True):
+            if (np.isnan(column) & ~np.isnan(when)).any():
+                raise ValueError(f"values[{name!r}] is NaN at one of the times; pad the times too, or give a number")
+            event.values[name] = np.take_along_axis(column, order, axis=-1)
         return event
+
+    @classmethod
+    def whenever(cls, test: ModelFunction, action: ModelFunction, *, record: int = 0) -> Event:
+        """Apply `action` as soon as `test(t, u, ...)` is true, and again for as long as it is.
+
+        Tests are looked at from the start and after every action. Of several that hold, the first event goes first.
+        """
+        event = cls(test, action=action, record=record)
+        event.is_test = True
+        return event
+
+
+def read_stops(value: Any, name: str) -> Array:
+    """One list of times, or one row a trajectory, padded with NaN."""
+    times = np.atleast_1d(padded_rows(value, name)).astype(float)
+    if times.ndim > 2 or np.isinf(times).any() or (times.ndim == 1 and np.isnan(times).any()):
+        raise ValueError(f"{name} must be a list of finite times, or one row for each trajectory, padded with NaN")
+    return times
+
+
+def _direction_of(condition: ModelFunction) -> int:
+    direction = getattr(condition, "direction", None) or 0
+    if not isinstance(direction, numbers.Real) or np.isnan(float(direction)):
+        raise ValueError(f"the condition's attribute direction must be a number, not {direction!r}")
+    return int(np.sign(float(direction)))
+
+
+def _occurrence(terminal: Any) -> int:
+    if not isinstance(terminal, (numbers.Real, np.bool_)) or terminal not in range(MOST_RECORDS + 1):
+        raise ValueError(f"terminal must be True, False or a count up to {MOST_RECORDS}, not {terminal!r}")
+    return int(float(terminal))
+
+
+def _read_values(values: Any, action: ModelFunction, times: Array) -> dict[str, Array]:
+    if values is None:
+        return {}
+    if not isinstance(values, Mapping):
+        raise TypeError(f"values must map arguments of the action to arrays, not be a {type(values).__name__}")
+    arguments, arrays = parameter_defaults(action, "action"), {}
+    for name, value in values.items():
+        if name not in arguments:
+            raise ValueError(unknown_name("values", name, arguments))
+        array = arrays[name] = padded_rows(value, f"values[{name!r}]").astype(float)
+        rows = {len(x) for x in (times, *arrays.values()) if x.ndim == 2}
+        if array.ndim > 2 or len(rows) > 1 or array.shape[-1:] not in ((), times.shape[-1:]):
+            raise ValueError(f"values[{name!r}] has shape {array.shape}, but times has {times.shape}")
+    return arrays
 
 
 @dataclass(frozen=True, eq=False)
 class EventLog:
-    """How often an event happened in each trajectory, and the first times (trajectories x `record`, NaN-padded)."""
+    """How often an event happened in each trajectory, and the first `record` occurrences, padded with NaN.
+
+    `t` is trajectories x records. `u` is trajectories x records x states: the state just before the action.
+    """
 
     count: Any
     t: Any
+    u: Any = None

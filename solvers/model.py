@@ -21,23 +21,15 @@ from solvers.methods.system import System
 from solvers.problem import ODE, SDE, ModelFunction
 from solvers.request import Request
 from solvers.sensitivities import has_jump, with_tangents
+from solvers.traced_events import TracedEvent, trace_action, trace_event
 from solvers.tracing.checking import Checked
 from solvers.tracing.graph import Node, concat, const, gather, given, pack, substitute, where
-from solvers.tracing.operations import Op
+from solvers.tracing.nans import swallows_nan
 from solvers.tracing.scalarize import scalarize
 from solvers.tracing.snapshot import Snapshot, snapshot
 from solvers.tracing.trace import TIME, Trace, Tracer, state
 from solvers.tracing.vectorize import vectorize
 from solvers.validation import Array
-
-
-@dataclass(frozen=True)
-class TracedEvent:
-    condition: Node | None  # None for a timed event
-    action: Node | None
-    direction: int
-    terminal: bool
-    record: int
 
 
 @dataclass(frozen=True)
@@ -51,10 +43,18 @@ class TracedSummary:
 @dataclass(frozen=True)
 class Model:
     system: System
-    kept: int  # how many leading states are results
+    own: int  # how many leading states are the problem's
+    kept: int  # and how many are results
     events: tuple[TracedEvent, ...]
     summaries: tuple[TracedSummary, ...]
-    initial: Node | None = None  # the start, in terms of the given one, if it depends on parameters
+    initial: Node | None  # the start, in terms of the given one, if it depends on parameters
+    meets_nan: Node  # whether a comparison swallows a parameter's NaN
+
+    @property
+    def continuous_expressions(self) -> list[Node]:
+        """What is computed all along the way."""
+        watched = (node for event in self.events for node in (event.condition, event.test))
+        return [node for node in (self.system.rhs, self.system.noise, *watched) if node is not None]
 
 
 _TRACED = Memo[tuple[Model, bool, list[Trace], Checked, Snapshot]]()
@@ -117,7 +117,7 @@ def _read_by_tracing(request: Request) -> tuple[list[Any], tuple[Any, ...]]:
         facts.append(parameter.form or (name, parameter.fields))
         objects.append(parameter.example if parameter.may_be_compiled_in else None)
     for event in request.events.values():
-        facts.append((event.direction, event.terminal, event.record))
+        facts.append((event.direction, event.stops_at, event.record, event.is_test, *event.values))
         objects += [event.condition if event.times is None else None, event.action]
     for summary in request.summaries.values():
         facts.append((summary.kind, summary.window is None))
@@ -137,12 +137,6 @@ def _trace(request: Request) -> tuple[Model, bool, list[Trace]]:
     def trace(role: str, function: ModelFunction, wanted: int | None = None) -> tuple[Node, tuple[int, ...]]:
         return tracer(role, function, request.binding(function), wanted)
 
-    def trace_action(role: str, function: ModelFunction) -> Node:
-        """The new state. A user's function leaves the hidden states alone."""
-        seen = tracer.seen_by(function)
-        node = trace(role, function, seen)[0]
-        return node if seen == size else concat([node, gather(state(size), range(seen, size))])
-
     matrix, noise, noises = None, None, None
     if isinstance(problem, SDE):
         rhs = trace("drift", problem.drift, size)[0]
@@ -150,28 +144,16 @@ def _trace(request: Request) -> tuple[Model, bool, list[Trace]]:
     else:
         assert isinstance(problem, ODE)
         rhs = trace("rhs", problem.rhs, size)[0]
-        if problem.mass is not None:
-            matrix, rhs = mass.reduced(problem.mass, rhs)
-    events = [
-        TracedEvent(
-            trace(f"the condition of {name!r}", event.condition, 1)[0] if event.times is None else None,
-            None if event.action is None else trace_action(f"the action of {name!r}", event.action),
-            event.direction,
-            event.terminal,
-            event.record,
-        )
-        for name, event in request.events.items()
-    ]
-    for name, traced in zip(request.events, events, strict=True):
-        if traced.condition is not None and traced.condition.op == Op.CAST:
-            raise ValueError(f"the condition of {name!r} must return a number that crosses zero: x - 1, not x > 1")
+        if problem.compact_mass is not None:
+            matrix, rhs = mass.reduced(problem.compact_mass, rhs)
+    events = [trace_event(name, event, request, tracer) for name, event in request.events.items()]
     expressions = [
         (gather(state(size), range(problem.u0.size)), problem.u0.shape)
         if summary.of is None
         else trace(f"the summary {name!r}", summary.of)
         for name, summary in request.summaries.items()
     ]
-    if matrix is not None and any(event.action is not None for event in events):
+    if matrix is not None and any(event.action is not None and event.test is None for event in events):
         raise ValueError("events: an action could break a DAE's algebraic equations, so it needs a regular mass matrix")
     directions = _directions(request, matrix, events)
     summaries = tuple(
@@ -180,7 +162,7 @@ def _trace(request: Request) -> tuple[Model, bool, list[Trace]]:
     )
     initial = None
     if request.initial is not None:
-        computed = trace_action("the initial values", request.initial)
+        computed = trace_action("the initial values", request.initial, request, tracer)
         is_given = [name in request.overridden for name in problem.states] + [False] * problem.hidden.size
         initial = pack([(state(size) if is_given[i] else computed, i) for i in range(size)])
     model = _assemble(System(rhs, request.dtype, noise, noises, matrix), directions, tuple(events), summaries, initial)
@@ -201,7 +183,7 @@ def _directions(request: Request, matrix: Node | None, events: Sequence[TracedEv
     """The parameters to differentiate by, once it is clear that the forward equations hold."""
     if not request.sensitivities:
         return ()
-    moves_with_state = any(e.condition is not None and (e.action is not None or e.terminal) for e in events)
+    moves_with_state = any(event.interrupts for event in events)
     if isinstance(request.problem, SDE) or matrix is not None or moves_with_state:
         raise ValueError(
             "sensitivities are not supported for an SDE, a DAE, or an event with a condition that acts or stops"
@@ -243,10 +225,14 @@ def _assemble(
     rhs = concat([differentiated(system.rhs), *map(widened, integrands.values())])
 
     unchanged = [gather(whole, range(kept, whole.size))] if extra else []
+    read = [system.rhs, system.noise, *(summary.expression for summary in summaries)]
+    read += [node for event in events if not event.values for node in (event.condition, event.test, event.action)]
+    meets_nan = swallows_nan([node for node in read if node is not None])
     events = tuple(
         dataclasses.replace(
             event,
             condition=None if event.condition is None else widened(event.condition),
+            test=None if event.test is None else widened(event.test),
             action=None if event.action is None else concat([differentiated(event.action), *unchanged]),
         )
         for event in events
@@ -263,4 +249,5 @@ def _assemble(
     )
     if initial is not None:
         initial = concat([differentiated(initial), *unchanged])
-    return Model(System(rhs, system.dtype, noise, system.noises, matrix, extra), kept, events, summaries, initial)
+    system = System(rhs, system.dtype, noise, system.noises, matrix, extra)
+    return Model(system, size, kept, events, summaries, initial, meets_nan)

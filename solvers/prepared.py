@@ -156,7 +156,8 @@ def _bytes_of_outputs(lowered: Lowered) -> tuple[int, int, int]:
     """Of one number, of one trajectory's save, and of its results."""
     program = lowered.program
     itemsize = np.dtype(program.dtype).itemsize
-    return itemsize, program.rows("saved") * itemsize, sum(map(program.rows, program.results)) * itemsize
+    logged = program.log_entries and program.log_entries * program.rows("logged")
+    return itemsize, program.rows("saved") * itemsize, (sum(map(program.rows, program.results)) + logged) * itemsize
 
 
 def _gb(size: int) -> str:

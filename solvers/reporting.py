@@ -18,6 +18,7 @@ from solvers.request import Request
 from solvers.rows import from_pairs
 from solvers.solution import Solution, Status, on_host, succeeded
 from solvers.summaries import ALONG_PATH
+from solvers.traced_events import log_starts
 from solvers.validation import Array
 
 
@@ -83,10 +84,7 @@ class Report:
                 else results.statistics[name]
                 for i, (name, traced) in enumerate(zip(request.summaries, self.model.summaries, strict=True))
             }
-            events = {
-                name: EventLog(arrays[f"count{i}"][0], arrays[f"times{i}"].T if event.record else paths[:, 0, :0])
-                for i, (name, event) in enumerate(request.events.items())
-            }
+            events = self._event_logs(arrays, paths, on_device)
             solution = Solution(
                 t=times[:, 0].copy() if times.shape[1] == 1 else times.T.copy(),
                 u=self._states(paths),
@@ -107,6 +105,21 @@ class Report:
             if solution.status.max() if on_device else np.count_nonzero(solution.status):
                 self._warn(np.bincount(on_host(solution.status)))
         return solution
+
+    def _event_logs(self, arrays: dict[str, Any], paths: Any, on_device: bool) -> dict[str, EventLog]:
+        events, logs = self.request.events, {}
+        starts = log_starts(event.record for event in events.values())
+        for i, (name, event) in enumerate(events.items()):
+            count = arrays[f"count{i}"][0]
+            if not event.record:
+                logs[name] = EventLog(count, paths[:, 0, :0], self._states(paths[:, :0]))
+                continue
+            xp = self.engine.xp if on_device else np
+            entries = xp.moveaxis(arrays["logged"][starts[i] : starts[i + 1]], -1, 0)
+            numbers = xp.cumsum(xp.ones_like(entries[:1, :, :1]), 1)
+            entries = xp.where(numbers <= count[:, None, None], entries, np.nan)
+            logs[name] = EventLog(count, entries[..., 0], self._states(entries[..., 1:]))
+        return logs
 
     def _states(self, array: Any) -> Any:
         """The user's states, from an array whose last axis starts with the solver's."""

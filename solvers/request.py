@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from solvers.errors import warn
-from solvers.events import Event
+from solvers.events import Event, read_stops
 from solvers.methods import METHODS, Method
 from solvers.parameters import Parameters
 from solvers.problem import ODE, SDE, Problem, event_functions
@@ -30,7 +30,7 @@ from solvers.validation import (
 MOST_STEPS = 2**31 - 2
 DEFAULT_MAX_STEPS = 100_000
 _DTYPES = ("float32", "float64")
-_NO_TIMES = np.empty(0)
+_NO_TIMES = np.empty((0, 1))
 
 
 class Request:
@@ -104,9 +104,9 @@ class Request:
         self.t0, self.t1 = span[0], span[1]
         if isinstance(self.problem, SDE) and (self.t1 < self.t0).any():
             raise ValueError("tspan: an Itô equation runs forwards only")
-        self.tstops = _NO_TIMES if tstops is None else _finite(real_array(tstops, "tstops"), "tstops")
-        if self.tstops.ndim > 1:
-            raise ValueError("tstops must be one list of times, shared by all trajectories")
+        self.tstops = _NO_TIMES if tstops is None else self._stops(read_stops(tstops, "tstops"), "tstops", tstops)
+        self.schedules = [self._schedule(name, event) for name, event in self.events.items()]
+        self.stops_vary = any(x is not None and x.shape[-1] > 1 for x in (self.tstops, *self.schedules))
         self.saveat: Array | None = None
         self.gaps: Array | None = None  # the saves that a trajectory does not have
         if saveat is not None:
@@ -118,6 +118,16 @@ class Request:
             low, high = np.minimum(self.t0, self.t1).max(), np.maximum(self.t0, self.t1).min()
             if summary.window and not low <= summary.window[0] <= summary.window[1] <= high:
                 raise ValueError(f"summaries[{name!r}]: the window {summary.window} must lie within tspan")
+
+    def _stops(self, times: Array, name: str, source: Any) -> Array:
+        return times[:, None] if times.ndim == 1 else self._rows.add(times, name, source)
+
+    def _schedule(self, name: str, event: Event) -> Array | None:
+        """A timed event's times and then each of its values, as occurrences x (1 or trajectories)."""
+        if event.times is None:
+            return None
+        arrays = (event.times, *event.values.values())
+        return np.array([self._stops(array, f"events[{name!r}]", event.source) for array in arrays])
 
     def _read_saves(self, saveat: Any) -> None:
         times = np.atleast_1d(padded_rows(saveat, "saveat"))

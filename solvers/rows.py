@@ -35,7 +35,7 @@ class Rows:
         self.lengths[name] = len(array)
         if hasattr(source, "iloc"):
             array = array[self._order(source.index, name)]
-        return array.reshape(len(array), -1).T
+        return array.reshape(len(array), array.size // max(len(array), 1)).T
 
     def _order(self, labels: Any, name: str) -> Any:
         """How to bring labelled rows into the order of the first labelled argument."""

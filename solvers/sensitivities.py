@@ -6,7 +6,8 @@ from collections.abc import Sequence
 
 from solvers.tracing.derivatives import differentiate
 from solvers.tracing.graph import Node, const, fold, stack
-from solvers.tracing.operations import COMPARISONS, Op
+from solvers.tracing.jumps import jumps_with
+from solvers.tracing.operations import INT, Op
 from solvers.tracing.scalarize import scalarize
 from solvers.tracing.trace import state
 
@@ -26,10 +27,9 @@ def has_jump(rhs: Node, parameters: Sequence[Node]) -> bool:
 
     def moves(node: Node, args: list[bool]) -> bool:
         nonlocal found
-        if node.op in (Op.WHERE, Op.CAST) and args[0]:
-            test = node.args[0]
-            found |= not (test.op in COMPARISONS and set(test.args) == set(node.args[1:]))  # min and max are continuous
-        found |= node.op in (Op.FLOOR, Op.FMOD) and any(args)
+        if node.op == Op.WHERE and node.dtype == INT:
+            return False  # it chooses among the pieces of a continuous interpolant
+        found |= any(args[i] for i in jumps_with(node))
         return any(args) or node in parameters or node is state(rhs.size)
 
     fold([rhs], moves)

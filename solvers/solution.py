@@ -51,7 +51,7 @@ _MESSAGES = {
         "met a linear system that could not be solved reliably: use adaptive steps, a smaller dt or float64; "
         "a DAE must have index 1"
     ),
-    Status.INCONSISTENT: "started off the algebraic equations: correct u0",
+    Status.INCONSISTENT: "were off the algebraic equations: correct u0, or see that they have a solution after a jump",
     Status.EVENTS_PILE_UP: (
         "met one event again and again with no time between: end the span sooner, or add a terminal event for rest"
     ),

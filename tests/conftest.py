@@ -39,6 +39,13 @@ def target(request):
     return {"backend": backend, "device": device, "backend_options": options}
 
 
+@pytest.fixture(params=["numba-cpu", *[pytest.param("cupy-cuda", marks=pytest.mark.gpu)] * HAS_GPU])
+def kernel(request):
+    """The back ends that compile quickest, for the variants of a case that `target` has run on all."""
+    backend, device = request.param.split("-")
+    return {"backend": backend, "device": device}
+
+
 @pytest.fixture
 def stand_in(monkeypatch):
     """Makes `solve(..., backend="stand-in")` use an engine that is no back end."""

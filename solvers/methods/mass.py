@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from solvers.methods.rosenbrock import MOST_STATES
 from solvers.methods.system import jacobian
 from solvers.tracing.graph import Node, const, matvec
 from solvers.validation import Array
@@ -12,8 +13,18 @@ _NEGLIGIBLE = 1e-13  # of a row's largest entry
 
 
 def reduced(mass: Array, rhs: Node) -> tuple[Node | None, Node]:
-    """An equivalent `(mass, rhs)`: no mass if it is regular, else a one on the diagonal of each nonzero row."""
+    """An equivalent `(mass, rhs)`: no mass if it is regular, else a one on the diagonal of each nonzero row.
+
+    `mass` is a matrix or its diagonal.
+    """
     size = len(mass)
+    if mass.ndim == 2 and np.count_nonzero(mass) == np.count_nonzero(mass.diagonal()):
+        mass = mass.diagonal()
+    if mass.ndim == 1 and mass.all():
+        return None, rhs * const(1 / mass)
+    if size > MOST_STATES:
+        return _inverted(mass, rhs)
+    mass = np.diag(mass) if mass.ndim == 1 else mass
     work = np.hstack([mass, np.eye(size)])
     largest = np.abs(mass).max(axis=1, keepdims=True)
     work /= np.where(largest > 0, largest, 1)
@@ -34,6 +45,15 @@ def reduced(mass: Array, rhs: Node) -> tuple[Node | None, Node]:
         place |= _match(work, jacobian(matvec(const(work[:, size:]), rhs), size), constraints, place)
     work = work[[place[column] for column in range(size)]]
     return const(work[:, :size]) if constraints else None, matvec(const(work[:, size:]), rhs)
+
+
+def _inverted(mass: Array, rhs: Node) -> tuple[None, Node]:
+    if mass.ndim == 1 or np.linalg.matrix_rank(mass / np.abs(mass).max(axis=1, keepdims=True).clip(1e-300)) < len(mass):
+        raise ValueError(
+            f"mass: a singular matrix needs a stiff method, which is limited to {MOST_STATES} states, "
+            f"and this model has {len(mass):,}"
+        )
+    return None, matvec(const(np.linalg.inv(mass)), rhs)
 
 
 def _match(work: Array, slopes: list[dict[int, Node]], constraints: list[int], place: dict[int, int]) -> dict[int, int]:

@@ -45,6 +45,10 @@ class Method(abc.ABC):
         """The coefficients `q` of `interpolate`."""
         return []
 
+    def inner_errors(self, system: System, t: Node, u: Node, h: Node, step: Step) -> list[Node]:
+        """Estimates of the interpolant's error at some points, where `step.error` does not vouch for it."""
+        return []
+
 
 def interpolate(start: Node, end: Node, q: Sequence[Node], theta: Node) -> Node:
     """`start + θ (end - start) + θ (1 - θ) Σ q[m] (2θ - 1)^m`.
@@ -58,6 +62,14 @@ def interpolate(start: Node, end: Node, q: Sequence[Node], theta: Node) -> Node:
             bend = bend * (2 * theta - 1) + coefficient
         change = change + (1 - theta) * bend
     return start + theta * change
+
+
+def interpolant_slope(start: Node, end: Node, q: Sequence[Node], theta: float) -> Node:
+    """The derivative of `interpolate` by θ."""
+    x, slope = 2 * theta - 1, end - start
+    for m, coefficient in enumerate(q):
+        slope = slope + (2 * m * theta * (1 - theta) * x ** max(m - 1, 0) - x ** (m + 1)) * coefficient
+    return slope
 
 
 def centred(powers: Sequence[Fraction]) -> list[Fraction]:

@@ -6,13 +6,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from solvers.methods.coefficients import Numbers, Rows
-from solvers.methods.method import Method, Step, centred, combine
+from solvers.methods.method import Method, Step, centred, combine, interpolant_slope, interpolate
 from solvers.methods.system import System
-from solvers.tracing.graph import Node, apply
+from solvers.tracing.graph import Node, apply, const
 from solvers.tracing.operations import Op
 from solvers.tracing.sparse_lu import lu_solve, lu_sound
 
 MOST_STATES = 128
+_CHECKED_POINTS = (0.27, 0.71)  # two, since the error changes sign within a step
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -41,7 +42,7 @@ class Rosenbrock(Method):
 
     def step(self, system: System, t: Node, u: Node, h: Node, slope: Node) -> Step:
         rate = apply(Op.RECIPROCAL, h)
-        factors, time_derivative = system.factor(t, u, rate * (1 / self.gamma))
+        factors, time_derivative = self._factor(system, t, u, h)
         stages: list[Node] = []
         for i, (c, d) in enumerate(zip(self.c, self.d, strict=True)):
             right_side = slope
@@ -52,6 +53,22 @@ class Rosenbrock(Method):
                 right_side = combine([d], [time_derivative], onto=right_side, scale=h)
             stages.append(lu_solve(factors, right_side))
         return Step(combine(self.b, stages, onto=u), combine(self.e, stages), stages, sound=lu_sound(factors))
+
+    def _factor(self, system: System, t: Node, u: Node, h: Node) -> tuple[Node, Node | None]:
+        return system.factor(t, u, apply(Op.RECIPROCAL, h) * (1 / self.gamma))
+
+    def inner_errors(self, system: System, t: Node, u: Node, h: Node, step: Step) -> list[Node]:
+        """A stiff or algebraic state ends on its slow solution however long the step, so `step.error` misses it.
+
+        Solving with the step's factors turns the interpolant's defect into its distance from that solution.
+        """
+        factors, q = self._factor(system, t, u, h)[0], self.interpolant(system, t, u, h, step.stages)
+        errors = []
+        for theta in _CHECKED_POINTS:
+            slope = interpolant_slope(u, step.u, q, theta) * apply(Op.RECIPROCAL, h)
+            defect = system.f(t + theta * h, interpolate(u, step.u, q, const(theta))) - system.times_mass(slope)
+            errors.append(lu_solve(factors, defect))
+        return errors
 
     def interpolant(self, system: System, t: Node, u: Node, h: Node, stages: Sequence[Node]) -> list[Node]:
         bends = [centred(powers) for powers in zip(*self.dense, strict=True)]

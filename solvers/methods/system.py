@@ -11,8 +11,8 @@ import numpy as np
 from solvers.methods import philox
 from solvers.tracing import sparse_lu
 from solvers.tracing.derivatives import Tangent, differentiate
-from solvers.tracing.graph import Node, apply, concat, const, gather, matvec, stack, substitute, where
-from solvers.tracing.operations import Op
+from solvers.tracing.graph import Node, apply, concat, const, gather, known_zeros, matvec, stack, substitute, where
+from solvers.tracing.operations import BOOL, Op
 from solvers.tracing.scalarize import scalar_cost, scalarize
 from solvers.tracing.trace import TIME, state
 from solvers.tracing.vectorize import vectorize
@@ -46,15 +46,23 @@ class System:
     def algebraic(self) -> frozenset[int]:
         return frozenset() if self.mass is None else frozenset(np.flatnonzero(self._mass().diagonal() == 0).tolist())
 
+    @property
+    def constant(self) -> frozenset[int]:
+        """The states that only an event's action can change."""
+        if self.noise is not None or self.mass is not None:
+            return frozenset()
+        return frozenset(np.flatnonzero(known_zeros(self.rhs)).tolist())
+
     def during(
         self, times: tuple[Node, Node] | None, step_number: Node | None = None, offset: int | None = None
     ) -> System:
         return dataclasses.replace(self, times=times, step_number=step_number, step_offset=offset)
 
+    def clamped(self, t: Node) -> Node:
+        return apply(Op.FMIN, apply(Op.FMAX, t, self.times[0]), self.times[1]) if self.times else t
+
     def at(self, t: Node, u: Node, *expressions: Node) -> list[Node]:
-        if self.times:
-            t = apply(Op.FMIN, apply(Op.FMAX, t, self.times[0]), self.times[1])
-        return substitute(expressions, {TIME: t, state(self.size): u})
+        return substitute(expressions, {TIME: self.clamped(t), state(self.size): u})
 
     def f(self, t: Node, u: Node) -> Node:
         return self.at(t, u, self.rhs)[0]
@@ -93,25 +101,34 @@ class System:
 
     def factor(self, t: Node, u: Node, shift: Node) -> tuple[Node, Node | None]:
         """The factors of `shift * mass - ∂f/∂u`, and ∂f/∂t unless it is zero."""
-        rows, mass, size = jacobian(self.rhs, self.size), self._mass(), self.size
-        pattern = {(i, j) for i, row in enumerate(rows) for j in row if j < size}
-        order = sparse_lu.plan(size, frozenset(pattern.union(map(tuple, np.argwhere(mass).tolist()))), self.algebraic)
-        zero = const(0)
-        slopes, by_time = self.at(
-            t,
-            u,
-            *vectorize(
-                [stack([rows[i].get(j, zero) for i, j in order.entries]), stack([row.get(size, zero) for row in rows])]
-            ),
-        )
+        order, slopes, by_time = self._linearised(t, u)
+        mass = self._mass()
         weights = const([mass[entry] for entry in order.entries])
         entries = where(apply(Op.EQ, weights, 0), -slopes, shift * weights - slopes)
         # A pivot that has cancelled, or one that has grown far past its entry, has lost the digits that a step needs.
-        scale = where(apply(Op.EQ, const(mass.diagonal()), 0), 0, abs(shift))
-        floor, ceiling = self.eps ** (1 / 3) * scale, self.eps**-0.75 * (abs(gather(entries, range(size))) + abs(shift))
-        return sparse_lu.lu_factor(order, entries, floor, ceiling), by_time if any(
-            size in row for row in rows
-        ) else None
+        floor = self.eps ** (1 / 3) * where(apply(Op.EQ, const(mass.diagonal()), 0), 0, abs(shift))
+        ceiling = self.eps**-0.75 * (abs(gather(entries, range(self.size))) + abs(shift))
+        return sparse_lu.lu_factor(order, entries, floor, ceiling), by_time
+
+    def towards_constraints(self, t: Node, u: Node) -> Node:
+        """Newton's correction for the algebraic equations. It leaves `mass @ u` as it is."""
+        order, slopes, _ = self._linearised(t, u)
+        mass, algebraic = self._mass(), self.algebraic
+        in_constraint = const([row in algebraic for row, _ in order.entries], BOOL)
+        entries = where(in_constraint, -slopes, const([mass[entry] for entry in order.entries]))
+        factors = sparse_lu.lu_factor(order, entries, const(np.zeros(self.size)), const(np.full(self.size, np.inf)))
+        return sparse_lu.lu_solve(factors, where(gather(in_constraint, range(self.size)), self.f(t, u), 0))
+
+    def _linearised(self, t: Node, u: Node) -> tuple[sparse_lu.Plan, Node, Node | None]:
+        """The plan for the factors, ∂f/∂u in the order of its entries, and ∂f/∂t unless it is zero."""
+        rows, size, zero = jacobian(self.rhs, self.size), self.size, const(0)
+        pattern = {(i, j) for i, row in enumerate(rows) for j in row if j < size}
+        pattern.update((i, j) for i, j in np.argwhere(self._mass()).tolist())
+        order = sparse_lu.plan(size, frozenset(pattern), self.algebraic)
+        by_state = stack([rows[i].get(j, zero) for i, j in order.entries])
+        by_time = stack([row.get(size, zero) for row in rows])
+        by_state, by_time = self.at(t, u, *vectorize([by_state, by_time]))
+        return order, by_state, by_time if any(size in row for row in rows) else None
 
     def _mass(self) -> np.ndarray:
         return np.eye(self.size) if self.mass is None else self.mass.values.reshape(self.size, self.size)

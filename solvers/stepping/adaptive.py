@@ -5,18 +5,26 @@ from __future__ import annotations
 import numpy as np
 
 from solvers.methods import control
+from solvers.methods.method import Step
+from solvers.methods.system import System
 from solvers.solution import Status
 from solvers.stepping.clock import TRUE, ZERO, Clock
 from solvers.stepping.program import Frame
 from solvers.tracing.graph import Node, apply, cast, const, given, is_finite, reduce, where
 from solvers.tracing.operations import INT, ROUGH, Op
 
+_INNER_TOLERANCES = 3  # allowed between the ends of a step, which bring errors of their own
+
 
 class AdaptiveClock(Clock):
     def start(self, v: Frame) -> None:
-        system, t0 = self.this_leg(v), self.of_span("t0")
         v.elapsed, v.attempts, v.accepted, v.sound = const(0), ZERO, ZERO, TRUE
-        v.last_log_error = const(control.LOG_ERROR_FLOOR, ROUGH)
+        v.last_log_error, v.error = const(control.LOG_ERROR_FLOOR, ROUGH), const(0, ROUGH)
+        v.h, v.slope = const(0), v.u
+        self.switches.start(v)
+
+    def launch(self, v: Frame) -> None:
+        system, t0 = self.this_leg(v), self.of_span("t0")
         v.slope = system.f(t0, v.u)
         if self.timing.chooses_first_step:
             h = control.first_step(system, self.method, t0, v.u, self.of_span("direction"), self.of_leg(v, "leg_end"))
@@ -31,19 +39,21 @@ class AdaptiveClock(Clock):
 
     def step(self, v: Frame) -> None:
         system, direction, leg_end = self.this_leg(v), self.of_span("direction"), self.of_leg(v, "leg_end")
+        if self.switches:
+            leg_end = apply(Op.FMIN, self._edge(v), leg_end)
+        has_stops = self.timing.has_stops or bool(self.switches)
         reached = apply(Op.FMIN, v.elapsed + v.h, leg_end)
         h = reached - v.elapsed  # the step that time really takes, after rounding
         t = self.of_span("t0") + direction * v.elapsed
         step = self.method.step(system, t, v.u, direction * h, v.slope)
-        if step.slope is None or self.timing.has_stops or self.interrupted:
+        if step.slope is None or has_stops or self.demands.rewinds:
             step = self.method.step(system, t, v.u, direction * h, system.f(t, v.u))
-        assert step.error is not None
 
-        v.error = where(step.sound, control.squared_norm(step.error, self._magnitude(v.u, step.u)), np.inf)
+        v.error = where(step.sound, self._error(v, system, t, direction * h, step), np.inf)
         v.sound, v.moved = step.sound, v.error <= system.size
         log_error = control.log_norm(v.error, system.size)
         proposed = h * control.step_factor(self.method, log_error, v.last_log_error, v.moved)
-        if self.timing.has_stops:  # a step cut short by a stop says little about the next
+        if has_stops:  # a step cut short by a stop says little about the next
             proposed = where(v.moved & (reached >= leg_end), apply(Op.FMAX, proposed, v.h), proposed)
         v.h = apply(Op.FMIN, proposed, given("max_step"))
         v.last_log_error = where(v.moved, apply(Op.FMAX, log_error, control.LOG_ERROR_FLOOR), v.last_log_error)
@@ -54,6 +64,24 @@ class AdaptiveClock(Clock):
         if step.slope is not None:
             v.slope = where(v.moved, step.slope, v.slope)
         v.attempts, v.accepted = v.attempts + 1, v.accepted + cast(v.moved, INT)
+
+    def _error(self, v: Frame, system: System, t: Node, h: Node, step: Step) -> Node:
+        assert step.error is not None
+        magnitude = self._magnitude(v.u, step.u)
+        error = control.squared_norm(step.error, magnitude)
+        if self.demands.reads_between_steps:
+            # No interpolant follows a jump, so a step near the resolution of time passes without this check.
+            checked = abs(h) > 100 * system.eps * v.elapsed
+            for inner in self.method.inner_errors(system, t, v.u, h, step):
+                size = control.squared_norm(inner, magnitude) * _INNER_TOLERANCES**-2
+                error = where(checked, apply(Op.MAXIMUM, error, size), error)
+        return error
+
+    def _edge(self, v: Frame) -> Node:
+        return v.edge - self.switches.start_time
+
+    def at_edge(self, v: Frame) -> Node:
+        return v.elapsed >= self._edge(v)
 
     def rewind(self, v: Frame, theta: Node) -> None:
         v.elapsed = where(theta < 1, apply(Op.FMIN, v.elapsed_from + theta * abs(v.length), v.elapsed), v.elapsed)
@@ -67,14 +95,14 @@ class AdaptiveClock(Clock):
     def can_go_on(self, v: Frame) -> Node:
         # Any shorter, and a rejected step could round back to its old length for ever.
         shortest = 6 * self.system.eps * v.elapsed + float(np.finfo(self.system.dtype).tiny)
-        return (v.h > shortest) & (v.attempts < given("max_steps", INT))
+        return (v.h > shortest) & (v.attempts < self.step_limit())
 
     def target_in_step(self, v: Frame) -> tuple[Node, Node]:
         return (v.target - v.elapsed_from) * apply(Op.RECIPROCAL, abs(v.length)), apply(Op.EQ, v.elapsed, v.target)
 
     def why_short(self, v: Frame) -> Node:
         cause = where(apply(Op.EQ, v.error, v.error), Status.STEP_TOO_SMALL, Status.NOT_FINITE, INT)
-        return where(v.attempts < given("max_steps", INT), where(v.sound, cause, Status.BAD_PIVOT), Status.MAX_STEPS)
+        return where(v.attempts < self.step_limit(), where(v.sound, cause, Status.BAD_PIVOT), Status.MAX_STEPS)
 
     def step_counts(self, v: Frame) -> tuple[Node, Node]:
         return v.accepted, v.attempts - v.accepted

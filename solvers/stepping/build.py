@@ -1,4 +1,15 @@
-"""Puts a model, a method and a clock together as a `Program`."""
+"""Puts a model, a method and a clock together as a `Program`.
+
+After a step, these detours run in this order, each only where the model has a use for it:
+
+    scan, bisect    find the first point of the step at which something happens
+    settle          move there, or to the step's end, and note what is due
+    seek            find the next switch in time
+    project         solve a DAE's algebraic equations again
+    fire            apply one event
+    resume          take in what the events did, or go on scanning if they only recorded
+    launch          choose the first step, once the events at the start are done
+"""
 
 from __future__ import annotations
 
@@ -7,19 +18,22 @@ from collections.abc import Callable
 
 import numpy as np
 
-from solvers.methods import Method, control
-from solvers.methods.system import jacobian
+from solvers.methods import Method
 from solvers.model import Model
 from solvers.solution import Status
+from solvers.stepping import constraints
 from solvers.stepping.adaptive import AdaptiveClock
-from solvers.stepping.clock import FALSE, TRUE, ZERO, Timing
+from solvers.stepping.clock import FALSE, TRUE, ZERO, Demands, Timing
+from solvers.stepping.crossings import Crossings
 from solvers.stepping.dense import BrownianBridge, DenseOutput
 from solvers.stepping.events import Events
 from solvers.stepping.fixed import FixedClock
 from solvers.stepping.program import Block, Frame, Program, block_of
 from solvers.stepping.summaries import Summaries
-from solvers.tracing.graph import Node, apply, concat, const, gather, given, is_finite, reduce, where
+from solvers.tracing.graph import Node, any_of, apply, concat, const, gather, given, is_finite, reduce, where
 from solvers.tracing.operations import INT, Op
+
+Part = Callable[[Frame], None]
 
 
 @functools.lru_cache(maxsize=64)
@@ -33,23 +47,56 @@ class _Builder:
 
     def __init__(self, model: Model, method: Method, timing: Timing, u0_varies: bool, keep_paths: bool) -> None:
         self.model, self.timing, self.u0_varies, self.keep_paths = model, timing, u0_varies, keep_paths
-        stochastic = model.system.noise is not None
-        has_conditions = any(event.condition is not None for event in model.events)
-        self.searches = has_conditions and not stochastic
-        self.clock = (AdaptiveClock if timing.adaptive else FixedClock)(model.system, method, timing, self.searches)
-        self.dense = (BrownianBridge if stochastic else DenseOutput)(self.clock)
-        self.events = Events(model.events, self.dense)
+        system, events = model.system, model.events
+        watched = [event for event in events if event.condition is not None or event.test is not None]
+        extremes = [summary.expression for summary in model.summaries if summary.kind in ("minimum", "maximum")]
+        self.searches = bool(watched) and system.noise is None
+        self.watches_steps = bool(watched or extremes)
+        demands = Demands(
+            expressions=(*model.continuous_expressions, *extremes),
+            rewinds=self.searches and any(event.interrupts for event in watched),
+            reads_between_steps=self.watches_steps or timing.saves_between_steps,
+        )
+        self.clock = (AdaptiveClock if timing.adaptive else FixedClock)(system, method, timing, demands)
+        self.switches = self.clock.switches
+        self.dense = (DenseOutput if system.noise is None else BrownianBridge)(self.clock)
+        self.crossings = Crossings(events, self.dense) if watched else None
+        self.events = Events(events, self.clock, self.crossings, model.own)
         self.summaries = Summaries(model.summaries, self.dense)
-        self.watches_steps = has_conditions or bool(self.summaries.signs)
-        self.cruises = not (timing.adaptive or timing.spans_vary or timing.saves_vary or self.watches_steps)
+
+        self.acts_at_stops = any(event.condition is None for event in events)
+        self.has_stops = timing.has_stops or bool(self.switches)
+        checks_interpolant = timing.adaptive and demands.reads_between_steps  # which a rough start would fail
+        self.projects = bool(system.algebraic) and (self.has_stops or self.acts_at_stops or checks_interpolant)
+        self.launches = timing.adaptive and (self.acts_at_stops or self.projects or bool(self.switches))
+        self.halts = bool(watched) or self.projects
+        keeps_in_step = not (timing.adaptive or timing.spans_vary or timing.saves_vary or self.watches_steps)
+        self.cruises = keeps_in_step and self.switches.shared and not self.projects
+        self.detours = self._detours()
         self.outputs: list[str] = []
+
+    def _detours(self) -> dict[str, tuple[str, Part]]:
+        """Each block's flag and builder."""
+        detours: dict[str, tuple[str, Part]] = {}
+        if self.crossings and self.searches:
+            detours["scan"], detours["bisect"] = ("scanning", self.crossings.scan), ("searching", self.crossings.bisect)
+            detours["settle"] = "settling", self.settle
+        if self.switches:
+            detours["seek"] = "seeking", self.seek
+        if self.projects:
+            detours["project"] = "projecting", self.project
+        if self.model.events:
+            detours["fire"] = "firing", self.fire
+        if self.crossings:
+            detours["resume"] = "resuming", self.resume
+        if self.launches:
+            detours["launch"] = "launching", self.launch
+        return detours
 
     def program(self) -> Program:
         declared: dict[str, Node] = {}
-        parts: dict[str, Callable[[Frame], None]] = {"start": self.start, "aim": self.aim, "advance": self.advance}
-        detours = {"bisect": "searching", "fire": "firing", "settle": "settling"} if self.searches else {}
-        if self.searches:
-            parts |= {"bisect": self.events.bisect, "fire": self.events.fire, "settle": self.settle}
+        parts: dict[str, Part] = {"start": self.start, "aim": self.aim, "advance": self.advance}
+        parts |= {name: part for name, (_, part) in self.detours.items()}
         if self.cruises:
             assert isinstance(self.clock, FixedClock)
             parts["cruise"] = self.clock.cruise
@@ -60,35 +107,36 @@ class _Builder:
             frame = Frame(declared)
             part(frame)
             blocks[name] = block_of(frame)
-        flags = tuple((declared[flag], name) for name, flag in detours.items())
+        flags = tuple((declared[flag], name) for name, (flag, _) in self.detours.items())
         outputs = {name: (declared[name],) for name in self.outputs}
-        system, timing = self.model.system, self.timing
+        system, timing, entries = self.model.system, self.timing, self.events.log_entries
         stride = system.steps_sharing_noise
-        return Program(system.dtype, blocks, flags, outputs, timing.adaptive, timing.has_saves, stride).pruned()
+        return Program(
+            system.dtype, blocks, flags, outputs, timing.adaptive, timing.has_saves, stride, entries
+        ).pruned()
 
     def start(self, v: Frame) -> None:
-        system = self.model.system
+        model, system, t0 = self.model, self.model.system, self.clock.of_span("t0")
         v.u = given("u0", size=system.size, shared=not self.u0_varies)
-        if self.model.initial is not None:
-            v.u = system.at(self.clock.of_span("t0"), v.u, self.model.initial)[0]
+        if model.initial is not None:
+            v.u = system.at(t0, v.u, model.initial)[0]
+        v.u = where(model.meets_nan, np.nan, v.u)
         v.slot, v.leg, v.halt, v.halt_time = const(-1, INT), ZERO, ZERO, self.clock.of_span("t1")
-        self.events.start(v)
         if system.algebraic:
-            consistent = self._consistent(v)
+            consistent = constraints.hold(system, t0, v.u)
             v.halt, v.u = where(consistent, 0, Status.INCONSISTENT, INT), where(consistent, v.u, np.nan)
+            constraints.start(v)
+        for flag, _ in self.detours.values():
+            v[flag] = FALSE
+        v.now, v.u_found, v.interrupted, v.launching = t0, v.u, TRUE, TRUE
+        self.events.start(v)
+        if self.crossings:
+            self.crossings.start(v)
         self.summaries.start(v)
         self.clock.start(v)
-
-    def _consistent(self, v: Frame) -> Node:
-        """Whether each algebraic residual is no more than a few tolerances' change of the states could cause."""
-        system, consistent = self.model.system, TRUE
-        slack = 10 * control.tolerance(abs(v.u))
-        for i in sorted(system.algebraic):
-            row = {j: slope for j, slope in jacobian(system.rhs, system.size)[i].items() if j < system.size}
-            residual, *slopes = system.at(self.clock.of_span("t0"), v.u, system.rhs[i], *row.values())
-            allowed = sum((abs(slope) * slack[j] for j, slope in zip(row, slopes, strict=True)), const(0))
-            consistent = consistent & ~(abs(residual) > allowed)
-        return consistent
+        if not self.launches:
+            self.clock.launch(v)
+        self._attend(v, stop=apply(Op.EQ, v.halt, 0), crossing=FALSE)
 
     def aim(self, v: Frame) -> None:
         v.slot = v.slot + 1
@@ -96,13 +144,14 @@ class _Builder:
         self._look_ahead(v)
 
     def _look_ahead(self, v: Frame) -> None:
-        v.behind = self.clock.short_of_target(v) & self.clock.can_go_on(v)
-        if self.events.conditions:
-            v.behind = v.behind & apply(Op.EQ, v.halt, 0)
-        v.stepping = v.behind
+        busy = any_of(v[flag] for flag, _ in self.detours.values())
+        v.stepping = ~busy & self.clock.short_of_target(v) & self.clock.can_go_on(v)
+        if self.halts:
+            v.stepping = v.stepping & apply(Op.EQ, v.halt, 0)
+        v.behind = v.stepping | busy
         if self.cruises:
             assert isinstance(self.clock, FixedClock)
-            v.plain = self.clock.plain_steps(v)
+            v.plain = where(busy, 0, self.clock.plain_steps(v))
 
     def advance(self, v: Frame) -> None:
         self.clock.step(v)
@@ -111,19 +160,81 @@ class _Builder:
         if self.watches_steps:
             self.dense.prepare(v)
         if self.searches:
-            self.events.scan(v)
-            v.settling = TRUE
-            return
-        self.events.between_steps(v)
-        self.settle(v)
+            v.scanning, v.low = v.moved, const(0)
+        elif self.crossings:
+            self.crossings.on_chord(v)
+            v.halt = where(self.crossings.is_undefined(v), Status.NOT_FINITE, v.halt)
+            self.events.note_crossings(v, TRUE)
+            self._end_step(v, v.moved, const(1), v.found)
+        else:
+            self._end_step(v, v.moved, const(1), FALSE)
+        self._look_ahead(v)
 
     def settle(self, v: Frame) -> None:
-        self.summaries.after_step(v, v.high if self.searches else const(1))
-        if self.timing.has_stops:
-            arrived = v.moved & self.clock.at_leg_end(v)
-            self.events.at_stop(v, arrived & apply(Op.EQ, v.halt, 0) if self.events.conditions else arrived)
-            v.leg = where(arrived, v.leg + 1, v.leg)
+        assert self.crossings
+        piling = self.crossings.accept(v, v.t_from + v.high * v.length)
+        undefined = self.crossings.is_undefined(v)
+        v.halt = where(undefined, Status.NOT_FINITE, where(piling, Status.EVENTS_PILE_UP, v.halt))
+        self.events.note_crossings(v, ~(piling | undefined))
+        # An event that only records leaves the step whole.
+        v.interrupted = ~v.found | self.crossings.interrupts(v) | undefined | (v.high >= 1)
+        if self.clock.demands.rewinds:
+            self.clock.rewind(v, where(v.interrupted, v.high, 1))
+        v.u = where(undefined, np.nan, v.u_found)
+        self._end_step(v, v.interrupted, v.high, v.found)
         v.settling = FALSE
+        self._look_ahead(v)
+
+    def _end_step(self, v: Frame, ends: Node, reach: Node, crossing: Node) -> None:
+        """Where the step `ends`, it does so at its share `reach`. Either way `now` is the time there."""
+        self.summaries.after_step(v, ends, reach)
+        v.now, stop = self.clock.last_step(v).clamped(v.t_from + reach * v.length), FALSE
+        if self.switches:
+            stop = ends & self.clock.at_edge(v)
+            v.now = where(stop, self.switches.direction * v.edge, v.now)
+            self.switches.pass_edge(v, stop)
+        if self.timing.has_stops:
+            arrived = ends & self.clock.at_leg_end(v)
+            v.now, v.leg = where(arrived, self.clock.of_leg(v, "stop"), v.now), where(arrived, v.leg + 1, v.leg)
+            stop = stop | arrived
+        v.u_found = v.u
+        self._attend(v, stop, crossing)
+
+    def _attend(self, v: Frame, stop: Node, crossing: Node) -> None:
+        v.firing = crossing | stop if self.acts_at_stops else crossing
+        if self.projects:
+            v.projecting, v.fire_next, v.firing = stop, v.firing, v.firing & ~stop
+
+    def seek(self, v: Frame) -> None:
+        self.switches.seek(v)
+        self._look_ahead(v)
+
+    def project(self, v: Frame) -> None:
+        done = constraints.project(v, self.clock.this_leg(v))
+        v.projecting, v.firing = ~done, done & v.fire_next
+        self._look_ahead(v)
+
+    def fire(self, v: Frame) -> None:
+        more = self.events.fire(v)
+        v.firing, v.resuming = more, ~more
+        if self.switches.read_states:
+            self.switches.look_again(v, v.interrupted, v.now)
+        if self.projects and self.events.has_tests:
+            v.projecting, v.fire_next = more & v.interrupted, more
+            v.firing = more & ~v.projecting
+        self._look_ahead(v)
+
+    def resume(self, v: Frame) -> None:
+        assert self.crossings
+        self.crossings.after_actions(v, v.now, can_rest=self.searches)
+        if self.searches:
+            v.u, v.low, v.scanning = where(v.interrupted, v.u, v.u_to), v.high, ~v.interrupted
+        v.resuming = FALSE
+        self._look_ahead(v)
+
+    def launch(self, v: Frame) -> None:
+        self.clock.launch(v)
+        v.launching = FALSE
         self._look_ahead(v)
 
     def prepare_dense(self, v: Frame) -> None:
@@ -135,7 +246,7 @@ class _Builder:
         if self.timing.has_saves:
             theta, exact = self.clock.target_in_step(v)
             u = where(exact | short, u, self.dense.save(v, theta))
-        held = apply(Op.EQ, v.halt, Status.STOPPED) if self.events.conditions else FALSE
+        held = apply(Op.EQ, v.halt, Status.STOPPED) if self.crossings else FALSE
         u = where((~short | held) & reduce(Op.AND, is_finite(u)), u, np.nan)
         kept = gather(u, range(self.model.kept))
         rows = [*([kept] if self.keep_paths else []), *self.summaries.of_save(self.clock.of_save(v, "save_time"), u)]
@@ -156,8 +267,9 @@ class _Builder:
         ok = apply(Op.EQ, status, Status.SUCCESS) | apply(Op.EQ, status, Status.STOPPED)
         for i, value in self.summaries.of_path(v).items():
             self._output(v, f"summary{i}", where(ok, value, np.nan))
-        for i, event in enumerate(self.model.events):
-            self.outputs += [f"count{i}", f"times{i}"] if event.record else [f"count{i}"]
+        self.outputs += [f"count{i}" for i in range(len(self.model.events))]
+        if self.events.log_entries:
+            self.outputs.append("logged")
 
     def _output(self, v: Frame, name: str, value: Node) -> None:
         v[name] = value

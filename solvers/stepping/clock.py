@@ -1,6 +1,7 @@
 """What fixed and adaptive steps have in common.
 
-Stops cut the span into legs, and no step crosses from one leg to the next. `timetable` supplies the inputs read here.
+Stops cut the span into legs, and no step crosses from one leg to the next, or an edge that `switches` has found.
+`timetable` supplies the inputs read here.
 """
 
 from __future__ import annotations
@@ -12,8 +13,9 @@ from solvers.methods import Method
 from solvers.methods.method import Step
 from solvers.methods.system import System
 from solvers.stepping.program import Frame
-from solvers.tracing.graph import OPEN, Node, const, given, take
-from solvers.tracing.operations import BOOL, INT, REAL
+from solvers.stepping.switches import Switches
+from solvers.tracing.graph import OPEN, Node, apply, const, given, take
+from solvers.tracing.operations import BOOL, INT, REAL, Op
 
 TRUE, FALSE, ZERO = const(True, BOOL), const(False, BOOL), const(0, INT)
 
@@ -26,15 +28,26 @@ class Timing:
     chooses_first_step: bool
     has_stops: bool
     has_saves: bool
-    spans_vary: bool
+    saves_between_steps: bool  # said only of a method that has to check its interpolant
+    spans_vary: bool  # or their stops
     saves_vary: bool
+
+
+@dataclass(frozen=True)
+class Demands:
+    """What the model and its events ask of a clock."""
+
+    expressions: tuple[Node, ...]  # whose switches in time no step may cross
+    rewinds: bool  # an event may cut a step short
+    reads_between_steps: bool
 
 
 class Clock(abc.ABC):
     """Moves a trajectory through time. `t_from`, `u_from`, `length`, `u_to` and the stages describe its last step."""
 
-    def __init__(self, system: System, method: Method, timing: Timing, interrupted: bool) -> None:
-        self.system, self.method, self.timing, self.interrupted = system, method, timing, interrupted
+    def __init__(self, system: System, method: Method, timing: Timing, demands: Demands) -> None:
+        self.system, self.method, self.timing, self.demands = system, method, timing, demands
+        self.switches = Switches(system, demands.expressions, *map(self.of_span, ("t0", "t1", "direction")))
         self.stage_count = 0
 
     def of_span(self, name: str, dtype: str = REAL) -> Node:
@@ -43,7 +56,15 @@ class Clock(abc.ABC):
     def of_leg(self, v: Frame, name: str, dtype: str = REAL) -> Node:
         if not self.timing.has_stops:
             return self.of_span(name, dtype)
-        return take(given(name, dtype, OPEN, shared=not self.timing.spans_vary), v.leg)
+        return self.of_occurrence(name, v.leg, dtype)
+
+    def of_occurrence(self, name: str, number: Node, dtype: str = REAL) -> Node:
+        return take(given(name, dtype, OPEN, shared=not self.timing.spans_vary), number)
+
+    def step_limit(self) -> Node:
+        """By default it allows for the steps that a table's knots force."""
+        limit, knots = given("max_steps", INT), self.switches.knots
+        return limit + given("limit_is_default", INT) * (2 * knots) if knots else limit
 
     def of_save(self, v: Frame, name: str, dtype: str = REAL) -> Node:
         if not self.timing.has_saves:
@@ -52,14 +73,21 @@ class Clock(abc.ABC):
 
     def this_leg(self, v: Frame) -> System:
         """The system, kept just inside the leg so that a step never sees the far side of a discontinuity."""
-        return self.system.during((self.of_leg(v, "earliest"), self.of_leg(v, "latest")))
+        return self.system.during(self._times(v))
+
+    def _times(self, v: Frame) -> tuple[Node, Node]:
+        earliest, latest = self.of_leg(v, "earliest"), self.of_leg(v, "latest")
+        if not self.switches:
+            return earliest, latest
+        after_edge, before_edge = self.switches.times(v)
+        return apply(Op.FMAX, after_edge, earliest), apply(Op.FMIN, before_edge, latest)
 
     def last_step(self, v: Frame) -> System:
         return self.system.during((v.earliest, v.latest))
 
     def remember(self, v: Frame, t: Node, h: Node, step: Step) -> None:
         v.t_from, v.u_from, v.length, v.u_to = t, v.u, h, step.u
-        v.earliest, v.latest = self.of_leg(v, "earliest"), self.of_leg(v, "latest")
+        v.earliest, v.latest = self._times(v)
         self.stage_count = len(step.stages)
         for i, stage in enumerate(step.stages):
             v[f"stage{i}"] = stage
@@ -70,6 +98,10 @@ class Clock(abc.ABC):
 
     @abc.abstractmethod
     def start(self, v: Frame) -> None: ...
+
+    @abc.abstractmethod
+    def launch(self, v: Frame) -> None:
+        """Get ready for the first step, from the state as the events at the start have left it."""
 
     @abc.abstractmethod
     def aim(self, v: Frame) -> None:
@@ -85,6 +117,9 @@ class Clock(abc.ABC):
 
     @abc.abstractmethod
     def at_leg_end(self, v: Frame) -> Node: ...
+
+    @abc.abstractmethod
+    def at_edge(self, v: Frame) -> Node: ...
 
     @abc.abstractmethod
     def short_of_target(self, v: Frame) -> Node: ...

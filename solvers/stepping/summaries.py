@@ -28,14 +28,14 @@ class Summaries:
         for i in self.signs:
             v[f"extreme{i}"] = spread(const(-np.inf), self.summaries[i].expression.size)
 
-    def after_step(self, v: Frame, reach: Node) -> None:
-        """Update the extremes with the last step, up to its share `reach`."""
+    def after_step(self, v: Frame, ends: Node, reach: Node) -> None:
+        """Where the last step `ends`, update the extremes with it, up to its share `reach`."""
         for i, sign in self.signs.items():
             summary = self.summaries[i]
             best = stack(
                 [self._highest(v, sign * summary.expression[k], reach) for k in range(summary.expression.size)]
             )
-            counts = v.moved & in_window(i, v.t_from + 0.5 * v.length) if summary.windowed else v.moved
+            counts = ends & in_window(i, v.t_from + 0.5 * v.length) if summary.windowed else ends
             v[f"extreme{i}"] = where(counts, apply(Op.MAXIMUM, best, v[f"extreme{i}"]), v[f"extreme{i}"])
 
     def _highest(self, v: Frame, expression: Node, reach: Node) -> Node:

@@ -14,6 +14,7 @@ from solvers.memo import by_value
 from solvers.model import Model
 from solvers.request import DEFAULT_MAX_STEPS, MOST_STEPS, Request
 from solvers.stepping.clock import Timing
+from solvers.stepping.legs import NEVER, Legs
 from solvers.tracing.graph import ordered
 from solvers.tracing.trace import TIME
 from solvers.validation import Array
@@ -31,6 +32,7 @@ class Settings(NamedTuple):
     max_steps: int | None
     events: tuple[str, ...]
     windows: tuple[tuple[float, float], ...]
+    is_stiff: bool
 
 
 def timetable_of(request: Request) -> Timetable:
@@ -44,10 +46,11 @@ def timetable_of(request: Request) -> Timetable:
         request.max_steps,
         tuple(request.events),
         windows,
+        request.method.family == "stiff",
     )
-    event_times = [event.times for event in request.events.values()]
-    make = _shared_timetable if request.t0.size == 1 else Timetable  # spans x saves or stops is too much to keep
-    timetable = make(settings, request.t0, request.t1, request.saveat, request.tstops, *event_times)
+    # Trajectories x saves or stops is too much to keep.
+    make = Timetable if request.t0.size > 1 or request.stops_vary else _shared_timetable
+    timetable = make(settings, request.t0, request.t1, request.saveat, request.tstops, *request.schedules)
     if timetable.lost_stop is not None:
         _warn(f"{request.dtype} cannot tell the stop at t = {timetable.lost_stop:g} from its neighbour", request.dtype)
     return timetable
@@ -55,23 +58,28 @@ def timetable_of(request: Request) -> Timetable:
 
 class Timetable:
     def __init__(
-        self, settings: Settings, t0: Array, t1: Array, saveat: Array | None, tstops: Array, *event_times: Array | None
+        self, settings: Settings, t0: Array, t1: Array, saveat: Array | None, tstops: Array, *schedules: Array | None
     ) -> None:
-        self.settings, self.lost_stop = settings, None
-        t0, t1 = t0[None], t1[None]
+        """A timed event's schedule has its times, and then each of its values."""
+        self.settings = settings
+        self.lost_stop: float | None = None
+        self.saves: Array = t1[None] if saveat is None else saveat
+        timed = {i: schedule for i, schedule in enumerate(schedules) if schedule is not None}
+        columns = max(x.shape[-1] for x in (t0, tstops, *timed.values()))
+        t0, t1 = np.broadcast_to(t0, (1, columns)), np.broadcast_to(t1, (1, columns))
         self.direction = np.where(t1 < t0, -1.0, 1.0)
         self.duration = abs(t1 - t0)
         # Times closer than this are one time: the host's rounding, or what the clock cannot tell apart.
         self.rounding = 4 * _EPS * (abs(t0) + abs(t1))
-        self.clock_eps = 4 * float(np.finfo(settings.dtype).eps)
         if settings.dt is None and (self.duration > np.finfo(settings.dtype).max).any():
             raise ValueError(f"tspan is too long for {settings.dtype}")
         self.inputs: dict[str, Array] = {"t0": t0, "t1": t1, "direction": self.direction}
 
-        self.blurs_time = ((self.clock_eps / 4 * abs(t0) > 1e-3 * self.duration) & (self.duration > 0)).any()
-        self.saves: Array = t1 if saveat is None else saveat
+        self.blurs_time = (
+            (float(np.finfo(settings.dtype).eps) * abs(t0) > 1e-3 * self.duration) & (self.duration > 0)
+        ).any()
         self.inputs["save_time"] = self.saves
-        has_stops = self._plan_legs(tstops, {i: times for i, times in enumerate(event_times) if times is not None})
+        has_stops = self._plan_legs(tstops, timed)
         targets = self.duration if saveat is None else self._targets()
         self.slots = len(targets)
         if settings.dt is None:
@@ -80,11 +88,13 @@ class Timetable:
             self.inputs["first_step"] = np.array([[settings.first_step or 0.0]])
         else:
             self._count_steps(settings.dt, targets)
+        self.inputs["limit_is_default"] = np.array([[int(settings.max_steps is None)]])
         self.timing = Timing(
             adaptive=settings.dt is None,
             chooses_first_step=settings.first_step is None,
             has_stops=has_stops,
             has_saves=saveat is not None,
+            saves_between_steps=settings.is_stiff and bool(((targets > 0) & (targets < self.duration)).any()),
             spans_vary=t0.size > 1,
             saves_vary=targets.shape[1] > 1,
         )
@@ -93,8 +103,7 @@ class Timetable:
         """Warn if the model reads a time that the precision rounds by more than a thousandth of the span."""
         if not self.blurs_time:
             return
-        expressions = (model.system.rhs, model.system.noise, *(event.condition for event in model.events))
-        if TIME in ordered(node for node in expressions if node is not None):
+        if TIME in ordered(model.continuous_expressions):
             dtype = self.settings.dtype
             _warn(f"the model depends on t, which {dtype} holds too coarsely over tspan", dtype)
 
@@ -103,64 +112,39 @@ class Timetable:
         return elapsed
 
     def _plan_legs(self, tstops: Array, timed: dict[int, Array]) -> bool:
-        """Cut the span at the stops. Trajectories with fewer stops get empty legs at the end."""
         settings, t0, t1 = self.settings, self.inputs["t0"], self.inputs["t1"]
-        stops = np.concatenate([tstops.ravel(), *timed.values(), *settings.windows])
-        if not (stops.size or timed):
+        groups = [*(schedule[0] for schedule in timed.values()), tstops, np.reshape(settings.windows, (-1, 1))]
+        if not (timed or any(group.size for group in groups)):
             self.inputs |= {"leg_start": t0, "leg_end": self.duration}
             self.inputs |= {"earliest": np.minimum(t0, t1), "latest": np.maximum(t0, t1)}
             return False
 
-        first, last = self._merged(stops)
-        elapsed = self._elapsed(first[:, None])
-        margin = self.rounding + self.clock_eps * self.duration
-        at_start = abs(elapsed) <= self.rounding
-        at_end = ~at_start & (abs(elapsed - self.duration) <= margin)
-        inside = (elapsed > 0) & (elapsed < self.duration) & ~at_start & ~at_end
-        lost = np.maximum((last - first)[:, None], np.where(at_end, abs(elapsed - self.duration), 0)) > self.rounding
-        if (lost := (lost & (inside | at_end)).any(axis=1)).any():
-            self.lost_stop = first[lost][0]
-        order = np.argsort(np.where(inside, elapsed, np.inf), axis=0)
-
-        def per_leg(values: Array, at_the_end: Array) -> Array:
-            rows = np.take_along_axis(np.where(inside, values, at_the_end), order, axis=0)
-            return np.concatenate([rows, at_the_end, at_the_end])  # one more, read after the last arrival
-
-        def beside(times: Array, towards: Array, nudged: Array | np.bool_ | bool = True) -> Array:
-            rounded = times.astype(settings.dtype)
-            return np.where(nudged, np.nextafter(rounded, (towards * np.inf).astype(settings.dtype)), rounded)
-
-        forwards = self.direction > 0
-        near, far = (np.where(forwards, a[:, None], b[:, None]) for a, b in ((first, last), (last, first)))
-        ends = per_leg(beside(near, -self.direction), beside(t1, -self.direction, at_end.any(axis=0)))
-        starts = np.concatenate(
-            [beside(t0, self.direction, at_start.any(axis=0)), per_leg(beside(far, self.direction), t1)[:-1]]
-        )
-        stop = per_leg(first[:, None], t1)
-        self.inputs |= {
-            "stop": stop,
-            "leg_start": np.concatenate([t0, stop[:-1]]),
-            "leg_end": per_leg(elapsed, self.duration),
-        }
-        self.inputs |= {"earliest": np.minimum(starts, ends), "latest": np.maximum(starts, ends)}
-        for i, times in timed.items():
-            due = np.bincount(np.searchsorted(last, times), minlength=last.size)[:, None]
-            if (due > 1).any():
-                name = settings.events[i]
-                raise ValueError(
-                    f"events[{name!r}] has the time {first[due.argmax()]:g} twice, as far as {settings.dtype} can tell"
-                )
-            self.inputs[f"due_at_start{i}"] = (due * at_start).sum(axis=0, keepdims=True)
-            self.inputs[f"due{i}"] = per_leg(due, (due * at_end).sum(axis=0, keepdims=True))
+        groups.append(np.full((1, 1), np.nan))  # so that there is at least one
+        stops = np.concatenate([np.broadcast_to(group, (len(group), t0.size)) for group in groups])
+        legs = Legs(stops, t0, t1, self.rounding, settings.dtype)
+        self.inputs |= legs.inputs
+        self.lost_stop = legs.lost_stop
+        numbers = np.split(legs.number, np.cumsum([len(group) for group in groups]))
+        for (i, schedule), number in zip(timed.items(), numbers, strict=False):
+            self._plan_occurrences(i, schedule, number)
         return True
 
-    def _merged(self, stops: Array) -> tuple[Array, Array]:
-        """The first and last time of each group of stops that differ only by rounding."""
-        stops = np.unique(stops)
-        t0 = self.inputs["t0"]
-        distance = np.maximum(abs(stops - t0.min()), abs(stops - t0.max()))
-        apart = np.diff(stops) > self.rounding.max() + self.clock_eps * distance[1:]
-        return stops[np.r_[True, apart][: stops.size]], stops[np.r_[apart, True][: stops.size]]
+    def _plan_occurrences(self, event: int, schedule: Array, legs: Array) -> None:
+        """In the order in which each trajectory meets them, and then two that never come."""
+        order = np.argsort(legs, axis=0, kind="stable")
+
+        def in_order(rows: Array, afterwards: float) -> Array:
+            rows = np.take_along_axis(np.broadcast_to(rows, legs.shape), order, axis=0)
+            return np.pad(rows, ((0, 2), (0, 0)), constant_values=afterwards)
+
+        due = self.inputs[f"due_leg{event}"] = in_order(legs, NEVER)
+        times, *values = schedule
+        for k, rows in enumerate(values):
+            self.inputs[f"value{event}_{k}"] = in_order(rows, 0)
+        repeated = (due[1:] == due[:-1]) & (due[1:] != NEVER)
+        if repeated.any() and not values:  # with values, they are two different things that happen together
+            name, time, dtype = self.settings.events[event], in_order(times, 0)[1:][repeated][0], self.settings.dtype
+            raise ValueError(f"events[{name!r}] has the time {time:g} twice, as far as {dtype} can tell")
 
     def _leg_of(self, elapsed: Array) -> Array:
         """The first leg that ends at or after each time."""

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
 
-from solvers.tracing.graph import Node, apply, const, fold, is_finite, where
-from solvers.tracing.operations import REAL, Op
+from solvers.tracing.graph import Node, apply, const, fold, is_finite, ordered, stack, take, where
+from solvers.tracing.operations import COMPARISONS, REAL, Op, complete
+from solvers.tracing.scalarize import scalarize
 
 Tangent = dict[int, Node]  # direction -> derivative; a direction left out has derivative zero
 MOST_TERMS = 150_000
@@ -59,13 +61,22 @@ _CHOICES: dict[Op, Callable[..., Node]] = {
 }
 
 
-def differentiate(outputs: Sequence[Node], seeds: Mapping[Node, Tangent]) -> list[Tangent]:
-    """The outputs' derivatives along the directions in which `seeds` move."""
+_STEPWISE = (*COMPARISONS, Op.AND, Op.OR, Op.XOR, Op.NOT, Op.CAST)  # constant between their jumps
+complete({**_PARTIALS, **_CHOICES, **dict.fromkeys(_STEPWISE)})
+
+
+def differentiate(outputs: Sequence[Node], seeds: Mapping[Node, Tangent], finite: bool = True) -> list[Tangent]:
+    """The scalar outputs' derivatives along the directions in which `seeds` move.
+
+    With `finite`, an infinite slope counts as zero: a model can be finite there, as sqrt(max(x, 0)) is at zero.
+    """
     terms = 0
 
     def rule(node: Node, tangents: list[Tangent]) -> Tangent:
         nonlocal terms
-        if node.dtype != REAL or node.op in (Op.GATHER, Op.TAKE, Op.CAST) or not any(tangents):
+        if node.op == Op.TAKE and node.dtype == REAL:
+            return {key: take(table, node.args[1]) for key, table in of_table(node.args[0]).items()}
+        if node.dtype != REAL or node.op in _STEPWISE or not any(tangents):
             return {}
         terms += sum(map(len, tangents))
         if terms > MOST_TERMS:
@@ -74,12 +85,22 @@ def differentiate(outputs: Sequence[Node], seeds: Mapping[Node, Tangent]) -> lis
             # Selecting, unlike multiplying by zero, leaves an unused branch's NaN behind.
             first, (yes, no) = _CHOICES[node.op](*node.args), tangents[-2:]
             return {key: where(first, yes.get(key, 0), no.get(key, 0)) for key in {**yes, **no}}
-        return _chain(node, tangents)
+        return _chain(node, tangents, finite)
 
-    return fold(outputs, rule, seeds)
+    @functools.cache
+    def of_table(table: Node) -> Tangent:
+        sources = {seed.args[0] if seed.op == Op.GATHER else seed for seed in seeds}
+        if sources.isdisjoint(ordered([table])):
+            return {}
+        elements = differentiate(scalarize([table])[0], seeds, finite)
+        keys = {key: None for element in elements for key in element}
+        return {key: stack([element.get(key, const(0)) for element in elements]) for key in keys}
+
+    tables: dict[Node, Tangent] = {node.args[0]: {} for node in ordered(outputs) if node.op == Op.TAKE}
+    return fold(outputs, rule, {**tables, **seeds})
 
 
-def _chain(node: Node, tangents: list[Tangent]) -> Tangent:
+def _chain(node: Node, tangents: list[Tangent], finite: bool) -> Tangent:
     total: Tangent = {}
     for partial, tangent in zip(_PARTIALS[node.op](node, *node.args), tangents, strict=True):
         if not isinstance(partial, Node) and partial == 0:
@@ -87,8 +108,27 @@ def _chain(node: Node, tangents: list[Tangent]) -> Tangent:
         scales = node.op in _POLYNOMIAL or (node.op == Op.TRUEDIV and not tangents[1])
         for key, derivative in tangent.items():
             term = derivative * partial
-            if not scales:
-                # The model can be finite where its slope is not, as sqrt(max(x, 0)) is at zero.
+            if finite and not scales:
                 term = where(is_finite(term), term, 0)
             total[key] = total.get(key, const(0)) + term
     return total
+
+
+def roundings(outputs: Sequence[Node], argument: Node) -> list[Node]:
+    """A bound on how far rounding can move each scalar output as `argument` varies, in units of the precision."""
+    zero = const(0)
+
+    def rule(node: Node, bounds: list[Node | None]) -> Node | None:
+        if node.dtype != REAL or node.op in (*_STEPWISE, Op.TAKE, Op.FLOOR) or all(x is None for x in bounds):
+            return None
+        if node.op in _CHOICES:
+            yes, no = (zero if x is None else x for x in bounds[-2:])
+            return where(_CHOICES[node.op](*node.args), yes, no)
+        total = abs(node)
+        for partial, bound in zip(_PARTIALS[node.op](node, *node.args), bounds, strict=True):
+            if bound is not None and bound is not zero:
+                total = total + abs(partial) * bound
+        return total
+
+    known: dict[Node, Node | None] = {argument: zero}
+    return [zero if bound is None else bound for bound in fold(outputs, rule, known)]

@@ -204,6 +204,13 @@ def cast(x: Node, dtype: str) -> Node:
     return x if x.dtype == dtype else apply(Op.CAST, x, dtype=dtype)
 
 
+def any_of(flags: Iterable[Node]) -> Node:
+    total = const(False, BOOL)
+    for flag in dict.fromkeys(flags):
+        total = total | flag
+    return total
+
+
 def is_finite(x: Node) -> Node:
     return abs(x) < np.inf
 
@@ -338,6 +345,33 @@ def rebuild(node: Node, args: Sequence[Node]) -> Node:
     if node.op == Op.GATHER:
         return gather(args[0], node.picks)
     return concat(args) if node.op == Op.CONCAT else make(node.op, args, node.attr, node.dtype, node.size)
+
+
+def known_zeros(vector: Node) -> Array:
+    """Which elements are zero whatever the inputs, as far as constants and empty rows show."""
+
+    def rule(node: Node, args: list[Array]) -> Array:
+        zeros: Array = np.zeros(max(node.size, 1), bool)
+        match node.op:
+            case Op.CONST:
+                return zeros | (node.values == 0)
+            case Op.GATHER:
+                return args[0][list(node.picks)]
+            case Op.CONCAT:
+                return np.concatenate(args)
+            case Op.SPARSE_MATVEC:
+                return zeros | (np.diff(node.sparsity.starts) == 0)
+            case Op.ADD | Op.SUB:
+                return zeros | (args[0] & args[1])
+            case Op.WHERE:
+                return zeros | (args[1] & args[2])
+            case Op.MUL:
+                return args[0] | args[1]
+            case Op.NEG | Op.TRUEDIV:
+                return zeros | args[0]
+        return zeros
+
+    return fold([vector], rule)[0]
 
 
 def substitute(outputs: Sequence[Node], replacements: Mapping[Node, Node]) -> list[Node]:

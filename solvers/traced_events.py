@@ -1,0 +1,88 @@
+"""Events as graphs."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from solvers.events import Event
+from solvers.request import Request
+from solvers.signatures import ModelFunction
+from solvers.tracing.elementwise import truth
+from solvers.tracing.graph import Node, concat, gather, ordered
+from solvers.tracing.operations import BOOL, Op
+from solvers.tracing.parameter import Parameter
+from solvers.tracing.trace import Tracer, state
+
+
+@dataclass(frozen=True)
+class TracedEvent:
+    """A timed event has neither a condition nor a test."""
+
+    condition: Node | None
+    test: Node | None
+    action: Node | None
+    direction: int
+    stops_at: int  # the occurrence that ends the trajectory, if any does
+    record: int
+    values: int  # how many each occurrence hands to the action
+
+    @property
+    def interrupts(self) -> bool:
+        """Whether it can cut a step short."""
+        acts = self.action is not None or self.stops_at > 0
+        return acts and (self.condition is not None or self.test is not None)
+
+
+def log_starts(records: Iterable[int]) -> list[int]:
+    """Where each event's entries begin in the log that they share. One more entry takes all that is not kept."""
+    return [0, *itertools.accumulate(records)]
+
+
+def _occurrence_parameter(number: int, example: float = 0.0) -> Parameter:
+    return Parameter.numeric(f"occurrence#{number}", example, shared=False)
+
+
+def occurrence_value(number: int) -> Node:
+    """What stands in an action for one of an occurrence's values."""
+    node = _occurrence_parameter(number).node
+    assert node is not None
+    return node
+
+
+def trace_event(name: str, event: Event, request: Request, tracer: Tracer) -> TracedEvent:
+    condition = test = action = None
+    if event.times is None:
+        role = f"the {'test' if event.is_test else 'condition'} of {name!r}"
+        node = tracer(role, event.condition, request.binding(event.condition), 1)[0]
+        if event.is_test and not _is_truth_value(node):
+            raise ValueError(f"{role} must be true or false: x > 1, not x - 1")
+        if not event.is_test and node.op == Op.CAST:
+            raise ValueError(f"{role} must return a number that crosses zero: x - 1, not x > 1")
+        condition, test = (None, _as_test(node)) if event.is_test else (node, None)
+    if event.action is not None:
+        examples = (next(iter(values[np.isfinite(values)]), 1.0) for values in event.values.values())
+        own = dict(zip(event.values, itertools.starmap(_occurrence_parameter, enumerate(examples)), strict=True))
+        action = trace_action(f"the action of {name!r}", event.action, request, tracer.with_parameters(own))
+    return TracedEvent(condition, test, action, event.direction, event.stops_at, event.record, len(event.values))
+
+
+def trace_action(role: str, function: ModelFunction, request: Request, tracer: Tracer) -> Node:
+    """The new state. A user's function leaves the hidden states alone."""
+    seen, size = tracer.seen_by(function), request.problem.size
+    node = tracer(role, function, request.binding(function), seen)[0]
+    return node if seen == size else concat([node, gather(state(size), range(seen, size))])
+
+
+def _is_truth_value(node: Node) -> bool:
+    """Python's `and`, `or` and `if` leave choices among truth values."""
+    choices = ordered([node], lambda x: x.op != Op.WHERE or x.dtype == BOOL)
+    numbers = [x for x in choices if x.op != Op.WHERE and x.dtype != BOOL]
+    return all(x.op == Op.CAST or x.equals(0) or x.equals(1) for x in numbers)
+
+
+def _as_test(node: Node) -> Node:
+    return node.args[0] if node.op == Op.CAST and node.args[0].dtype == BOOL else truth(node)
