@@ -44,14 +44,14 @@ class Findings:
     @property
     def skips(self) -> Table:
         """Each contender that was asked for a problem and has no result on it, with its newest reason."""
-        tried = {(t.record.cell.entrant, t.workload.problem, t.workload.digest) for t in self.machine.cells}
-        skipped = {
-            key: Timing(record, run)
-            for run in self.machine.runs
-            for record in run.records
-            if (key := (record.cell.entrant, record.cell.workload.problem, record.cell.workload.digest)) not in tried
+        tried = {(timing.who, timing.device, timing.problem) for timing in self.machine.cells}
+        asked = (Timing(record, run) for run in self.machine.runs for record in run.records)
+        reasons = {(timing.who, timing.device, timing.problem): timing.record.reason for timing in asked}
+        rows = {
+            (who, device, words.proper(problem[0]), reason)
+            for (who, device, problem), reason in reasons.items()
+            if (who, device, problem) not in tried
         }
-        rows = {(t.who, t.device, words.proper(t.workload.problem), t.record.reason) for t in skipped.values()}
         return Table(("Contender", "Device", "Problem", "Reason"), sorted(rows))
 
 

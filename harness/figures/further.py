@@ -8,7 +8,7 @@ from dataclasses import replace
 from harness.figures import precision, style, sweeps, words
 from harness.figures.chart import Axis, Chart, Curve, Panel, Point, label, on, row
 from harness.figures.ratios import MEASURES, error_of
-from harness.figures.timings import Machine, Timing, grouped, series
+from harness.figures.timings import Machine, Timing, by_workload, grouped, series
 from harness.storage.names import identifier
 
 SINGLE_NOTE = "Each row gives its ensemble size, and its worst error in brackets."
@@ -16,40 +16,37 @@ PER_TRAJECTORY = Axis("Time per trajectory", "seconds")
 
 
 def charts(machine: Machine, shown: Collection[Timing]) -> Iterator[Chart]:
-    """For each problem, figures that hold all its times that are not `shown`, beside those of the same experiments."""
-    problems = grouped(machine.measured, lambda timing: (timing.workload.problem, timing.workload.digest or ""))
-    for (problem, digest), timings in sorted(problems.items()):
-        left = [timing for timing in timings if timing not in shown]
-        experiments = {name for timing in left for name in timing.record.experiments}
-        related = [t for t in timings if t in left or experiments.intersection(t.record.experiments)]
-        on_curves = [timing for timing in related if _is_on_a_curve(timing)]
-        others = [t for t in related if t not in on_curves or not t.only_for_precision]
-        workloads = grouped(others, lambda timing: replace(timing.workload, n=1)).values()
-        workloads_left = [found for found in workloads if any(timing in left for timing in found)]
-        swept = [found for found in workloads_left if any(len(line) > 1 for line in series(found))]
-        single = [found for found in workloads_left if found not in swept]
-
-        found = []
-        if any(timing in left for timing in on_curves):
-            found.append(_across_methods(on_curves))
-        if swept:
-            panels = [sweeps.sweep_panel(problem, timings) for timings in swept]
-            found.append(
-                Chart("sizes", "time against ensemble size", panels, sweeps.ERROR_NOTE, table=sweeps.table(swept))
-            )
-        if single:
-            panels = [_at_one_size(timings) for timings in single]
-            found.append(Chart("times", "time and error", panels, table=sweeps.table(single), note=SINGLE_NOTE))
-        stem = "_".join(filter(None, ["problem", identifier(problem), digest and identifier(digest)]))
-        failures = [c for c in machine.failed if (c.workload.problem, c.workload.digest or "") == (problem, digest)]
-        for chart in found:
+    """For each problem, figures that hold all its times that are not `shown`."""
+    failures = grouped(machine.failed, lambda timing: timing.problem)
+    for (problem, digest), timings in sorted(grouped(machine.measured, lambda timing: timing.problem).items()):
+        stem = f"problem_{identifier(problem)}" + (f"_{identifier(digest)}" if digest else "")
+        for chart in _charts(timings, {timing for timing in timings if timing not in shown}):
             yield replace(
                 chart,
                 name=f"{stem}_{chart.name}",
                 title=on(machine, f"{words.proper(problem)}, {chart.title}"),
-                note=f"{chart.note} The model's digest is {digest}.".strip() if digest else chart.note,
-                failures=failures,
+                note=f"{chart.note} The model's digest is {digest}." if digest else chart.note,
+                failures=failures.get((problem, digest), ()),
             )
+
+
+def _charts(timings: Sequence[Timing], left_out: set[Timing]) -> Iterator[Chart]:
+    """Each time that was left out is drawn beside its rivals, which are those of the same experiments."""
+    experiments = {name for timing in left_out for name in timing.record.experiments}
+    related = [t for t in timings if t in left_out or experiments.intersection(t.record.experiments)]
+    on_curves = [timing for timing in related if _is_on_a_curve(timing)]
+    if left_out.intersection(on_curves):
+        yield _across_methods(on_curves)
+
+    others = [timing for timing in related if not (timing.only_for_precision and _is_on_a_curve(timing))]
+    workloads = [found for found in by_workload(others) if left_out.intersection(found)]
+    swept = [found for found in workloads if any(len(line) > 1 for line in series(found))]
+    if swept:
+        panels = [sweeps.sweep_panel("", found) for found in swept]
+        yield Chart("sizes", "time against ensemble size", panels, sweeps.ERROR_NOTE, table=sweeps.table(swept))
+    if single := [found for found in workloads if found not in swept]:
+        panels = [_at_one_size(found) for found in single]
+        yield Chart("times", "time and error", panels, SINGLE_NOTE, table=sweeps.table(single))
 
 
 def _is_on_a_curve(timing: Timing) -> bool:

@@ -9,7 +9,7 @@ from harness.experiments import EXPERIMENTS
 from harness.figures import words
 from harness.figures.chart import Axis, Chart, Panel, Table, on, row
 from harness.figures.ratios import Comparison, compare
-from harness.figures.timings import KERNELS, PRECISION, Machine, Timing, by, grouped, largest_pair
+from harness.figures.timings import KERNELS, PRECISION, Machine, Timing, by, by_workload, grouped, largest_pair
 from harness.figures.verdicts import PAPER, Verdict
 
 LEAST, MOST = 20, 100
@@ -44,7 +44,7 @@ def claim(rival: str, kind: str) -> str:
 def chart(machine: Machine) -> Chart:
     timings = [t for t in machine.measured if t.device == "cuda" and t.n >= FILLS_A_GPU and _kind(t)]
     timings.sort(key=lambda t: (KINDS.index(_kind(t)), len(t.workload.problem), t.workload.label))
-    workloads = grouped(timings, lambda timing: replace(timing.workload, n=1)).values()
+    workloads = by_workload(timings)
     panels, verdicts, lines = [], [], []
     for backend, name in RIVALS.items():
         pairs = filter(None, (largest_pair(by(found, *KERNELS), by(found, backend)) for found in workloads))

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 from harness.experiments import EXPERIMENTS
 from harness.figures import precision, words
 from harness.figures.chart import Table
 from harness.figures.ratios import ERROR_FACTOR, Comparison
 from harness.figures.sweeps import against_each
-from harness.figures.timings import ARRAYS, KERNELS, SMALL, Machine, Timing, by, grouped, largest_pair
+from harness.figures.timings import ARRAYS, KERNELS, SMALL, Machine, Timing, by, by_workload, grouped, largest_pair
 
 HEADINGS = ("Workload", "Trajectories", "odefleet", "Fastest peer", "Peer ÷ odefleet", "Basis", "Share of the ceiling")
 _AT_FEW_SIZES = ("robertson_k1", "larger_systems", "lorenz_saves")
@@ -36,12 +35,11 @@ def table(machine: Machine) -> Table:
 
 def _further(machine: Machine) -> Iterator[list[str]]:
     """The rows of problems outside the experiments."""
-    outside = [
-        t for t in machine.measured if t.device == machine.device and not {*t.record.experiments} & {*EXPERIMENTS}
-    ]
-    for timings in grouped(outside, lambda timing: (timing.workload.problem, timing.workload.digest)).values():
+    on_main_device = [timing for timing in machine.measured if timing.device == machine.device]
+    outside = [timing for timing in on_main_device if EXPERIMENTS.keys().isdisjoint(timing.record.experiments)]
+    for timings in grouped(outside, lambda timing: timing.problem).values():
         swept = [timing for timing in timings if not timing.only_for_precision]
-        for found in grouped(swept, lambda timing: replace(timing.workload, n=1)).values():
+        for found in by_workload(swept):
             yield from _swept(found)
         held = precision.contests_across_methods([timing for timing in timings if timing.for_precision], "worst")
         yield from _interpolated(f"{words.proper(timings[0].workload.problem)}, best methods", held)

@@ -30,6 +30,7 @@ class Timing:
         self.record, self.run, cell, facts = record, run, record.cell, run.provenance
         self.contender, self.variant, self.device = cell.contender, cell.variant, cell.device
         self.workload, self.n = cell.workload, cell.workload.n
+        self.problem = cell.workload.problem, cell.workload.digest or ""  # each version of a model file is its own
         self.method = record.method_used or cell.workload.method
         self.hardware = words.processor(facts.cpu, facts.cores) if cell.device == "cpu" else facts.gpu or "no GPU"
         self.ours = cell.contender in OUR_BACKENDS
@@ -137,6 +138,11 @@ def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list
     for item in items:
         groups.setdefault(key(item), []).append(item)
     return groups
+
+
+def by_workload(timings: Iterable[Timing]) -> list[list[Timing]]:
+    """Those of each workload, at all its sizes."""
+    return list(grouped(timings, lambda timing: replace(timing.workload, n=1)).values())
 
 
 def series(timings: Iterable[Timing]) -> list[list[Timing]]:
