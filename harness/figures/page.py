@@ -33,6 +33,7 @@ _SETTINGS = {
 }
 _WIDTHS = {1: 7.2, 2: 11.0, 3: 13.0}  # by columns of panels
 _MARGIN, _Y_LABELS, _X_LABELS = 0.2, 0.85, 0.58
+_NARROWEST = 2.4  # a panel beside its row labels
 _SMALL, _LINE = 8, 0.165  # the font size of legends and captions, and the height of their lines
 _HANDLE = 0.58  # a legend entry's width without its text
 _NO_DATES: dict[str, dict[str, str | None]] = {"png": {"Software": None}, "pdf": {"CreationDate": None}}
@@ -80,6 +81,9 @@ class _Page:
     def __init__(self, chart: Chart) -> None:
         self.chart, panels = chart, chart.panels if chart.sources else []
         self.columns = 2 if len(panels) == 4 else min(max(len(panels), 1), 3)
+        if panels and not panels[0].x and len(chart.experiments) > 1:  # each panel then has row labels of its own
+            while self.columns > 1 and _WIDTHS[self.columns] / self.columns < self._longest_label + _NARROWEST:
+                self.columns -= 1
         self.width = _WIDTHS[self.columns]
         self.figure = Figure()
         self.top = _MARGIN
@@ -108,6 +112,10 @@ class _Page:
     def _one_legend(self) -> bool:
         legends = {tuple((c.label, c.look) for c in p.curves) for p in self.chart.panels if p.curves and p.x}
         return len(legends) == 1
+
+    @property
+    def _longest_label(self) -> float:
+        return max(_inches(c.label, 9) for panel in self.chart.panels for c in panel.curves) * 1.03 + 0.15
 
     def _alike(self, panel: Panel) -> list[Panel]:
         return [other for other in self.chart.panels if other.y == panel.y]
@@ -155,7 +163,7 @@ class _Page:
     def _rows(self, row: Sequence[Panel]) -> None:
         """Panels name their rows once between them, unless they show different experiments."""
         shared = len(self.chart.experiments) == 1
-        longest = max(_inches(c.label, 9) for panel in self.chart.panels for c in panel.curves) * 1.03 + 0.15
+        longest = self._longest_label
         each = (self.width - _MARGIN - longest * shared) / self.columns
         lefts = [_MARGIN + longest + column * each for column in range(self.columns)]
         union = [curve.label for panel in sorted(row, key=lambda p: -len(p.curves)) for curve in panel.curves]

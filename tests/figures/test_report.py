@@ -56,6 +56,8 @@ def test_long_and_awkward_names_keep_the_page_tidy():
     found = charts(own_run(problem="$\\x{ " + "long" * 60 + ".py:f", solver="s" * 200))
     for name in ("precision", "sizes"):
         assert_tidy(found[name])
+    apart = [timed("uneven", "s" * 200, 8, 1.0, workload=index) for index in range(3)]
+    assert_tidy(charts(Run(GPU, [replace(record, experiments=()) for record in apart]))["times"])
 
 
 def test_a_caveat_is_in_the_caption():
