@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from harness.workload import Workload
 
-__all__ = ["EXPERIMENTS", "VARIANTS", "Entrant", "Experiment"]
+__all__ = ["EXPERIMENTS", "VARIANTS", "Entrant", "Experiment", "quick_to_compile"]
 
 # (back end, variant) -> backend_options. The variant "default" sets none, which is each back end at its best.
 VARIANTS: Mapping[tuple[str, str], Mapping[str, Any]] = {
@@ -33,6 +33,33 @@ class Entrant:
     beside_gpu: bool = False  # also runs on the CPU of a GPU machine
     sparse: bool = False  # takes every other size: its cost at small sizes is high and flat
     max_n: int | None = None  # larger sizes are replaced by this one
+    given_options: Mapping[str, Any] | None = field(default=None, compare=False)  # in place of the variant's
+
+    @property
+    def options(self) -> Mapping[str, Any]:
+        return VARIANTS.get((self.contender, self.variant), {}) if self.given_options is None else self.given_options
+
+    @property
+    def device(self) -> str:
+        """Of an entrant that has been given its one device."""
+        assert self.only is not None
+        return self.only
+
+    @property
+    def compiles_slowly(self) -> bool:
+        return (self.contender, self.variant) == ("torch", "default")
+
+    @property
+    def label(self) -> str:
+        variant = "compiled" if self.compiles_slowly else self.variant
+        return f"{self.contender}{'' if variant == 'default' else f'[{variant}]'}/{self.device}"
+
+
+def quick_to_compile(contender: str, device: str) -> Entrant:
+    """The contender on `device` with its default options, but for torch's compiler, which takes a minute a graph."""
+    if contender == "torch":
+        return Entrant("torch", "eager", device, given_options={"compile": False})
+    return Entrant(contender, only=device)
 
 
 @dataclass(frozen=True)
@@ -46,6 +73,11 @@ class Experiment:
     sweep: bool = False  # time against size: a suite may thin the sizes
     patient: tuple[str, ...] = ()  # contenders that get a larger budget on a GPU, so as to reach the last size
     count_launches: bool = False
+
+    @property
+    def is_open(self) -> bool:
+        """Whether anyone's solver may join. The others study our own back ends."""
+        return self.sweep or self.name.startswith("precision_")
 
 
 def powers(*exponents: int) -> tuple[int, ...]:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
@@ -11,10 +11,30 @@ from numpy.typing import NDArray
 
 if TYPE_CHECKING:
     from problems import Benchmark
+    from problems.own.ensemble import Ensemble
+    from problems.own.rows import Rows
 
-__all__ = ["ENSEMBLES", "Contender", "Outcome", "Solve", "Unsupported", "Workload"]
+__all__ = ["ENSEMBLES", "FEATURES", "Contender", "Outcome", "Solve", "Unsupported", "Workload"]
 
 ENSEMBLES = ("sweep", "uniform", "sorted", "shuffled")
+# What a workload can need of a contender, and what to say of one that lacks it.
+FEATURES = {
+    "explicit": "has no explicit method",
+    "stiff": "has no stiff method",
+    "stochastic": "has no SDE solver",
+    "adaptive steps": "takes no adaptive steps",
+    "fixed steps": "takes no fixed steps",
+    "float32": "integrates in float64 only",
+    "float64": "integrates in float32 only",
+    "saves": "keeps the end state only",
+    "mass matrix": "takes no mass matrix",
+    "tstops": "takes no tstops",
+    "timed events": "takes no timed events",
+    "state events": "takes no events that depend on the state",
+    "own times": "takes no times that differ between trajectories",
+    "swept arrays": "takes no array parameter that differs between trajectories",
+    "complex states": "takes no complex states",
+}
 
 
 @dataclass(frozen=True)
@@ -23,6 +43,7 @@ class Workload:
 
     The `"sweep"` ensemble is the problem's own. The others replace it by `n` log-spaced values of
     `spread = (parameter, low, high)`: in rising order, in a seeded random order, or all equal to their mean.
+    Where a problem has a floor for each state, `atol` is for the largest and the others' are in proportion.
     """
 
     problem: str
@@ -37,9 +58,9 @@ class Workload:
     seed: int = 0
     ensemble: str = "sweep"
     spread: tuple[str, float, float] | None = None
-    saves: int | None = None  # evenly spaced, the last at the end; None keeps the end state alone
+    saves: int | None = None  # the problem's own, or else evenly spaced up to the end; None keeps the end state alone
     digest: str | None = None  # of a model's file and sweep; None for the catalogue
-    source: Any = field(default=None, compare=False, repr=False)  # how to load such a model; never stored
+    source: Ensemble | None = field(default=None, compare=False, repr=False)  # replaces `problem`; never stored
 
     def __post_init__(self) -> None:
         if self.n < 1:
@@ -53,27 +74,72 @@ class Workload:
     def benchmark(self) -> Benchmark:
         import problems
 
-        return problems.get(self.problem)
+        return self.source.benchmark if self.source else problems.get(self.problem)
 
     def inputs(self) -> dict[str, Any]:
-        """The arguments of `solve` that describe the ensemble: `params`, `u0` or `n`."""
+        """The arguments of `solve` that describe the ensemble, and the model's own events, saves and the like."""
+        extras = self.benchmark.extras
         if self.spread is None:
-            return dict(self.benchmark.sweep(self.n))
+            return {**extras, **self.benchmark.sweep(self.n)}
         parameter, low, high = self.spread
         values = np.geomspace(low, high, self.n)
         if self.ensemble == "uniform":
             values = np.full(self.n, values.mean())
         elif self.ensemble == "shuffled":
             values = np.random.default_rng(self.seed).permutation(values)
-        return {"params": {parameter: values}}
+        return {**extras, "params": {parameter: values}}
 
     def settings(self) -> dict[str, Any]:
         """The arguments of `solve` that describe the method and the saves."""
         names = ("method", "dtype", "dt", "rtol", "atol", "first_step", "max_steps", "seed")
         settings = {name: getattr(self, name) for name in names if getattr(self, name) is not None}
-        if self.saves:
-            settings["saveat"] = np.linspace(*self.benchmark.problem.tspan, self.saves + 1)[1:]
+        benchmark = self.benchmark
+        if self.atol is not None and np.ndim(benchmark.floor):
+            settings["atol"] = self.atol * benchmark.floor / np.max(benchmark.floor)
+        if self.saves and "saveat" not in benchmark.extras:
+            settings["saveat"] = np.linspace(*benchmark.problem.tspan, self.saves + 1)[1:]
         return settings
+
+    def rows(self) -> Rows:
+        """The ensemble, from which any trajectory can be taken."""
+        from problems.own.rows import Rows
+
+        return Rows(self.benchmark.problem, self.inputs(), self.settings())
+
+    @property
+    def keeps_saves(self) -> bool:
+        return bool(self.saves) or "saveat" in self.benchmark.extras
+
+    @property
+    def family(self) -> str:
+        """The method's: explicit, stiff or stochastic."""
+        from solvers import METHODS
+
+        return METHODS[self.method].family if self.method in METHODS else self.benchmark.family
+
+    def needs(self) -> set[str]:
+        """The `FEATURES` that a contender must have."""
+        from solvers.inspection import events_of
+
+        problem, rows = self.benchmark.problem, replace(self, n=2).rows()
+        timed = [event.times is not None for event in events_of(problem, rows.extras).values()]
+        optional = {
+            "saves": self.keeps_saves,
+            "mass matrix": getattr(problem, "compact_mass", None) is not None,
+            "tstops": "tstops" in rows.extras,
+            "timed events": any(timed),
+            "state events": not all(timed),
+            "own times": rows.has_own_times,
+            "swept arrays": any(values.ndim > 1 for values in rows.given("params")[1].values()),
+            "complex states": np.iscomplexobj(problem.u0),
+        }
+        steps = "adaptive steps" if self.dt is None else "fixed steps"
+        return {self.family, steps, self.dtype, *(feature for feature, needed in optional.items() if needed)}
+
+    def beyond(self, features: Collection[str]) -> str | None:
+        """Why a contender with these `features` cannot solve it, or None."""
+        lacking = self.needs() - set(features)
+        return next((f"it {lack}" for feature, lack in FEATURES.items() if feature in lacking), None)
 
     @property
     def label(self) -> str:
@@ -95,13 +161,14 @@ class Outcome:
     end: NDArray[Any]  # trajectories x states, with the workload's saves between them; a transposed view is fine
     ok: NDArray[np.bool_] | None = None  # per trajectory: reached the end of the span
     steps: NDArray[Any] | None = None  # per trajectory: steps attempted, accepted or not
+    outputs: Mapping[str, NDArray[Any]] = field(default_factory=dict)  # events, summaries and the like, when asked for
 
 
 class Solve(Protocol):
     """A compiled workload. Each call returns only once the device has finished, and may be repeated.
 
-    Optional: `operations_per_step`, the arithmetic instructions of one step; and `solve()`, the whole public
-    call from NumPy to NumPy.
+    Optional: `operations_per_step`, the arithmetic instructions of one step; `solve()`, the whole public call from
+    NumPy to NumPy; and `solution`, odefleet's `Solution` of the last download.
     """
 
     @property
@@ -119,10 +186,12 @@ class Solve(Protocol):
 
 
 class Contender(Protocol):
-    """A back end or a peer. A peer is a module with these names; `harness.peers.PEERS` maps its name to its path.
+    """A back end, a peer or anyone's solver: a module or an object with these names.
 
     `device` is `"cpu"` or `"cuda"`. One process builds many workloads of one problem, method and dtype, differing
     in size and tolerance, so keep compiled code between calls. Import frameworks inside the functions.
+
+    Optional: `why_unsupported(workload)`, a reason or None, by which experiments choose their contenders.
     """
 
     @property

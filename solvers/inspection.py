@@ -12,6 +12,7 @@ import numpy as np
 
 from solvers.api import prepare
 from solvers.events import Event
+from solvers.fields import fields_of
 from solvers.model import trace_model
 from solvers.problem import ODE, SDE, event_functions
 from solvers.request import Request
@@ -28,6 +29,7 @@ __all__ = [
     "ALONG_PATH",
     "REQUIRED",
     "Inspection",
+    "Operation",
     "Scalars",
     "defaults_of",
     "event_rows",
@@ -70,7 +72,7 @@ def defaults_of(problem: ODE | SDE, extras: Mapping[str, Any]) -> dict[str, Any]
         for name, default in problem.arguments(signature_of(function, "function"), ()).items():
             if name not in filled and defaults.get(name, REQUIRED) is REQUIRED:
                 defaults[name] = default
-    return defaults
+    return defaults | {path: x for name, value in defaults.items() for path, x in fields_of(name, value).items()}
 
 
 class Inspection:
@@ -99,6 +101,11 @@ class Inspection:
 
     def rhs(self) -> Scalars:
         return self._scalars([self._model.system.rhs])
+
+    def actions(self) -> dict[str, Scalars]:
+        """The new state after each event that has an action."""
+        traced = zip(self._request.events, self._model.events, strict=True)
+        return {name: self._scalars([event.action]) for name, event in traced if event.action is not None}
 
     def forcing(self) -> tuple[Scalars, Scalars]:
         """What depends on time alone: the levels that change at each jump or kink, and the terms that states meet."""

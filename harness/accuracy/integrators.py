@@ -1,15 +1,16 @@
-"""Integrators that share nothing with ours. They call the user's function as it was written."""
+"""Integrators that share nothing with ours, over one stretch of time."""
 
 from __future__ import annotations
 
-import math
-import warnings
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from types import SimpleNamespace
+from typing import Any
 
 import numpy as np
+from scipy.integrate import DenseOutput, OdeSolver, odeint, solve_ivp
 
-from harness.accuracy.sample import Trajectory
-from solvers import ODE
 from solvers.validation import Array
 
 Derivative = Callable[[float, Array], Array]
@@ -23,59 +24,61 @@ TEXTBOOK: dict[int, tuple[tuple[float, ...], ...]] = {
 }
 
 
-def adaptive(
-    problem: ODE, trajectory: Trajectory, times: tuple[float, ...], method: str, rtol: float, atol: float
-) -> Array:
-    """One of SciPy's methods at `times`; NaN if it fails. A last column holds its count of model evaluations."""
-    from scipy.integrate import odeint, solve_ivp
-
-    f, (start, end) = _derivative(problem, trajectory), trajectory.tspan
-    with warnings.catch_warnings(action="ignore"):
-        if method == "LSODA":  # odeint keeps the loop in compiled code, many times faster than solve_ivp
-            u, report = odeint(
-                f, trajectory.u0, [start, *times], rtol=rtol, atol=atol, mxstep=10**6, tfirst=True, full_output=True
-            )
-            u, success, evaluations = u[1:], "successful" in report["message"], report["nfe"][-1]
-        else:
-            distinct, index = np.unique(np.copysign(1, end - start) * np.array(times), return_inverse=True)
-            t_eval = np.copysign(1, end - start) * distinct
-            result = solve_ivp(f, (start, end), trajectory.u0, method, t_eval, rtol=rtol, atol=atol)
-            u, success, evaluations = result.success and result.y.T[index], result.success, result.nfev
-    if not success:
-        u = np.full((len(times), trajectory.u0.size), np.nan)
-    return np.column_stack([u, np.full(len(times), evaluations)])
+class NoSolution(Exception):
+    """The outside solver did not reach the end."""
 
 
-def fixed(problem: ODE, trajectory: Trajectory, times: tuple[float, ...], order: int, dt: float) -> Array:
-    """The textbook Runge-Kutta method of `order`, with a shorter side step to each of `times`."""
-    f, (start, end) = _derivative(problem, trajectory), trajectory.tspan
-    rows = [(sum(row), np.array(row)) for row in TEXTBOOK[order]]
-    k = np.empty((len(rows), trajectory.u0.size))
+@dataclass(frozen=True)
+class Integrator:
+    """One of SciPy's methods with its tolerances or, with `dt`, the textbook Runge-Kutta method of order `method`."""
 
-    def step(t: float, u: Array, h: float) -> Array:
-        stage, offset = u, 0.0
-        for i, (node, weights) in enumerate(rows):
-            k[i] = f(t + offset * h, stage)
+    method: str | int
+    rtol: float = 0.0
+    atol: Any = 0.0  # one, or one per state
+    most_evaluations: float = 3e6
+    dt: float | None = None
+    fewest_steps: int = 200  # over the span, with events: SciPy misses a condition that crosses twice within a step
+
+    def everywhere(self, f: Derivative, span: tuple[float, float], y: Array, atol: Array, **options: Any) -> Any:
+        """The result of `solve_ivp`, with dense output."""
+        if self.dt is None:
+            return solve_ivp(f, span, y, self.method, dense_output=True, rtol=self.rtol, atol=atol, **options)
+        return solve_ivp(f, span, y, _Textbook, dense_output=True, order=self.method, dt=self.dt, **options)
+
+    def only_at(self, f: Derivative, times: Sequence[float], y: Array, atol: Array, may_overshoot: bool) -> Any:
+        """The same for LSODA at `times` alone. `odeint` keeps the loop in compiled code, which is many times faster."""
+        limit = None if may_overshoot else times[-1:]
+        options = {"rtol": self.rtol, "atol": atol, "tcrit": limit, "mxstep": 10**6}
+        u, report = odeint(f, y, times, tfirst=True, full_output=True, **options)
+        t = np.array(times)
+        success = "successful" in report["message"]
+        return SimpleNamespace(t=t, y=u.T, sol=lambda time: u[np.abs(t - time).argmin()], status=0, success=success)
+
+
+class _Textbook(OdeSolver):
+    """Fixed steps, and a shorter side step to any time between them."""
+
+    def __init__(self, fun: Derivative, t0: float, y0: Array, t_bound: float, order: int, dt: float, **_: Any) -> None:
+        super().__init__(fun, t0, y0, t_bound, vectorized=False)
+        self._f, self._start, self._h, self._taken = fun, t0, self.direction * dt, 0
+        self._rows = [(sum(row), np.array(row)) for row in TEXTBOOK[order]]
+
+    def _reach(self, t: float, u: Array, end: float) -> Array:
+        k, stage, offset, h = np.empty((len(self._rows), u.size)), u, 0.0, end - t
+        for i, (node, weights) in enumerate(self._rows):
+            k[i] = self._f(t + offset * h, stage)
             stage, offset = u + h * weights.dot(k[: i + 1]), node
         return stage
 
-    h, taken, u = math.copysign(dt, end - start), 0, trajectory.u0
-    saves = np.full((len(times), u.size), np.nan)
-    with np.errstate(all="ignore"):
-        for index, time in enumerate(times):
-            while taken + 1 <= (time - start) / h:
-                u, taken = step(start + taken * h, u, h), taken + 1
-            saves[index] = step(start + taken * h, u, time - (start + taken * h))
-    return saves
+    def _step_impl(self) -> tuple[bool, None]:
+        self._taken += 1
+        end = self._start + self._taken * self._h
+        end = self.t_bound if (self.t_bound - end) / self._h < 1e-9 else end
+        self._from_last: Callable[[float], Array] = functools.partial(self._reach, self.t, self.y)
+        self.t, self.y = end, self._from_last(end)
+        return bool(np.isfinite(self.y).all()), None
 
-
-def _derivative(problem: ODE, trajectory: Trajectory) -> Derivative:
-    def rhs(t: float, u: Array) -> Array:
-        return np.asarray(problem.rhs(t, u, **trajectory.params), float)
-
-    if problem.mass is None:
-        return rhs
-    if np.linalg.matrix_rank(problem.mass) < len(problem.mass):
-        raise ValueError("SciPy cannot solve a DAE: give the benchmark an `equivalent` ODE to compare with")
-    inverse = np.linalg.inv(problem.mass)
-    return lambda t, u: inverse @ rhs(t, u)
+    def _dense_output_impl(self) -> DenseOutput:
+        dense, reach = DenseOutput(self.t_old, self.t), self._from_last
+        dense._call_impl = lambda t: np.column_stack([reach(time) for time in t]) if t.ndim else reach(float(t))
+        return dense

@@ -1,4 +1,4 @@
-"""SDEs: the end states' distribution against exact moments, or against a plain NumPy ensemble.
+"""SDEs: the end states' distribution against exact moments, or all outputs against a plain NumPy ensemble.
 
 Neither needs the same noise, so peers are judged as we are.
 """
@@ -6,7 +6,7 @@ Neither needs the same noise, so peers are judged as we are.
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from statistics import NormalDist
 from typing import Any
@@ -14,10 +14,15 @@ from typing import Any
 import numpy as np
 
 from harness.accuracy.cache import remembered
-from harness.accuracy.euler_maruyama import replicas
-from harness.accuracy.sample import Sample
-from harness.accuracy.standard import MARGIN, Accuracy, Standard, rounding_error, scaled_error
+from harness.accuracy.numpy_paths import Batch, share_times
+from harness.accuracy.outputs import Outputs, floors_of, scaled_error, tenth_of
+from harness.accuracy.outside import blaming_the_model
+from harness.accuracy.standard import MARGIN, Accuracy, Standard, layout_of, rounding_error
+from harness.accuracy.timeline import saves_of
 from problems import Benchmark
+from problems.benchmark import sample_rows
+from problems.own.rows import Rows, Trajectory
+from solvers import SDE
 from solvers.validation import Array
 
 SIGMAS = 5.5  # a correct solver strays this far once in about 25 million tests
@@ -32,7 +37,8 @@ class MomentStandard(Standard):
     exact: Array  # (mean, standard deviation) x states
     bias: Array
 
-    def _compare(self, saves: Array) -> Accuracy:
+    def _compare(self, outputs: Outputs) -> Accuracy:
+        saves = outputs["states"]
         n, columns = len(saves), [saves[:, -1, state].astype(float) for state in range(saves.shape[2])]
         found = np.array([[c.mean() for c in columns], [c.std(ddof=1) if n > 1 else 0 for c in columns]])
         deviation = self.exact[1]
@@ -56,52 +62,74 @@ class RankStandard(Standard):
     """A correct path is one more draw beside its replicas, so its rank among them is uniform, whatever their law."""
 
     rows: Array
-    ends: Array  # rows x replicas x states
-    resolution: float  # ends closer than this scaled distance are tied, and have no rank
+    last_saves: Array  # for each row, the index of the save that is ranked
+    replicas: Outputs  # each rows x replicas x columns
 
-    def _compare(self, saves: Array) -> Accuracy:
-        u, count = saves[self.rows, -1].astype(float), self.ends.shape[1]
-        tied = np.asarray((scaled_error(u[:, None], self.ends, self.floor) <= self.resolution).any(axis=1))
-        below = (self.ends < u[:, None]).sum(axis=1)
-        ranks = [below[~tied[:, state], state] for state in range(u.shape[1])]
-        score = np.array([NormalDist().inv_cdf((rank + 0.5) / (count + 1)) for rank in range(count + 1)])
-        faults = {
-            "lies above": _too_large(score, ranks),
-            "lies below": _too_large(-score, ranks),
-            "spreads more than": _too_large(score**2, ranks),
-            "spreads less than": _too_large(-(score**2), ranks),
-            "is off the noise-free": (~tied & (np.ptp(self.ends, axis=1) == 0)).any(axis=0),
-        }
-        reasons = [f"state {where.argmax()} {fault} {self.source}" for fault, where in faults.items() if where.any()]
-        errors = scaled_error(u.mean(axis=0), self.ends.mean(axis=(0, 1)), self.floor)
-        return Accuracy(float(np.median(errors)), float(errors.max()), None, reasons[0] if reasons else "")
+    def _compare(self, outputs: Outputs) -> Accuracy:
+        found = {name: values[self.rows] for name, values in outputs.items() if name in self.replicas}
+        found["states"] = found["states"][np.arange(len(self.rows)), self.last_saves]
+        reasons, errors = [], []
+        for name, values in found.items():
+            # Counts, absorbed paths and noise-free states are tied. A little noise breaks the ties fairly.
+            ours, theirs = self._jittered(values, name), self._jittered(self.replicas[name], name)
+            ranks, count = (theirs < ours[:, None]).sum(axis=1).T, theirs.shape[1]
+            score = np.array([NormalDist().inv_cdf((rank + 0.5) / (count + 1)) for rank in range(count + 1)])
+            tests = {"lies above": score, "lies below": -score, "spreads more than": score**2}
+            for fault, scores in (tests | {"spreads less than": -(score**2)}).items():
+                if (where := _too_large(scores, ranks)).any():
+                    what = f"state {where.argmax()}" if name == "states" else f"the {name}"
+                    reasons.append(f"{what} {fault} {self.source}")
+            errors += scaled_error(ours.mean(axis=0), theirs.mean(axis=(0, 1)), self.floors[name]).tolist()
+        return Accuracy(float(np.median(errors)), max(errors), None, reasons[0] if reasons else "")
+
+    def _jittered(self, values: Array, name: str) -> Array:
+        values = np.nan_to_num(values.astype(float))
+        noise = np.random.default_rng(values.shape).standard_normal(values.shape)
+        return np.asarray(values + self.agreement * (self.floors[name] + np.abs(values)) * noise)
 
 
-def sde_standard(benchmark: Benchmark, sample: Sample, settings: Mapping[str, Any], order: int) -> Standard:
-    dt, (start, end) = settings.get("dt"), sample.trajectories[0].tspan
-    times = np.ravel(end if settings.get("saveat") is None else settings["saveat"])
-    if not dt or times[-1] != end or any(t.tspan != (start, end) for t in sample.trajectories):
-        raise ValueError("an SDE is judged at the end of one shared span: give dt, and let saveat include the end")
-    shape, steps = (sample.n, len(times), benchmark.problem.u0.size), abs(end - start) / dt
-    rounding = MARGIN * rounding_error(settings["dtype"], steps)
-    if benchmark.moments and sample.is_default:
+def sde_standard(benchmark: Benchmark, ensemble: Rows, settings: Mapping[str, Any], order: int) -> Standard:
+    dt, problem = settings.get("dt"), benchmark.problem
+    if not dt:
+        raise ValueError("an SDE is judged at a fixed step: give dt")
+    rows = sample_rows(ensemble.n or 1, benchmark.sample_size)
+    trajectories, (shape, padding) = [ensemble.one(row) for row in rows], layout_of(ensemble, len(problem.states))
+    first, steps = trajectories[0], abs(problem.tspan[1] - problem.tspan[0]) / dt
+    as_it_stands = not (ensemble.varies or first.params or first.u0 or first.extras.get("events"))
+    if benchmark.moments and as_it_stands and (*first.tspan, saves_of(first)[-1]) == (*problem.tspan, problem.tspan[1]):
+        rounding = MARGIN * rounding_error(settings["dtype"], steps)
         exact, euler = (np.array([mean, np.sqrt(variance)]) for mean, variance in map(benchmark.moments, (0, dt)))
         # Euler-Maruyama's bias is known; each further order gains a factor of dt over the span.
         bias = np.abs(euler - exact) * min(1, MARGIN / steps) ** (order - 1) + rounding * np.abs(exact)
-        return MomentStandard(shape, benchmark.floor, "exact moments", rounding, exact, bias)
+        floors = {"states": np.asarray(benchmark.floor)}
+        return MomentStandard(shape, floors, "exact moments", rounding, padding, exact, bias)
     if order > 1:  # the replicas carry Euler-Maruyama's bias, which a better method rightly lacks
         raise ValueError(f"{benchmark.name}: without exact moments, only the method 'em' can be judged")
-    count = REPLICA_PATHS // len(sample.rows)
-    ends = remembered(replicas, benchmark.problem, sample.trajectories, count, dt)
-    if not np.isfinite(ends).all():
-        raise ValueError(f"{benchmark.name}: plain Euler-Maruyama does not stay finite at dt = {dt:g}")
-    eps = float(np.finfo(settings["dtype"]).eps)
-    agreement = math.sqrt(eps)  # a square root of the state, as in most noise terms, can cost half the digits
-    return RankStandard(shape, benchmark.floor, "NumPy Euler-Maruyama", agreement, sample.rows, ends, MARGIN * eps)
+    count = max(REPLICA_PATHS // len(rows), 8)
+    replicas = remembered(lambda: _replicas(benchmark, trajectories, count, dt), benchmark, trajectories, count, dt)
+    if not np.isfinite(replicas["states"]).all():
+        raise ValueError(f"{benchmark.name}: plain Euler-Maruyama does not stay finite at dt = {dt:g}; lower --dt")
+    floor = benchmark.floor if benchmark.calibrated else tenth_of(np.abs(replicas["states"]).max(axis=(0, 1)))
+    agreement = math.sqrt(np.finfo(settings["dtype"]).eps)  # a square root of the state can cost half the digits
+    last_saves = np.array([np.nanargmax(saves_of(trajectory)) for trajectory in trajectories])
+    floors = floors_of(replicas, floor)
+    return RankStandard(shape, floors, "NumPy Euler-Maruyama", agreement, padding, rows, last_saves, replicas)
 
 
-def _too_large(score: Array, ranks: list[Array]) -> Array:
-    """For each state: would uniform ranks reach this total score less often than `FALSE_ALARM`, by Chernoff's bound?"""
+def _replicas(benchmark: Benchmark, trajectories: Sequence[Trajectory], count: int, dt: float) -> Outputs:
+    """The last save, the events and the summaries of `count` independent paths of each trajectory."""
+    assert isinstance(benchmark.problem, SDE)
+    random, parts = np.random.default_rng(0), []
+    with blaming_the_model(benchmark.name):
+        for group in [trajectories] if share_times(trajectories) else [[one] for one in trajectories]:
+            last_save = np.nanmax(saves_of(group[0]), keepdims=True)
+            parts += Batch(benchmark.problem, group, count, last_save).run(dt, random)
+    joined = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+    return {name: values.reshape(len(trajectories), count, -1) for name, values in joined.items()}
+
+
+def _too_large(score: Array, ranks: Array) -> Array:
+    """By column: would uniform ranks reach this total score less often than `FALSE_ALARM`, by Chernoff's bound?"""
     tilts = np.geomspace(0.01, 30, 100)
     cumulant = np.log(np.exp(np.outer(tilts, score)).mean(axis=1))
     log_chance = np.array([(len(rank) * cumulant - tilts * score[rank].sum()).min() for rank in ranks])

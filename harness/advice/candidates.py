@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from harness.advice.reference import MILDLY_STIFF, STIFF, Reference
-from harness.advice.weak import WeakReference
-from harness.crosscheck.entrants import Entrant
-from solvers import METHODS
+from harness.accuracy.outside import MILDLY_STIFF, STIFF
+from harness.advice.goal import Goal
+from harness.experiments import Entrant
+from harness.workload import Workload
+from problems.own.ensemble import Ensemble
+from solvers import BACKENDS, METHODS
 from solvers.validation import Array
-
-AnyReference = Reference | WeakReference
 
 FLOAT32_REACH = 1e-6  # the smallest error, and rtol, worth trying in float32
 FLOAT64_REACH = 1e-14
@@ -25,9 +25,14 @@ MOST_STEPS = 2e6
 
 @dataclass(frozen=True)
 class Recipe:
+    """A workload but for its step and size, which a trial finds."""
+
     method: str
     dtype: str
     fixed: bool
+
+    def workload(self, goal: Goal, step: float, ensemble: Ensemble, n: int) -> Workload:
+        return Workload(ensemble.name, self.method, self.dtype, n, **goal.steps(self.fixed, step), source=ensemble)
 
     def ladder(self, span: float, coarse: bool) -> list[float]:
         """Round values of `dt` or `rtol`, from the loosest down."""
@@ -67,6 +72,10 @@ class Result:
     witness: Array | None = None  # a few paths of an SDE, which every back end must repeat
     failure: str = ""
 
+    @property
+    def is_ours(self) -> bool:
+        return self.entrant.contender in BACKENDS
+
     def at(self, n: int) -> Timing:
         """As measured, or along the line through the two largest sizes."""
         before, last = [Timing(0, 0, 0), *self.timings][-2:]
@@ -84,33 +93,35 @@ class Result:
         return self.at(n).total
 
 
-def recipes(reference: AnyReference, wanted: float, methods: Sequence[str], dtypes: Sequence[str]) -> list[Recipe]:
+def recipes(goal: Goal, methods: Sequence[str], dtypes: Sequence[str]) -> list[Recipe]:
     """The likeliest first, in case time runs out."""
+    wanted, problem = goal.wanted, goal.calibrated.problem
     if methods:
-        suited = [name for name in methods if (METHODS[name].family == "stochastic") == reference.study.stochastic]
+        suited = [name for name in methods if (METHODS[name].family == "stochastic") == goal.ensemble.stochastic]
         if not suited:
-            raise ValueError(f"--method: none of these solves an {type(reference.study.benchmark.problem).__name__}")
+            raise ValueError(f"--method: none of these solves an {type(problem).__name__}")
         steps = [(name, False) for name in suited if METHODS[name].adaptive]
         steps += [(name, True) for name in suited if METHODS[name].family != "stiff"]
-    elif isinstance(reference, WeakReference):
+    elif goal.ensemble.stochastic:
         steps = [("em", True), ("siea", True)]
     else:
         explicit = [("tsit5", False), ("vern7", False)]
         explicit += [("vern9", False), ("vern7", True)] if wanted < TIGHT else [("rk4", True), ("bs3", False)]
         implicit = [("rodas5p", False), ("rodas4", False), *([] if wanted < TIGHT else [("rosenbrock23", False)])]
-        if reference.stiffness >= STIFF:
+        if getattr(problem, "compact_mass", None) is not None:
+            steps = implicit
+        elif goal.stiffness >= STIFF:
             steps = [*implicit, explicit[0]]  # the stiff methods refuse a very large model
         else:
-            steps = explicit if reference.stiffness < MILDLY_STIFF else [*explicit[:2], *implicit, *explicit[2:]]
+            steps = explicit if goal.stiffness < MILDLY_STIFF else [*explicit[:2], *implicit, *explicit[2:]]
     dtypes = dtypes or (("float64",) if wanted < FLOAT32_REACH else ("float64", "float32"))
     return [Recipe(method, dtype, fixed) for method, fixed in dict.fromkeys(steps) for dtype in dict.fromkeys(dtypes)]
 
 
-def settings(reference: AnyReference, entrant: Entrant, recipe: Recipe, step: float) -> dict[str, Any]:
+def settings(goal: Goal, result: Result) -> dict[str, Any]:
     """The arguments of `solve` that say how."""
-    steps: dict[str, Any] = {"dt": step}
-    if not recipe.fixed:
-        assert isinstance(reference, Reference)
-        steps = {"rtol": step, "atol": reference.atol(step)}
-    how = {"backend": entrant.backend, "device": entrant.device, "method": recipe.method, "dtype": recipe.dtype}
-    return {**how, **steps, **({"backend_options": entrant.options} if entrant.options else {})}
+    entrant, recipe = result.entrant, result.recipe
+    how = {"backend": entrant.contender, "device": entrant.device, "method": recipe.method, "dtype": recipe.dtype}
+    return (
+        how | goal.steps(recipe.fixed, result.step) | ({"backend_options": entrant.options} if entrant.options else {})
+    )

@@ -1,39 +1,37 @@
 """Finds the fastest way to solve a model, by trials in fresh workers with empty compiler caches.
 
 On each device one back end, the scout, tries every recipe. The others try its best ones. Trials grow their ensemble
-until the time is clear, and the leaders are then timed at the full size.
+until the time is clear, and the leaders are then timed at the full size. The peers come last, for comparison.
 """
 
 from __future__ import annotations
 
 import contextlib
 import math
-import tempfile
 import time
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from importlib.util import find_spec
-from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 import solvers
-from harness.accuracy import scaled_error
-from harness.advice.candidates import AnyReference, Recipe, Result, Timing
-from harness.advice.reference import STIFF, Reference
-from harness.crosscheck.entrants import Entrant
-from harness.workers.pool import TIMEOUT, Pool, Stopped, Worker, WorkerError, WorkerLost
+from harness.accuracy.reference import Reference
+from harness.advice.candidates import Recipe, Result, Timing
+from harness.advice.goal import Goal
+from harness.advice.trial import Trial
+from harness.experiments import Entrant, quick_to_compile
+from harness.workers import contenders
+from harness.workers.pool import TIMEOUT, Stopped, WorkerError, WorkerLost, open_pool
 from harness.workload import Unsupported
 
 SCOUTS = ("cupy", "numba", "jax", "torch")  # by how quickly they compile and run
 FOLLOWED = 2  # recipes
-FIRST_SIZE = 512
+FIRST_SIZE, PEERS_FIRST_SIZE = 512, 32
+PEERS_START = 10  # times our step: their errors at one tolerance differ from ours
 LONG_ENOUGH = 0.1  # seconds a solve, from which the time is extrapolated
 TUNING = 0.1  # of the time limit, for each candidate
 WORTH_COMPILING = 3.0  # eager torch is within this factor of the best
-SAME_PATHS = 1e-3
 TIE = 1.15  # times within this factor can change places between runs
 
 
@@ -47,15 +45,22 @@ class Limits:
 
 
 class Search:
-    def __init__(self, reference: AnyReference, wanted: float, limits: Limits, show: Callable[[Result], None]) -> None:
-        self.reference, self.wanted, self.limits, self.n = reference, wanted, limits, reference.study.n
+    """`peers` maps the names of other contenders to their modules."""
+
+    def __init__(
+        self, goal: Goal, limits: Limits, show: Callable[[Result], None], peers: Mapping[str, str] | None = None
+    ) -> None:
+        self.goal, self.limits, self.n, self._peers = goal, limits, goal.ensemble.n, peers or {}
         self.results: list[Result] = []
         self.untried: dict[str, str] = {}  # who or what, and why
-        self.wide: Reference | None = None  # more rows than SciPy has time for, by a tight solve of our own
+        self.wide: Reference | None = (
+            None  # more rows than the outside solver has time for, by a tight solve of our own
+        )
         self._show, self._start = show, time.monotonic()
 
-    def ranked(self, seconds: Callable[[Result, int], float]) -> list[Result]:
-        return sorted((r for r in self.results if r.meets and r.timings), key=lambda r: seconds(r, self.n))
+    def ranked(self, seconds: Callable[[Result, int], float], ours: bool = True) -> list[Result]:
+        timed = (r for r in self.results if r.meets and r.timings and r.is_ours == ours)
+        return sorted(timed, key=lambda r: seconds(r, self.n))
 
     def leaders(self) -> list[Result]:
         """The best for one solve, a tie going to the quicker to repeat, and the best for many; or nothing."""
@@ -63,26 +68,20 @@ class Search:
         return [r for r in again if r.once(self.n) <= TIE * once[0].once(self.n)][:1] + again[:1]
 
     def run(self, recipes: Sequence[Recipe], backends: Sequence[str], devices: Sequence[str]) -> None:
-        if self.reference.uncertainty >= self.wanted:  # no answer could be confirmed
+        if self.goal.uncertainty >= self.goal.wanted:  # no answer could be confirmed
             return
-        with (
-            tempfile.TemporaryDirectory(prefix="odefleet-", ignore_cleanup_errors=True) as folder,
-            ThreadPoolExecutor(self.limits.jobs) as self._threads,
-        ):
-            self._pool = Pool(Path(folder), parallel=self.limits.jobs > 1)
-            try:
-                followers = [trial for device in devices for trial in self._scout(device, backends, recipes)]
-                self._try_all(followers, self.limits.time_limit)
-                self._try_all(self._compiled_torch(), math.inf if self.limits.full else self.limits.time_limit)
-                self._time_leaders()
-            finally:
-                self._pool.stop.set()
+        with open_pool(self.limits.jobs) as (self._pool, self._threads):
+            followers = [trial for device in devices for trial in self._scout(device, backends, recipes)]
+            self._try_all(followers, self.limits.time_limit)
+            self._try_all(self._compiled_torch(), math.inf if self.limits.full else self.limits.time_limit)
+            self._time_leaders()
+            self._try_all(self._peer_trials(devices), self.limits.time_limit)
 
     def _scout(self, device: str, backends: Sequence[str], recipes: Sequence[Recipe]) -> list[tuple[Result, Result]]:
         """Returns the trials that the other back ends should make."""
         entrants = []
         for backend in (name for name in SCOUTS if name in backends and (name != "cupy" or device != "cpu")):
-            entrant = Entrant(backend, device, "eager" if backend == "torch" else "default")
+            entrant = quick_to_compile(backend, device)
             if find_spec(backend):
                 entrants.append(entrant)
             else:
@@ -98,22 +97,37 @@ class Search:
         return []
 
     def _widen(self, scout: Entrant) -> Reference | None:
-        reference = self.reference
-        if not isinstance(reference, Reference) or len(reference.study.sample(len(reference.rows) + 1)) <= len(
-            reference.rows
-        ):
+        goal, rows = self.goal, len(self.goal.reference.rows)
+        if goal.ensemble.stochastic or len(goal.ensemble.sample(rows + 1)) <= rows:
             return None
-        tight = Recipe("rodas5p" if reference.stiffness >= STIFF else "tsit5", "float64", fixed=False)
-        with contextlib.suppress(Unsupported, WorkerError, WorkerLost), self._pool.worker(scout.device) as worker:
-            self._begin(worker, Result(scout, tight))
-            wide: Reference | None = _step(worker, "widen", self.wanted, timeout=self.limits.timeout)
-            return wide
+        tight = Recipe("rodas5p" if goal.calibrated.family == "stiff" else "tsit5", "float64", fixed=False)
+        with contextlib.suppress(Unsupported, WorkerError, WorkerLost), self._trial(Result(scout, tight)) as trial:
+            return trial.widen()
         return None
+
+    def _peer_trials(self, devices: Sequence[str]) -> list[tuple[Result, Result]]:
+        """Each peer takes the quickest of our recipes that it has a method for, an adaptive one if it can."""
+        leaders, trials = sorted(self.ranked(Result.again), key=lambda leader: leader.recipe.fixed), []
+        ensemble = self.goal.ensemble.states_only()
+        for name in self._peers if leaders else ():
+            usable = getattr(contenders.load(name, self._peers), "DEVICES", devices)
+            device = next((device for device in (*devices, "cpu") if device in usable), None)
+            workloads = (r.recipe.workload(self.goal, r.step, ensemble, 2) for r in leaders)
+            reasons = [
+                contenders.why_unsupported(name, self.goal.judged(w, self.goal.reference), self._peers)
+                for w in workloads
+            ]
+            if device and None in reasons:
+                leader = leaders[reasons.index(None)]
+                trials.append((Result(Entrant(name, only=device), leader.recipe), leader))
+            elif device:
+                self.untried[name] = str(min(reasons, key=lambda reason: "float" in str(reason)))
+        return trials
 
     def _compiled_torch(self) -> list[tuple[Result, Result]]:
         ranked, trials = self.ranked(Result.again), []
         for eager in {r.entrant: r for r in reversed(ranked) if r.entrant.variant == "eager"}.values():
-            entrant, behind = Entrant("torch", eager.entrant.device), eager.again(self.n) / ranked[0].again(self.n)
+            entrant, behind = Entrant("torch", only=eager.entrant.device), eager.again(self.n) / ranked[0].again(self.n)
             if self.limits.full or (behind <= WORTH_COMPILING and eager.again(self.n) > LONG_ENOUGH):
                 trials.append((Result(entrant, eager.recipe), eager))
             else:
@@ -130,9 +144,9 @@ class Search:
         ]:
             tried.append(leader := leaders[0])
             # Without memory for the full size, the estimate stands. Compiled code comes from a fresh start again.
-            with contextlib.suppress(WorkerError, WorkerLost), self._pool.worker(leader.entrant.device) as worker:
-                self._begin(worker, leader)
-                self._time(worker, leader, self.n, self.limits.timeout + 10 * self.limits.budget)
+            with contextlib.suppress(WorkerError, WorkerLost), self._trial(leader) as trial:
+                trial.timeout += 10 * self.limits.budget
+                trial.time(self.n)
             self._show(leader)
 
     def _try_all(self, trials: Sequence[tuple[Result, Result | None]], until: float, at_least: int = 0) -> None:
@@ -144,37 +158,37 @@ class Search:
                 self.untried[f"{result.entrant.label} {result.recipe.method} {result.recipe.dtype}"] = "out of time"
                 return
             try:
-                with self._pool.worker(result.entrant.device) as worker:
-                    self._try(worker, result, leader)
+                with self._trial(result) as trial:
+                    self._try(trial, leader)
             except Unsupported as error:
                 self.untried[result.entrant.label] = str(error)
                 return
             except (WorkerError, WorkerLost) as error:
                 if "differs each time" in str(error):
                     raise ValueError(str(error).removeprefix("ValueError: ")) from None
-                reason = str(error).removeprefix("ValueError: ").replace("hung: no answer to 'invoke'", "no answer")
-                result.meets, result.failure = False, reason
+                result.meets, result.failure = False, str(error).removeprefix("ValueError: ")
             self.results.append(result)
             self._show(result)
 
         with contextlib.suppress(Stopped):
             list(self._threads.map(attempt, range(len(trials))))
 
-    def _try(self, worker: Worker, result: Result, leader: Result | None) -> None:
-        self._begin(worker, result)
-        start = worker.clock()
-        busy = _step(worker, "compile", timeout=self.limits.timeout)
-        elapsed = worker.clock() - start
-        # Beside other workers, time spent waiting for a core is not this candidate's.
-        result.compile_seconds = min(elapsed, busy) if self._pool.parallel else elapsed
-        # Later steps may compile again. Beyond that, a follower this slow has lost.
-        patience = 2 * elapsed + 20 + 10 * leader.timings[-1].total if leader else self.limits.timeout
-        with self._pool.turn_to_run(result.entrant.device):
-            self._tune(worker, result, leader, patience)
-        size = min(self.n, FIRST_SIZE)
+    @contextlib.contextmanager
+    def _trial(self, result: Result) -> Iterator[Trial]:
+        with self._pool.worker(result.entrant.device) as worker:
+            yield Trial(self.goal, result, self._pool, worker, self._peers, self.limits.timeout)
+
+    def _try(self, trial: Trial, leader: Result | None) -> None:
+        result = trial.result
+        size = min(self.n, FIRST_SIZE if result.is_ours else PEERS_FIRST_SIZE)
+        loosest = leader.step * (1 if result.is_ours else PEERS_START) if leader else math.inf
+        elapsed = trial.compile(size, loosest)
+        if leader:  # later steps may compile again; beyond that, a follower this slow has lost
+            trial.timeout = 2 * elapsed + 20 + 10 * leader.timings[-1].total
+        self._tune(trial, leader, loosest)
         while result.meets and not (result.timings and self._is_clear(result.timings)):
             try:
-                self._time(worker, result, size, patience)
+                trial.time(size)
             except WorkerError as error:
                 if result.timings and "MemoryError" in str(error):  # `odefleet solve` would stream it
                     return
@@ -188,38 +202,14 @@ class Search:
         growing = len(timings) > 1 and last.total > 1.5 * timings[-2].total
         return last.size == self.n or (last.total >= LONG_ENOUGH and growing) or last.total > self.limits.budget / 4
 
-    def _tune(self, worker: Worker, result: Result, leader: Result | None, timeout: float) -> None:
-        stochastic = self.reference.study.stochastic
-        if stochastic and leader:  # the same noise gives the same paths, and so the same error
+    def _tune(self, trial: Trial, leader: Result | None, loosest: float) -> None:
+        result, stochastic = trial.result, self.goal.ensemble.stochastic
+        if stochastic and leader and result.is_ours:  # the same noise gives the same paths, and so the same error
             result.step, result.error = leader.step, leader.error
         else:
-            loosest = leader.step if leader else math.inf
-            question = (self.wanted, loosest, TUNING * self.limits.time_limit, None if leader else self.wide)
-            result.step, result.error, result.cut_short = _step(worker, "tune", *question, timeout=timeout)
-            result.error = max(result.error, leader.error if leader else 0)  # the leader's covers the wide sample
-        result.meets = result.error + self.reference.uncertainty <= self.wanted
-        if stochastic and result.meets:
-            result.witness = _step(worker, "witness", result.step, timeout=timeout)
-            if leader and leader.witness is not None:
-                gaps = scaled_error(result.witness, leader.witness, np.abs(leader.witness).max(axis=0) + 1e-30)
-                if not np.median(gaps.max(axis=1)) <= SAME_PATHS:
-                    result.meets, result.failure = False, f"its paths differ from those of {leader.entrant.label}"
-
-    def _begin(self, worker: Worker, result: Result) -> None:
-        entrant, timeout = result.entrant, self.limits.timeout
-        worker.call("start", entrant.backend, entrant.device, {}, timeout=timeout)
-        _step(worker, "begin", self.reference, entrant, result.recipe, min(self.n, FIRST_SIZE), timeout=timeout)
-
-    def _time(self, worker: Worker, result: Result, size: int, timeout: float) -> None:
-        _step(worker, "build", result.step, size, timeout=timeout)
-        with self._pool.turn_to_run(result.entrant.device):
-            result.failure = _step(worker, "first_run", timeout=timeout)
-        if result.failure:
-            result.meets = False
-            return
-        with self._pool.quiet(worker):
-            result.timings.append(_step(worker, "measure", timeout=4 * timeout))
-
-
-def _step(worker: Worker, name: str, *arguments: Any, timeout: float) -> Any:
-    return worker.call("invoke", f"harness.advice.trial:TRIAL.{name}", *arguments, timeout=timeout)
+            trial.tune(loosest, TUNING * self.limits.time_limit, None if leader else self.wide)
+        if leader and result.is_ours:
+            result.error = max(result.error, leader.error)  # the leader's covers the wide sample
+        result.meets = result.error + self.goal.uncertainty <= self.goal.wanted
+        if stochastic and result.meets and result.is_ours:
+            trial.witness(leader)

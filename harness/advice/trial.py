@@ -1,135 +1,130 @@
-"""The part of a trial that runs in a worker. Every solve goes through the public `prepare`."""
+"""One candidate in one worker: compile it, find its loosest step, and time it."""
 
 from __future__ import annotations
 
-import dataclasses
-import functools
 import math
-import os
-import statistics
-import time
-import warnings
+from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 
-import solvers
-from harness.advice.candidates import AnyReference, Recipe, Timing, settings
-from harness.advice.outputs import outputs_of, side_by_side
-from harness.advice.reference import Reference
-from harness.crosscheck.entrants import Entrant
-from harness.measuring import timing
-from solvers.validation import Array
+from harness.accuracy import scaled_error
+from harness.accuracy.reference import Reference
+from harness.accuracy.weak import WeakReference
+from harness.advice.candidates import Result, Timing
+from harness.advice.goal import Goal
+from harness.workers.pool import Pool, Worker
+from harness.workload import Workload
 
 SAMPLING = 0.05  # seconds
 SAFETY = 2.0  # an ODE's sample aims this far below the wanted error, for the trajectories outside it
 STALLED = 4  # tighter steps without a smaller error, after which rounding has taken over
-WITNESSES = 64
+WITNESSES, SAME_PATHS = 64, 1e-3
 FAILURES_RETRIED = 4
 WIDE_ROWS, WIDE_SECONDS, WIDE_VALUES = (256, 1024, 4096, 16384), 0.25, 2**19  # the rows grow until either is passed
 WIDE_TOLERANCE = 1e-6  # of the wanted error
 
 
 class Trial:
-    """Each method is one step that the parent asks for, in this order."""
+    """Each method fills in part of `result`. No step of the worker may take longer than `timeout`."""
 
-    def begin(self, reference: AnyReference, entrant: Entrant, recipe: Recipe, size: int) -> None:
-        warnings.simplefilter("ignore", solvers.SolverWarning)  # `ok` carries the failures
-        self._reference, self._study, self._recipe = reference, reference.study, recipe
-        self._study.confirm_same_model()
-        self._settings = functools.partial(settings, reference, entrant, recipe)
-        spans = [abs(t.tspan[1] - t.tspan[0]) for t in self._study.trajectories(reference.rows)]
-        self._ladder = recipe.ladder(max(spans) or 1, coarse=self._study.stochastic)
-        self._choose(size)
+    def __init__(
+        self, goal: Goal, result: Result, pool: Pool, worker: Worker, modules: Mapping[str, str], timeout: float
+    ) -> None:
+        self._goal, self.result, self._pool, self._worker, self.timeout = goal, result, pool, worker, timeout
+        ensemble = goal.ensemble
+        self._ensemble = ensemble if result.is_ours else ensemble.states_only()
+        spans = [abs(t.tspan[1] - t.tspan[0]) for t in ensemble.trajectories(goal.reference.rows)]
+        self._ladder = result.recipe.ladder(max(spans) or 1, coarse=ensemble.stochastic)
+        worker.call("start", result.entrant.contender, result.entrant.device, modules, timeout=timeout)
 
-    def _choose(self, size: int) -> None:
-        self._size, self._rows = size, self._study.ensemble(size)
-        self._arguments = self._study.with_model(self._rows.resized(size))
+    def _workload(self, step: float, n: int = 1) -> Workload:
+        return self.result.recipe.workload(self._goal, step, self._ensemble, n)
 
-    def compile(self) -> float:
-        """A solve of one step, so that what a back end leaves to its first run counts too. Returns its CPU time."""
-        before = sum(os.times()[:4])
-        solvers.solve(**self._arguments, **self._settings(self._ladder[0]), max_steps=1)
-        return sum(os.times()[:4]) - before
+    def _solve(self, workload: Workload) -> float:
+        """Returns the seconds that it took to compile and run."""
+        first = self._worker.solve(workload, self.result.entrant.options, self.timeout)
+        return first.building + first.running
 
-    def widen(self, wanted: float) -> Reference | None:
-        """A tight solve of many more rows, to catch the few sensitive ones. It must agree with SciPy's rows."""
-        reference, how = self._reference, self._settings(max(wanted * WIDE_TOLERANCE, 1e-13))
+    def _error(self, step: float, reference: Reference | WeakReference) -> float:
+        self._solve(self._goal.judged(self._workload(step), reference))
+        return float(self._worker.call("error", reference, timeout=self.timeout))
+
+    def compile(self, size: int, loosest: float) -> float:
+        """Ours take one step, so that what a back end leaves to its first run counts too. Returns the seconds."""
+        workload = self._workload(next((step for step in self._ladder if step <= loosest), self._ladder[-1]), size)
+        before = self._worker.call("processor_time", timeout=self.timeout)
+        elapsed = self._solve(replace(workload, max_steps=1) if self.result.is_ours else workload)
+        busy = self._worker.call("processor_time", timeout=self.timeout) - before
+        # Beside other workers, time spent waiting for a core is not this candidate's.
+        self.result.compile_seconds = min(elapsed, busy) if self._pool.parallel else elapsed
+        return elapsed
+
+    def widen(self) -> Reference | None:
+        """A tight solve of many more rows, to catch the few sensitive ones. It must agree with the outside rows."""
+        goal, reference = self._goal, self._goal.reference
         assert isinstance(reference, Reference)
-        if not reference.error(solvers.solve(**reference.arguments(), **how)) <= wanted / 10:
+        step = max(goal.wanted * WIDE_TOLERANCE, 1e-13)
+        if not self._error(step, reference) <= goal.wanted / 10:
             return None
         for count in WIDE_ROWS:
-            wide = dataclasses.replace(reference, rows=self._study.sample(count))
-            prepared = solvers.prepare(**wide.arguments(), **how)
-            prepared.upload()
-            seconds = timing.seconds(prepared.run)
-            solution = prepared.download()
-            values = side_by_side(outputs_of(solution))[solution.ok]
-            if len(wide.rows) < count or seconds > WIDE_SECONDS or values.size > WIDE_VALUES:
+            wide = replace(reference, rows=goal.ensemble.sample(count))
+            seconds = self._solve(goal.judged(self._workload(step), wide))
+            outputs, ok = (
+                self._worker.call("outputs", timeout=self.timeout),
+                self._worker.call("answer", timeout=self.timeout).ok,
+            )
+            if len(wide.rows) < count or seconds > WIDE_SECONDS or sum(x.size for x in outputs.values()) > WIDE_VALUES:
                 break
-        return dataclasses.replace(wide, rows=wide.rows[solution.ok], values=values)
+        return replace(wide, rows=wide.rows[ok], outputs={name: outputs[name][ok] for name in reference.names})
 
-    def tune(
-        self, wanted: float, loosest: float, seconds: float, wide: Reference | None = None
-    ) -> tuple[float, float, bool]:
-        """The loosest step that meets the error, or else the best one; its error; and whether time ran out.
+    def tune(self, loosest: float, seconds: float, wide: Reference | None = None) -> None:
+        """Find the loosest step that meets the error, or else the best one.
 
-        An ODE's next step must meet it too, since errors can cancel by luck.
+        From the top of the ladder, an ODE's next step must meet it too, since errors can cancel by luck.
         """
-        reference, late, widened = self._reference, False, False
-        arguments, stochastic = reference.arguments(), self._study.stochastic
-        aim = min(wanted - reference.uncertainty, wanted if stochastic else wanted / SAFETY)
+        goal, result, stochastic = self._goal, self.result, self._ensemble.stochastic
+        aim = min(goal.wanted - goal.uncertainty, goal.wanted if stochastic else goal.wanted / SAFETY)
         needed = 1 if stochastic or loosest < math.inf else 2
-        tried: list[tuple[float, float]] = []
+        errors: dict[float, float] = {}
+        widened, deadline = False, math.inf
         for step in (step for step in self._ladder if step <= loosest):
-            solution = solvers.solve(**arguments, **self._settings(step))
-            if not tried:  # the first solve may have compiled
-                start = _clocks()
-            error = reference.error(solution)
-            if wide and not widened and error <= wanted:  # errors of the two samples do not compare
-                widened, tried = True, []
-            if wide and widened:
-                error = max(error, wide.error(solvers.solve(**wide.arguments(), **self._settings(step))))
-            tried.append((error, step))
-            if len(tried) >= needed and max(tried[-needed:])[0] <= aim:
-                return *tried[-needed][::-1], False
-            best = min(tried)
-            stalled = best[0] < 0.05 and len(tried) - tried.index(best) > STALLED
-            stalled |= bool((solution.status == solvers.Status.MAX_STEPS).any())
-            if stalled or (late := bool((_clocks() - start).min() > seconds)):
-                break
-        return *min(tried)[::-1], late
+            error = self._error(step, goal.reference)
+            out_of_steps = "MAX_STEPS" in self._worker.call("failures", 1, timeout=self.timeout)[1].values()
+            deadline = min(deadline, self._worker.clock() + seconds)  # the first solve may have compiled
+            if wide and not widened and error <= goal.wanted:  # errors of the two samples do not compare
+                widened, errors = True, {}
+            errors[step] = max(error, self._error(step, wide)) if wide and widened else error
+            last = list(errors)[-needed:]
+            if len(last) == needed and all(errors[tried] <= aim for tried in last):
+                result.step, result.error = last[0], errors[last[0]]
+                return
+            best = min(errors, key=errors.__getitem__)
+            result.step, result.error = best, errors[best]
+            if out_of_steps or (errors[best] < 0.05 and sum(tried <= best for tried in errors) > STALLED):
+                return
+            if self._worker.clock() > deadline:
+                result.cut_short = True
+                return
 
-    def witness(self, step: float) -> Array:
-        rows = np.resize(self._reference.rows, WITNESSES)
-        return np.asarray(solvers.solve(**self._study.arguments(rows), **self._settings(step)).u[:, -1])
+    def witness(self, leader: Result | None) -> None:
+        """Keep a few paths of an SDE, which must be the leader's."""
+        result, rows = self.result, np.resize(self._goal.reference.rows, WITNESSES)
+        self._solve(replace(self._workload(result.step, WITNESSES), source=self._ensemble.only(rows)))
+        result.witness = self._worker.call("outputs", timeout=self.timeout)["states"][:, -1]
+        if leader and leader.witness is not None:
+            gaps = scaled_error(result.witness, leader.witness, np.abs(leader.witness).max(axis=0) + 1e-30)
+            if not np.median(gaps.max(axis=1)) <= SAME_PATHS:
+                result.meets, result.failure = False, f"its paths differ from those of {leader.entrant.label}"
 
-    def build(self, step: float, size: int) -> None:
-        vars(self).pop("_prepared", None)
-        self._choose(size)
-        self._prepare = functools.partial(solvers.prepare, **self._arguments, **self._settings(step))
-        self._prepared = self._prepare()
-
-    def first_run(self) -> str:
-        """Why this recipe will not do after all, or nothing."""
-        self._prepared.upload()
-        self._prepared.run()
-        status = self._prepared.download().status
-        failed = np.flatnonzero(~solvers.solution.succeeded(status))
-        for row in np.random.default_rng(0).permutation(failed)[:FAILURES_RETRIED]:
-            if self._reference.can_solve(self._study.whole(self._rows, row)):
-                return f"{failed.size:,} of {self._size:,} trajectories failed ({solvers.Status(status[row]).name})"
-        return ""
-
-    def measure(self) -> Timing:
-        prepared = self._prepared
-        run = statistics.median(timing.sample(prepared.run, SAMPLING)[0])
-        around = (prepared.download, prepared.upload, self._prepare)
-        return Timing(self._size, run, sum(timing.median_of_few(call, SAMPLING) for call in around))
-
-
-def _clocks() -> Array:
-    """Wall time runs on while a worker is paused, and CPU time runs fast on many cores."""
-    return np.array([time.monotonic(), time.process_time()])
-
-
-TRIAL = Trial()
+    def time(self, size: int) -> None:
+        """Unless trajectories fail that the outside solver gets through."""
+        result, workload = self.result, self._workload(self.result.step, size)
+        self._solve(workload)
+        count, some = self._worker.call("failures", FAILURES_RETRIED, timeout=self.timeout)
+        for row, status in some.items():
+            if self._goal.can_solve(workload.rows().one(row)):
+                result.meets, result.failure = False, f"{count:,} of {size:,} trajectories failed ({status})"
+                return
+        with self._pool.quiet(self._worker):
+            result.timings.append(Timing(size, *self._worker.call("measure_calls", SAMPLING, timeout=4 * self.timeout)))

@@ -4,28 +4,27 @@ from __future__ import annotations
 
 import argparse
 
-import problems
 import solvers
 from harness import printing
-from harness.advice.study import Study
 from harness.cli import options, sweeps
 from harness.storage import provenance
+from harness.workers import contenders
 from problems import own
+from problems.own.ensemble import Ensemble
 
-BUILT_IN_SIZE = 2**15
-SAMPLED_ROWS = 32
 DEFAULT_ERROR, DEFAULT_WEAK_ERROR = 1e-4, 2e-2
-# The options of `odefleet bench` that only a suite has, and those that only a model has.
+# The options of `odefleet bench` that only a suite has, and those that only a recommendation has.
 _FOR_SUITES = (
-    *("experiment", "sizes", "max_size", "peers", "checkpoint", "resume", "only_missing", "results"),
+    *("experiment", "sizes", "max_size", "checkpoint", "resume", "only_missing", "results"),
     *("no_check", "no_record", "list"),
 )
-_FOR_MODELS = ("error", "floor", "method", "dtype", "full")
+_FOR_ADVICE = ("error", "floor", "full")
+_FOR_MODELS = ("method", "dtype")
 _SWEEP = ("set", "grid", "sample", "n", "seed", "params", "id_column", "ignore_column", "decimal")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    purpose = "With one PROBLEM, which may be model.py:name or network.net:END, bench recommends how to solve it."
+    purpose = "With one PROBLEM, which may be a model file, bench recommends how to solve it."
     flag = parser.add_argument_group("recommendation", purpose).add_argument
     flag("--error", type=options.positive, help=f"wanted (default: {DEFAULT_ERROR:g}; SDEs {DEFAULT_WEAK_ERROR:g})")
     flag("--floor", type=options.positive, help="the size below which errors count absolutely (default: by state)")
@@ -38,11 +37,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def is_asked_for(arguments: argparse.Namespace) -> bool:
     """Whether this is a recommendation and not a suite. A mixture of the two is refused."""
     names = [*arguments.problems, *arguments.problem]
+    files = list(filter(own.is_file, names))
     for_suites = [f"--{arguments.suite}"] * (arguments.suite != "default") + _given(arguments, _FOR_SUITES)
-    for_suites += [f"--backend {name}" for name in arguments.backend if name not in solvers.BACKENDS]
-    for_models = [*filter(own.is_file, names), *_given(arguments, (*_FOR_MODELS, *_SWEEP))]
+    for_models = [*filter(own.is_file, arguments.problems), *_given(arguments, _FOR_ADVICE)]
+    if not files:  # a recorded model file takes a method and a sweep, and the catalogue does not
+        for_models += _given(arguments, (*_FOR_MODELS, *_SWEEP))
+    if not for_models:  # the peers take part in both
+        for_suites += _given(arguments, ("peers", "contender"))
+        for_suites += [f"--backend {name}" for name in arguments.backend if name not in solvers.BACKENDS]
     if for_models and for_suites:
-        raise ValueError(f"{for_models[0]} asks for a recommendation, and {for_suites[0]} belongs to the suites")
+        hint = f"; to record it, write --problem {files[0]}" if files else ""
+        raise ValueError(f"{for_models[0]} asks for a recommendation, and {for_suites[0]} belongs to the suites{hint}")
     if for_models and len(names) != 1:
         raise ValueError("a recommendation is for one model, as in `odefleet bench model.py:name`")
     return bool(for_models) or (len(names) == len(arguments.problems) == 1 and not for_suites)
@@ -54,13 +59,12 @@ def _given(arguments: argparse.Namespace, names: tuple[str, ...]) -> list[str]:
 
 def run(arguments: argparse.Namespace) -> int:
     from harness.advice import recommendation
-    from harness.advice.candidates import AnyReference, recipes
-    from harness.advice.reference import ode_reference
+    from harness.advice.candidates import recipes
+    from harness.advice.goal import goal_for
     from harness.advice.search import Limits, Search
-    from harness.advice.weak import weak_reference
 
-    study = study_of(arguments, (*arguments.problems, *arguments.problem)[0])
-    study.confirm_traceable()
+    ensemble, peers = options.ensemble_of(arguments, (*arguments.problems, *arguments.problem)[0]), _peers(arguments)
+    ensemble.confirm_traceable()
     gpu = provenance.find_gpu()
     devices = [
         options.device_of(arguments, gpu.name if gpu else None),
@@ -75,37 +79,32 @@ def run(arguments: argparse.Namespace) -> int:
         arguments.budget or Limits.budget,
         arguments.full,
     )
-    problem = study.benchmark.problem
-    printing.say(f"{study.model}: {type(problem).__name__} of size {len(problem.states)}, n = {study.n:,}")
-    if study.n == 1:
+    problem = ensemble.benchmark.problem
+    printing.say(f"{ensemble.model}: {type(problem).__name__} of size {len(problem.states)}, n = {ensemble.n:,}")
+    if ensemble.n == 1:
         printing.say("Nothing is swept: describe the ensemble with --grid, --sample, --params or -n.")
-    wanted = arguments.error or (DEFAULT_WEAK_ERROR if study.stochastic else DEFAULT_ERROR)
-    reference: AnyReference
-    if study.stochastic:
-        reference = weak_reference(study, wanted, limits.time_limit / 5, arguments.floor)
-    else:
-        reference = ode_reference(study, SAMPLED_ROWS, limits.time_limit / 10, arguments.floor)
-    recommendation.describe(reference, wanted)
+    wanted = arguments.error or (DEFAULT_WEAK_ERROR if ensemble.stochastic else DEFAULT_ERROR)
+    goal = goal_for(ensemble, wanted, limits.time_limit / 10, arguments.floor)
+    recommendation.describe(goal)
 
-    search = Search(reference, wanted, limits, lambda result: recommendation.progress(result, study.n))
-    candidates = recipes(reference, wanted, arguments.method or (), arguments.dtype or ())
-    search.run(candidates, arguments.backend or solvers.BACKENDS, devices)
-    return recommendation.recommend(search, _sweep_words(arguments, study))
+    search = Search(goal, limits, lambda result: recommendation.progress(result, ensemble.n), peers)
+    backends = [name for name in arguments.backend if name in solvers.BACKENDS] or solvers.BACKENDS
+    search.run(recipes(goal, arguments.method or (), arguments.dtype or ()), backends, devices)
+    return recommendation.recommend(search, _sweep_words(arguments, ensemble))
 
 
-def study_of(arguments: argparse.Namespace, model: str) -> Study:
-    benchmark = problems.get(model)
-    if not own.is_file(model) and not (arguments.set or arguments.grid or arguments.sample or arguments.params):
-        return Study(model, arguments.n or BUILT_IN_SIZE)
-    if not sweeps.has_sweep(arguments):
-        return Study(model, benchmark.sizes[0] if benchmark.sizes else 1)
-    sweep = sweeps.sweep_of(arguments, benchmark)
-    return Study(model, sweep.n, sweep)
+def _peers(arguments: argparse.Namespace) -> dict[str, str]:
+    """Those that are named, and all the others unless `--backend` or `--no-peers` leaves them out."""
+    named = contenders.entered(
+        [*arguments.contender, *(name for name in arguments.backend if name not in solvers.BACKENDS)]
+    )
+    with_all = not arguments.backend if arguments.peers is None else arguments.peers
+    return named | (contenders.known() if with_all else {})
 
 
-def _sweep_words(arguments: argparse.Namespace, study: Study) -> list[str]:
-    if study.sweep is None:
-        return [] if own.is_file(study.model) else ["-n", str(study.n)]
+def _sweep_words(arguments: argparse.Namespace, ensemble: Ensemble) -> list[str]:
+    if ensemble.sweep is None:
+        return [] if own.is_file(ensemble.model) else ["-n", str(ensemble.n)]
     words = []
     for name in _SWEEP:
         value = getattr(arguments, name)

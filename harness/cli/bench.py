@@ -4,19 +4,22 @@ from __future__ import annotations
 
 import argparse
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from harness import printing
-from harness.cli import INTERRUPTED, advise, options
+from harness.cli import INTERRUPTED, advise, options, sweeps
 from harness.cli.record import destination, record
 from harness.measuring import bench, report
 from harness.measuring.measure import Options
-from harness.measuring.plan import SUITES, Task, plan
+from harness.measuring.plan import SUITES, Selection, Task, plan
 from harness.storage import provenance
 from harness.storage.records import UNCHECKED, Run
 from harness.storage.results import OUR_BACKENDS, load_runs, results_folder, scratch_folder
+from harness.workers import contenders
+from harness.workers.pool import require_workers
+from problems import own
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -29,6 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         suites.add_argument(f"--{name}", dest="suite", action="store_const", const=name, help=purpose)
     parser.set_defaults(suite="default")
     options.add_selection(parser)
+    options.add_contender(parser)
     options.add_workers(parser)
     flag = parser.add_argument
     flag("--peers", action=argparse.BooleanOptionalAction, help="time other packages too")
@@ -45,16 +49,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    if not arguments.list:
+        require_workers()
     if advise.is_asked_for(arguments):
         return advise.run(arguments)
     start = time.monotonic()
-    measured, tasks, checkpoint = _prepare(arguments)
+    selection = _selection(arguments)
+    measured, tasks, checkpoint = _prepare(arguments, selection)
     if arguments.list:
         printing.say("\n".join(report.name_of(task.cell) for task in tasks))
         return 0
     interrupted = False
     try:
-        _measure(arguments, measured, tasks, checkpoint, start)
+        _measure(arguments, measured, tasks, checkpoint, start, selection.modules)
     except KeyboardInterrupt:
         interrupted = True
     cells = [task.cell for task in tasks]
@@ -70,12 +77,43 @@ def run(arguments: argparse.Namespace) -> int:
     return INTERRUPTED if interrupted else _status(measured, tasks)
 
 
-def _prepare(arguments: argparse.Namespace) -> tuple[Run, list[Task], Path]:
-    suite, selection, facts = SUITES[arguments.suite], options.selection_of(arguments), provenance.collect()
+def _selection(arguments: argparse.Namespace) -> Selection:
+    files = list(dict.fromkeys(filter(own.is_file, arguments.problem)))
+    if sweeps.has_sweep(arguments) and len(arguments.problem) + len(arguments.problems) > 1:
+        raise ValueError("a sweep is for one model, as in `odefleet bench --problem model.py:name --grid ...`")
+    if files and arguments.experiment:
+        raise ValueError(f"--experiment: {files[0]} gets experiments of its own")
+    if len(set(arguments.dtype or ())) > 1:
+        raise ValueError("--dtype: a model is recorded at one precision at a time")
+    models = [options.ensemble_of(arguments, name) for name in files]
+    for model in (model for model in models if not (model.survey.varies or model.stochastic)):
+        printing.say(f"{model.name} varies nothing, so its trajectories are all alike; see --grid and --sample.")
+    dtype = (arguments.dtype or ["float64"])[0]
+    return replace(
+        options.selection_of(arguments, files=True), models=models, methods=arguments.method or (), dtype=dtype
+    )
+
+
+def _say_who_is_left_out(selection: Selection, tasks: Sequence[Task]) -> None:
+    """Of those that were asked for, and are chosen by what they can solve."""
+    asked = [
+        *selection.guests,
+        *selection.contenders,
+        *(selection.modules if selection.peers and selection.models else ()),
+    ]
+    for name in dict.fromkeys(asked) if tasks else ():
+        if all(task.cell.contender != name for task in tasks):
+            reason = contenders.why_unsupported(name, tasks[0].cell.workload, selection.modules)
+            printing.say(f"{name} is left out: {reason or 'it takes no part in this selection, on this device'}.")
+
+
+def _prepare(arguments: argparse.Namespace, selection: Selection) -> tuple[Run, list[Task], Path]:
+    suite, facts = SUITES[arguments.suite], provenance.collect()
     suite = replace(suite, budget=arguments.budget or suite.budget)
     tasks = plan(suite, selection, options.device_of(arguments, facts.gpu))
     if not tasks:
         raise ValueError("no cell matches this selection; `odefleet bench --all --list` shows them all")
+    _say_who_is_left_out(selection, tasks)
     for folder in filter(None, (arguments.results, arguments.checkpoint)):
         folder.mkdir(parents=True, exist_ok=True)  # a folder that cannot be made fails now, not after the run
 
@@ -109,7 +147,14 @@ def _missing(tasks: list[Task], measured: Run, folders: Sequence[Path]) -> list[
     return [task for task in tasks if task.cell not in done]
 
 
-def _measure(arguments: argparse.Namespace, measured: Run, tasks: list[Task], checkpoint: Path, start: float) -> None:
+def _measure(
+    arguments: argparse.Namespace,
+    measured: Run,
+    tasks: list[Task],
+    checkpoint: Path,
+    start: float,
+    modules: Mapping[str, str],
+) -> None:
     done = {record.cell for record in measured.records if record.status == "ok"}
     tasks = [task for task in tasks if task.cell not in done]
     facts = measured.provenance
@@ -117,7 +162,7 @@ def _measure(arguments: argparse.Namespace, measured: Run, tasks: list[Task], ch
     if not arguments.no_check:
         bench.cross_check(measured, tasks, arguments.jobs)
     left = arguments.time_limit and max(arguments.time_limit - (time.monotonic() - start), 0)
-    settings = Options(SUITES[arguments.suite].sampling, arguments.jobs, arguments.timeout, left)
+    settings = Options(SUITES[arguments.suite].sampling, arguments.jobs, arguments.timeout, left, modules)
     try:
         bench.fill(measured, tasks, settings, checkpoint, (UNCHECKED,) * arguments.no_check)
     finally:

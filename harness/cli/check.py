@@ -5,16 +5,18 @@ from __future__ import annotations
 import argparse
 
 from harness import crosscheck, printing
-from harness.advice import checks
-from harness.cli import advise, options, sweeps
-from harness.crosscheck.cases import Case, select_cases
+from harness.cli import options, sweeps
+from harness.crosscheck.cases import Case
+from harness.crosscheck.models import cases_of, feature_cases, model_cases
 from harness.storage.results import OUR_BACKENDS
-from problems import own
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "problems", nargs="*", metavar="PROBLEM", help="only these: names, model.py:name or network.net:END"
+        "problems",
+        nargs="*",
+        metavar="PROBLEM",
+        help="only these: names, model.py:name, network.net:END or model.xml:END",
     )
     for option, known in (("backend", OUR_BACKENDS), ("device", ("cpu", "cuda"))):
         parse, listed = options.names(option, known), ", ".join(known)
@@ -24,6 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     extent.add_argument("--quick", action="store_true", help="one case of each kind")
     extent.add_argument("--full", action="store_true", help="every case with compiled torch too; slow")
     parser.add_argument("--jobs", type=options.whole, help="processes at once")
+    options.add_contender(parser)
     group = parser.add_argument_group("a model of your own, or a sweep")
     group.add_argument("--dtype", type=options.names("dtype", ("float32", "float64")), help="default: float64")
     group.add_argument("--dt", type=options.positive, help="an SDE's step (default: a thousandth of the span)")
@@ -39,6 +42,7 @@ def run(arguments: argparse.Namespace) -> int:
         full=arguments.full,
         jobs=arguments.jobs,
         on_progress=printing.count_on_terminal,
+        contenders=arguments.contender,
     )
     return crosscheck.report(rows)
 
@@ -48,12 +52,6 @@ def _cases(arguments: argparse.Namespace) -> list[Case]:
     tailored = sweeps.has_sweep(arguments) or arguments.dtype or arguments.dt
     if tailored and len(names) != 1:
         raise ValueError("a sweep, --dtype and --dt are for one model, as in `odefleet check model.py:name`")
-    if not names:
-        return select_cases(None, arguments.quick) + ([] if arguments.quick else checks.feature_cases())
-    cases = []
-    for name in dict.fromkeys(names):
-        if tailored or own.is_file(name):
-            cases += checks.model_cases(advise.study_of(arguments, name), arguments.dtype or ["float64"], arguments.dt)
-        else:
-            cases += select_cases([name], arguments.quick)
-    return list(dict.fromkeys(cases))
+    if tailored:
+        return model_cases(options.ensemble_of(arguments, names[0]), arguments.dtype or ["float64"], arguments.dt)
+    return cases_of(names, arguments.quick) + ([] if names or arguments.quick else feature_cases())

@@ -24,10 +24,10 @@ import numpy as np
 import psutil
 
 import solvers
-from harness import contenders
 from harness.cli import installing
 from harness.peers import PEERS
 from harness.storage import provenance
+from harness.workers import contenders
 from harness.workers.pool import python_path
 from solvers.cache import cache_folder
 from solvers.host_memory import available_bytes

@@ -8,18 +8,32 @@ import re
 from collections.abc import Callable, Collection
 
 import problems
+from harness.cli import sweeps
 from harness.experiments import EXPERIMENTS
 from harness.measuring.plan import Selection
 from harness.peers import PEERS
 from harness.storage import provenance
 from harness.storage.results import OUR_BACKENDS
+from harness.workers import contenders
 from harness.workers.pool import TIMEOUT
 from problems import own
+from problems.own.ensemble import Ensemble
 from solvers.validation import unknown_name
 
-__all__ = ["add_selection", "add_workers", "device_of", "names", "positive", "selection_of", "whole"]
+__all__ = [
+    "add_contender",
+    "add_selection",
+    "add_workers",
+    "device_of",
+    "ensemble_of",
+    "names",
+    "positive",
+    "selection_of",
+    "whole",
+]
 
 LARGEST_SIZE = 2**31
+BUILT_IN_SIZE = 2**15
 
 
 def names(kind: str, known: Collection[str]) -> Callable[[str], list[str]]:
@@ -58,8 +72,8 @@ def positive(text: str) -> float:
 def add_selection(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("problems", nargs="*", metavar="PROBLEM", help=f"only these: {', '.join(problems.NAMES)}")
     group = parser.add_argument_group("selection", "Lists are separated by commas.")
-    group.add_argument("--problem", action="append", default=[], metavar="NAME", help="the same as PROBLEM")
-    for option, known in (("backend", (*OUR_BACKENDS, *PEERS)), ("experiment", EXPERIMENTS)):
+    group.add_argument("--problem", action="append", default=[], metavar="NAME", help="only this; also a model file")
+    for option, known in (("backend", (*OUR_BACKENDS, *contenders.known())), ("experiment", EXPERIMENTS)):
         parse, listed = names(option, known), ", ".join(known)
         group.add_argument(f"--{option}", type=parse, action="extend", default=[], metavar="NAMES", help=listed)
     group.add_argument(
@@ -71,6 +85,11 @@ def add_selection(parser: argparse.ArgumentParser) -> None:
     )
     group.add_argument("--max-size", type=whole, metavar="N", help="leave out larger ensembles")
     group.add_argument("--device", choices=("cpu", "cuda"), help="default: cuda if there is a GPU")
+
+
+def add_contender(parser: argparse.ArgumentParser) -> None:
+    purpose = "another solver to take part: a .py file, or the name of a peer or an entry point"
+    parser.add_argument("--contender", action="append", default=[], metavar="SOLVER", help=purpose)
 
 
 def add_workers(parser: argparse.ArgumentParser) -> None:
@@ -89,18 +108,40 @@ def add_workers(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def selection_of(arguments: argparse.Namespace) -> Selection:
-    """Resolves each problem's name at once, so that a wrong one stops the command before any work."""
-    for name in filter(own.is_file, (*arguments.problems, *arguments.problem)):
-        raise ValueError(f"{name}: a model of your own stays out of the suites; use `odefleet bench {name}`")
+def selection_of(arguments: argparse.Namespace, files: bool = False) -> Selection:
+    """Resolves each problem's name at once, so that a wrong one stops the command before any work.
+
+    It leaves out model files, which are an error unless the command takes `files`.
+    """
+    given = (*arguments.problems, *arguments.problem)
+    for name in () if files else filter(own.is_file, given):
+        raise ValueError(f"{name}: this command takes only the catalogue's problems; use `odefleet bench {name}`")
+    guests = contenders.entered(getattr(arguments, "contender", ()))
+    wants_installed = getattr(arguments, "peers", None) or getattr(arguments, "suite", "") in ("paper", "all")
+    known = {
+        name: x for name, x in contenders.known().items() if name in (*PEERS, *arguments.backend) or wants_installed
+    }
     return Selection(
         experiments=arguments.experiment,
-        problems=[resolved(name) for name in (*arguments.problems, *arguments.problem)],
+        problems=[resolved(name) for name in given if not own.is_file(name)],
         contenders=arguments.backend,
         sizes=arguments.sizes,
         max_size=arguments.max_size,
         peers=getattr(arguments, "peers", None),
+        guests=list(guests),
+        modules=known | guests,
     )
+
+
+def ensemble_of(arguments: argparse.Namespace, model: str) -> Ensemble:
+    """The model's ensemble, as the options of `sweeps.add_sweep` change it."""
+    benchmark = problems.get(model)
+    if not own.is_file(model) and not (arguments.set or arguments.grid or arguments.sample or arguments.params):
+        return Ensemble(model, arguments.n or BUILT_IN_SIZE)
+    if not sweeps.has_sweep(arguments):
+        return Ensemble.of(model)
+    sweep = sweeps.sweep_of(arguments, benchmark)
+    return Ensemble(model, sweep.n, sweep)
 
 
 def resolved(name: str) -> str:

@@ -14,7 +14,8 @@ from harness.measuring.measure import Options, measure
 from harness.measuring.plan import Selection, Task
 from harness.storage import provenance
 from harness.storage.records import SUFFIX, Provenance, Record, Run
-from harness.storage.results import load_runs
+from harness.storage.results import OUR_BACKENDS, load_runs
+from harness.workers import contenders
 
 NOISE = 1.1  # the same code in another process differs by up to this factor
 
@@ -24,6 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "result", type=Path, metavar="RESULT", help="a run's file, or a machine's folder for its newest"
     )
     options.add_selection(parser)
+    options.add_contender(parser)
     options.add_workers(parser)
     parser.add_argument("--time-limit", type=options.positive, metavar="SECONDS", help="then stop and report")
 
@@ -31,7 +33,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     """Fails if a cell no longer passes or has lost accuracy. Times depend on the machine, and are only reported."""
     stored, selection, here = _load(arguments.result), options.selection_of(arguments), provenance.collect()
+    modules = {**contenders.known(), **selection.modules}
     before = {r.cell: r for r in stored.records if r.status == "ok" and _selected(r, selection, arguments.device)}
+    # A model file's sweep and floors are not stored, and a solver's file must be given again.
+    away = {cell for cell in before if cell.workload.digest or cell.contender not in (*OUR_BACKENDS, *modules)}
+    if away:
+        printing.say(f"{len(away)} cells of model files and other solvers are left out.")
+    before = {cell: record for cell, record in before.items() if cell not in away}
     if not before:
         raise ValueError(f"{arguments.result} holds no measured cell that matches the selection")
     if changes := differences(stored.provenance, here):
@@ -47,7 +55,11 @@ def run(arguments: argparse.Namespace) -> int:
 
     tasks = [Task(cell, math.inf) for cell in before]
     try:
-        measure(tasks, Options(jobs=arguments.jobs, timeout=arguments.timeout, time_limit=arguments.time_limit), keep)
+        measure(
+            tasks,
+            Options(jobs=arguments.jobs, timeout=arguments.timeout, time_limit=arguments.time_limit, modules=modules),
+            keep,
+        )
     except KeyboardInterrupt:
         status = INTERRUPTED
     pairs = sorted(((before[r.cell], r) for r in again.records), key=lambda pair: list(before).index(pair[0].cell))

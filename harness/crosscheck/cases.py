@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 import problems
-import solvers
 from harness.accuracy import Standard, standard_for
-from solvers.validation import Array
+from harness.workload import Workload
+from problems.own.ensemble import Ensemble
 
 TRAJECTORIES = 263  # ends partway through a second CUDA block and a fifth group of SIMD lanes
 SAVES = (0.0, 0.013, 0.2718, 0.5772, 0.9, 1.0)  # shares of the span; most fall inside a step
@@ -20,7 +21,10 @@ HIGH_ORDER = ("vern7", "vern9")
 
 @dataclass(frozen=True)
 class Case:
-    """`step` is `dt` for a fixed-step case and `rtol` otherwise. `end` shortens the problem's span."""
+    """`step` is `dt` for a fixed-step case and `rtol` otherwise. `end` shortens the problem's span.
+
+    `ensemble` replaces the problem's own sweep, and `problem` is then only a label.
+    """
 
     problem: str
     method: str
@@ -32,40 +36,44 @@ class Case:
     n: int = TRAJECTORIES
     quick: bool = False
     compiled: bool = False  # worth a run of torch.compile
+    ensemble: Ensemble | None = field(default=None, repr=False)
 
     @property
     def label(self) -> str:
         step = f"dt={self.step:g}" if self.fixed else f"rtol={self.step:g}"
         return f"{self.problem} {self.method} {self.dtype} {step}{' dense' if self.dense else ''}"
 
+    @functools.cached_property
+    def workload(self) -> Workload:
+        ensemble = self.ensemble or Ensemble(self.problem, self.n)
+        start, end = ensemble.loaded.problem.tspan
+        if self.end is not None:
+            ensemble, end = ensemble.setting(tspan=(start, self.end)), self.end
+        if self.dense:
+            ensemble = ensemble.setting(saveat=np.interp(SAVES, (0, 1), (start, end)))
+        steps: dict[str, Any] = {"dt": self.step}
+        if not self.fixed:
+            steps = {"rtol": self.step, "atol": self.step * float(np.max(ensemble.benchmark.floor))}
+        return Workload(self.problem, self.method, self.dtype, self.n, **steps, source=ensemble)
+
     @property
     def benchmark(self) -> problems.Benchmark:
-        return problems.get(self.problem)
+        return self.workload.benchmark
 
     @property
     def family(self) -> str:
-        if getattr(self.benchmark.problem, "mass", None) is not None:
+        if getattr(self.benchmark.problem, "compact_mass", None) is not None:
             return "DAE"
-        return "high-order" if self.method in HIGH_ORDER else str(solvers.METHODS[self.method].family)
+        return "high-order" if self.method in HIGH_ORDER else self.workload.family
 
     def inputs(self) -> dict[str, Any]:
-        return self.benchmark.sweep(self.n) | ({} if self.end is None else {"tspan": self._span()})
+        return self.workload.inputs()
 
     def settings(self) -> dict[str, Any]:
-        step = {"dt": self.step} if self.fixed else self.benchmark.tolerance(self.step)
-        saves = {"saveat": np.interp(SAVES, (0, 1), self._span())} if self.dense else {}
-        return {"method": self.method, "dtype": self.dtype, **step, **saves}
+        return self.workload.settings()
 
     def standard(self) -> Standard:
         return standard_for(self.benchmark, self.inputs(), self.settings())
-
-    def observe(self, solution: solvers.Solution) -> Array:
-        """What the standard judges."""
-        return np.asarray(solution.u)
-
-    def _span(self) -> tuple[float, float]:
-        start, end = self.benchmark.problem.tspan
-        return start, end if self.end is None else self.end
 
 
 # Duffing's forcing makes the answer depend on every coefficient; tight settings leave a wrong one nowhere to hide.

@@ -3,53 +3,38 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
 
 import solvers
 from harness.crosscheck.cases import Case
+from harness.experiments import Entrant, quick_to_compile
 from solvers.validation import unknown_name
 
 DEVICES = ("cpu", "cuda")
 
 
-@dataclass(frozen=True)
-class Entrant:
-    """A back end on a device. The variant is `"default"`, or `"eager"` for torch without its compiler."""
-
-    backend: str
-    device: str
-    variant: str = "default"
-
-    @property
-    def options(self) -> dict[str, Any]:
-        return {"compile": False} if self.variant == "eager" else {}
-
-    @property
-    def compiles_slowly(self) -> bool:
-        return self.backend == "torch" and self.variant == "default"
-
-    @property
-    def label(self) -> str:
-        variant = "compiled" if self.compiles_slowly else self.variant
-        return f"{self.backend}{'' if variant == 'default' else f'[{variant}]'}/{self.device}"
-
-
 def assign_cases(
-    cases: list[Case], backends: Sequence[str] | None, devices: Sequence[str] | None, quick: bool, full: bool
+    cases: list[Case],
+    backends: Sequence[str] | None,
+    devices: Sequence[str] | None,
+    quick: bool,
+    full: bool,
+    others: Sequence[str] = (),
 ) -> dict[Entrant, list[Case]]:
-    """torch.compile takes up to a minute a graph, so eager torch takes every case and compiled torch a few."""
+    """torch.compile takes up to a minute a graph, so eager torch takes every case and compiled torch a few.
+
+    `others` are contenders that are no back end.
+    """
     backends, devices = _chosen("backend", backends, solvers.BACKENDS), _chosen("device", devices, DEVICES)
     pairs = [(backend, device) for device in devices for backend in backends]
     assigned = {}
     for backend, device in [pair for pair in pairs if pair != ("cupy", "cpu")] or pairs:
-        if backend != "torch":
-            assigned[Entrant(backend, device)] = cases
-            continue
-        assigned[Entrant(backend, device, "eager")] = cases
-        compiled = [case for case in cases if case.compiled][: 1 if device == "cpu" else None]
-        if not quick:
-            assigned[Entrant(backend, device)] = cases if full else compiled
+        assigned[quick_to_compile(backend, device)] = cases
+        if backend == "torch" and not quick:
+            compiled = [case for case in cases if case.compiled][: 1 if device == "cpu" else None]
+            assigned[Entrant(backend, only=device)] = cases if full else compiled
+    for name in others:
+        for device in devices:
+            assigned[Entrant(name, only=device)] = cases
     return assigned
 
 

@@ -3,19 +3,16 @@
 from __future__ import annotations
 
 import contextlib
-import tempfile
 import threading
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Literal
 
 from harness.crosscheck.cases import Case
-from harness.crosscheck.entrants import Entrant
-from harness.crosscheck.solving import Answer
-from harness.workers.pool import Pool, Worker, WorkerError, WorkerLost
+from harness.experiments import Entrant
+from harness.workers.pool import Pool, Worker, WorkerError, WorkerLost, open_pool
+from harness.workload import Outcome, Unsupported
 
 MOST_WORKERS = 4  # for one entrant
 CASES_WORTH_A_WORKER = 4  # fewer are done before a new process has imported its framework
@@ -28,17 +25,20 @@ class NoAnswer:
     reason: str
 
 
-Results = dict[Case, dict[Entrant, Answer | NoAnswer]]
+Results = dict[Case, dict[Entrant, Outcome | NoAnswer]]
 
 
 @contextlib.contextmanager
 def run_all(
-    assigned: Mapping[Entrant, list[Case]], jobs: int, timeout: float, on_progress: Callable[[int, int], None] | None
+    assigned: Mapping[Entrant, list[Case]],
+    modules: Mapping[str, str],
+    jobs: int,
+    timeout: float,
+    on_progress: Callable[[int, int], None] | None,
 ) -> Iterator[Callable[[], Results]]:
     """Starts the solves and gives a function that waits for them. Leaving the block ends every worker."""
-    with tempfile.TemporaryDirectory(prefix="odefleet-check-") as folder, ThreadPoolExecutor(jobs) as threads:
-        pool = Pool(Path(folder), parallel=jobs > 1, keep_caches=True)
-        queues = _Queues(assigned, pool, timeout, on_progress)
+    with open_pool(jobs, keep_caches=True) as (pool, threads):
+        queues = _Queues(assigned, modules, pool, timeout, on_progress)
         # The slowest start first. Later turns join whichever queues are still long when a thread comes free.
         turns = [
             (turn, entrant) for entrant, cases in assigned.items() for turn in range(min(MOST_WORKERS, len(cases)))
@@ -51,10 +51,7 @@ def run_all(
                 future.result()
             return {case: {e: found[e] for e in assigned if e in found} for case, found in queues.results.items()}
 
-        try:
-            yield wait
-        finally:
-            pool.stop.set()
+        yield wait
 
 
 class _Queues:
@@ -63,13 +60,14 @@ class _Queues:
     def __init__(
         self,
         assigned: Mapping[Entrant, list[Case]],
+        modules: Mapping[str, str],
         pool: Pool,
         timeout: float,
         on_progress: Callable[[int, int], None] | None,
     ) -> None:
         self.results: Results = defaultdict(dict)
         self._pending = {entrant: deque(cases) for entrant, cases in assigned.items()}
-        self._pool, self._timeout, self._on_progress = pool, timeout, on_progress
+        self._modules, self._pool, self._timeout, self._on_progress = modules, pool, timeout, on_progress
         self._losses = dict.fromkeys(assigned, 0)
         self._total = sum(map(len, assigned.values()))
         self._lock = threading.Lock()
@@ -87,14 +85,16 @@ class _Queues:
                         self._abandon(entrant, NoAnswer("failed", f"not run, as the worker keeps failing: {error}"))
 
     def _serve(self, entrant: Entrant, worker: Worker) -> None:
-        asked = ("solvers:why_unavailable", entrant.backend, entrant.device)
-        if reason := worker.call("invoke", *asked, timeout=self._timeout):
-            self._abandon(entrant, NoAnswer("skipped", reason))
+        try:
+            worker.call("start", entrant.contender, entrant.device, self._modules, timeout=self._timeout)
+        except Unsupported as error:
+            self._abandon(entrant, NoAnswer("skipped", str(error)))
         for case in self._take(entrant):
             try:
-                result = worker.call(
-                    "invoke", "harness.crosscheck.solving:solve_case", entrant, case, timeout=self._timeout
-                )
+                worker.solve(case.workload, entrant.options, self._timeout)
+                result = worker.call("answer", True, timeout=self._timeout)
+            except Unsupported as error:
+                result = NoAnswer("skipped", str(error))
             except WorkerError as error:
                 result = NoAnswer("failed", str(error))
             except WorkerLost as error:
@@ -111,7 +111,7 @@ class _Queues:
         for case in self._take(entrant):
             self._record(entrant, case, result)
 
-    def _record(self, entrant: Entrant, case: Case, result: Answer | NoAnswer) -> None:
+    def _record(self, entrant: Entrant, case: Case, result: Outcome | NoAnswer) -> None:
         with self._lock:
             self.results[case][entrant] = result
             if self._on_progress:

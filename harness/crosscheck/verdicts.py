@@ -4,18 +4,22 @@ from __future__ import annotations
 
 import dataclasses
 import math
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 
-from harness.accuracy import Standard, scaled_error
+from harness.accuracy import Standard
+from harness.accuracy.outputs import Outputs, row_errors
 from harness.crosscheck.cases import Case
-from harness.crosscheck.entrants import Entrant
 from harness.crosscheck.running import NoAnswer
-from harness.crosscheck.solving import Answer
+from harness.experiments import Entrant
 from harness.storage import provenance
+from harness.workload import Outcome
+from solvers import BACKENDS
+from solvers.validation import Array
 
 
 @dataclass(frozen=True)
@@ -40,20 +44,23 @@ class Row:
 
     @property
     def entrant(self) -> str:
-        return Entrant(self.backend, self.device, self.variant).label
+        return Entrant(self.backend, self.variant, self.device).label
 
 
-def judge_case(case: Case, standard: Standard, results: Mapping[Entrant, Answer | NoAnswer]) -> list[Row]:
-    answers = {entrant: result for entrant, result in results.items() if isinstance(result, Answer)}
-    accuracies = {entrant: standard.judge(answer.u, answer.ok) for entrant, answer in answers.items()}
+def judge_case(case: Case, standard: Standard, results: Mapping[Entrant, Outcome | NoAnswer]) -> list[Row]:
+    answers = {entrant: result for entrant, result in results.items() if isinstance(result, Outcome)}
+    accuracies = {entrant: standard.judge(a.end, a.ok, a.outputs) for entrant, a in answers.items()}
     complete = [entrant for entrant, accuracy in accuracies.items() if math.isfinite(accuracy.worst)]
+    # Only the back ends share their method and their noise, and so must agree with each other.
+    ours = {entrant: _outputs(answers[entrant]) for entrant in complete if entrant.contender in BACKENDS}
     # An answer that is known to be wrong must not drag the median away from the right ones.
-    voters = [entrant for entrant in complete if accuracies[entrant].passed] or complete
-    median = np.median([answers[entrant].u.astype(float) for entrant in voters], axis=0) if len(complete) > 1 else None
+    voters = [outputs for entrant, outputs in ours.items() if accuracies[entrant].passed] or list(ours.values())
+    compared = [name for name in standard.floors if len(ours) > 1 and name in voters[0]]
+    median = {name: _median([outputs[name] for outputs in voters]) for name in compared}
 
     rows = []
     for entrant, result in results.items():
-        who = dataclasses.asdict(entrant)
+        who = {"backend": entrant.contender, "device": entrant.device, "variant": entrant.variant}
         row = Row(case.label, case.problem, case.family, case.method, case.dtype, standard.source, "failed", **who)
         if isinstance(result, NoAnswer):
             rows.append(dataclasses.replace(row, status=result.status, reason=provenance.scrub(result.reason)))
@@ -62,9 +69,11 @@ def judge_case(case: Case, standard: Standard, results: Mapping[Entrant, Answer 
         reason = accuracy.reason
         if entrant in complete:
             row = dataclasses.replace(row, error=accuracy.worst, limit=accuracy.limit)
-        if entrant in complete and median is not None:
-            gaps = scaled_error(result.u, median, standard.floor).max(axis=(1, 2))
-            row = dataclasses.replace(row, disagreement=float(gaps.max()), disagreement_limit=standard.agreement)
+        if entrant in ours and median:
+            gaps = np.max(list(row_errors(ours[entrant], median, standard.floors).values()), axis=0)
+            row = dataclasses.replace(
+                row, disagreement=min(float(gaps.max()), sys.float_info.max), disagreement_limit=standard.agreement
+            )
             if not reason and gaps.max() > standard.agreement:
                 reason = (
                     f"trajectory {gaps.argmax()} is off the back ends' median by {gaps.max():.1e}, "
@@ -72,3 +81,14 @@ def judge_case(case: Case, standard: Standard, results: Mapping[Entrant, Answer 
                 )
         rows.append(dataclasses.replace(row, status="failed" if reason else "ok", reason=reason))
     return rows
+
+
+def _outputs(answer: Outcome) -> Outputs:
+    return {**answer.outputs, "states": answer.end}
+
+
+def _median(arrays: list[Array]) -> Array:
+    stacked = np.array(arrays, np.result_type(*arrays, float))
+    if not np.iscomplexobj(stacked):
+        return np.asarray(np.median(stacked, axis=0))
+    return np.asarray(np.median(stacked.real, axis=0) + 1j * np.median(stacked.imag, axis=0))

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from harness.measuring.timing import seconds
+from harness.instruments.timing import seconds
 from harness.storage.provenance import cores
 
 SAMPLES = 5

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from harness.measuring.timing import seconds
+from harness.instruments.timing import seconds
 
 SAMPLES = 7
 # x -> SLOPE * x + OFFSET tends to 1, so no chain overflows or meets slow subnormal numbers.

@@ -19,6 +19,8 @@ from harness.workers.pool import WorkerError, WorkerLost
 
 __all__ = ["cross_check", "fill"]
 
+_KIND = {"DAE": "stiff", "high-order": "explicit"}  # of method, for the families of cases that are not named after one
+
 
 def cross_check(run: Run, tasks: Sequence[Task], jobs: int) -> None:
     """Check the back ends that `tasks` time, unless the run already holds their rows."""
@@ -58,11 +60,15 @@ def fill(run: Run, tasks: Sequence[Task], options: Options, checkpoint: Path, ca
             print(record.to_json(), file=file, flush=True)
             progress.show(record)
 
-        faults = {(r["backend"], r["device"], r["family"]): r for r in run.checks if r["status"] == "failed"}
+        faults = {
+            (r["backend"], r["device"], _KIND.get(r["family"], r["family"])): r
+            for r in run.checks
+            if r["status"] == "failed"
+        }
         sound = []
         for task in tasks:
             cell = task.cell
-            if fault := faults and faults.get((cell.contender, cell.device, cell.workload.benchmark.family)):
+            if fault := faults and faults.get((cell.contender, cell.device, cell.workload.family)):
                 reason = f"failed the cross-check on {fault['case']}: {fault['reason']}"
                 keep(Record(cell, "failed", reason, task.experiments))
             else:

@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 from scipy.stats import binom
 
+from harness.accuracy import verdict_on
 from harness.measuring.measure import Options, code_of, first_solve
 from harness.storage.provenance import scrub
 from harness.storage.records import Cell
@@ -114,11 +115,13 @@ def _duel(cells: Sequence[Cell], trees: Sequence[Path], options: Options, thresh
 def _try(pool: Pool, worker: Worker, cell: Cell, options: Options) -> Side:
     try:
         worker.call("start", cell.contender, cell.device, options.modules, timeout=options.timeout)
-        first_solve(pool, worker, cell, options.timeout)
+        first_solve(worker, cell, options.timeout)
         with pool.quiet(worker):
             seconds = worker.call("sample", 1, timeout=options.timeout)
         worker.call("download", timeout=options.timeout)
-        verdict = worker.call("judge", timeout=options.timeout)
+        method = worker.call("facts", timeout=options.timeout)["method_used"]
+        # Judged here, since the worker's older library need not suit today's judge.
+        verdict = verdict_on(cell.workload, method, worker.call("answer", timeout=options.timeout))
     except Unsupported as error:
         return Side(skip=scrub(str(error)))
     except (WorkerError, WorkerLost) as error:

@@ -5,26 +5,21 @@ from __future__ import annotations
 import contextlib
 import math
 import statistics
-import tempfile
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any
 
 from harness.experiments import VARIANTS
+from harness.instruments.timing import predict
 from harness.measuring.plan import Task
-from harness.measuring.timing import predict
 from harness.peers import PEERS
 from harness.storage.provenance import scrub
 from harness.storage.records import Cell, Record
-from harness.workers.pool import TIMEOUT, Pool, Stopped, Worker, WorkerError, WorkerLost
+from harness.workers.pool import TIMEOUT, FirstSolve, Pool, Stopped, Worker, WorkerError, WorkerLost, open_pool
 from harness.workload import Unsupported, Workload
 
 __all__ = ["Options", "ceiling", "code_of", "first_solve", "measure", "timed_record"]
-
-GPU_TURN = 15.0  # seconds after which a first run on the GPU is taken to be compiling, and gives up its turn
 
 
 @dataclass(frozen=True)
@@ -33,13 +28,23 @@ class Options:
     jobs: int = 1  # workers alive at once
     timeout: float = TIMEOUT
     time_limit: float | None = None
-    modules: Mapping[str, str] = field(default_factory=lambda: PEERS)  # contender -> module, for all but our own
+    modules: Mapping[str, str] = field(
+        default_factory=lambda: PEERS
+    )  # contender -> module or file, for all but our own
 
 
 def code_of(cell: Cell) -> tuple[object, ...]:
     """Cells with the same key share their compiled code."""
     workload = cell.workload
-    return cell.entrant, workload.problem, workload.method, workload.dtype, workload.dt is None, workload.saves
+    return (
+        cell.entrant,
+        workload.problem,
+        workload.digest,
+        workload.method,
+        workload.dtype,
+        workload.dt is None,
+        workload.saves,
+    )
 
 
 def measure(
@@ -59,45 +64,23 @@ def measure(
         with reporting:
             report(record)
 
-    with tempfile.TemporaryDirectory(prefix="odefleet-", ignore_cleanup_errors=True) as shared:
-        pool = Pool(Path(shared), parallel=options.jobs > 1)
-        limit = threading.Timer(options.time_limit or 0, pool.stop.set)
-        with ThreadPoolExecutor(options.jobs) as threads:
-            try:
-                if options.time_limit is not None:
-                    limit.start()
-                jobs = []
-                for key, group in groups.items():
-                    history = [(r.cell.workload, r.seconds) for r in known if code_of(r.cell) == key]
-                    jobs.append(threads.submit(_Group(pool, options, group, report_alone, history).run))
-                for job in jobs:
-                    job.result()
-            finally:
-                limit.cancel()
-                pool.stop.set()
+    with open_pool(options.jobs) as (pool, threads), pool.stopping_after(options.time_limit):
+        jobs = []
+        for key, group in groups.items():
+            history = [(r.cell.workload, r.seconds) for r in known if code_of(r.cell) == key]
+            jobs.append(threads.submit(_Group(pool, options, group, report_alone, history).run))
+        for job in jobs:
+            job.result()
 
 
 def ceiling(instrument: str, device: str, *arguments: str, timeout: float) -> float:
     """Call a function of `harness.instruments` in a worker. Raises `WorkerError` or `WorkerLost`."""
-    with tempfile.TemporaryDirectory(prefix="odefleet-") as shared, Pool(Path(shared)).worker(device) as worker:
+    with open_pool() as (pool, _), pool.worker(device) as worker:
         return float(worker.call("invoke", f"harness.instruments:{instrument}", device, *arguments, timeout=timeout))
 
 
-def first_solve(pool: Pool, worker: Worker, cell: Cell, timeout: float) -> tuple[float, float, dict[str, Any]]:
-    """Take a cell through every step once. Returns the seconds to build and to run, and the peak memory."""
-    worker.call("release", timeout=timeout)
-    start = worker.clock()
-    worker.call("build", cell.workload, VARIANTS.get((cell.contender, cell.variant), {}), timeout=timeout)
-    building = worker.clock() - start
-    with pool.turn_to_run(cell.device):
-        start = worker.clock()
-        worker.send("first_run")
-        if cell.device == "cuda":
-            worker.answers_within(min(timeout, GPU_TURN))
-    memory = worker.receive("first_run", timeout)
-    running = worker.clock() - start
-    worker.call("download", timeout=timeout)  # the first one may compile a copy
-    return building, running, memory
+def first_solve(worker: Worker, cell: Cell, timeout: float) -> FirstSolve:
+    return worker.solve(cell.workload, VARIANTS.get((cell.contender, cell.variant), {}), timeout)
 
 
 def timed_record(cell: Cell, fields: Mapping[str, Any]) -> Record:
@@ -156,14 +139,14 @@ class _Group:
                 cell, "skipped", f"over budget: {expected:.3g} s a solve predicted, {task.budget:g} s allowed"
             )
         try:
-            building, running, memory = first_solve(self.pool, worker, cell, timeout)
+            _, building, running, memory = first_solve(worker, cell, timeout)
             with self.pool.quiet(worker):
                 times = worker.call("measure", self.options.sampling, timeout=min(timeout, 30) + 5 * running)
             seconds = statistics.median(times["samples"])
             self.history.append((workload, seconds))
             if self.compile_seconds is None:
                 self.compile_seconds = round(building + max(running - seconds - times["upload_seconds"], 0), 3)
-            verdict = worker.call("judge", timeout=timeout)
+            verdict = worker.call("facts", timeout=timeout) | worker.call("judge", timeout=timeout)
         except Unsupported as error:
             return Record(cell, "skipped", scrub(str(error)))
         except WorkerError as error:
@@ -173,7 +156,7 @@ class _Group:
 
     def _count_launches(self, worker: Worker, record: Record) -> None:
         try:
-            first_solve(self.pool, worker, record.cell, self.options.timeout)
+            first_solve(worker, record.cell, self.options.timeout)
             launches = worker.call("count_launches", timeout=self.options.timeout)
         except (Unsupported, WorkerError, WorkerLost) as error:
             self.report(replace(record, reason=scrub(f"launches not counted: {error}")))

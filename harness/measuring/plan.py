@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+import functools
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
-from harness.experiments import EAGER, EXPERIMENTS, LORENZ_PEERS, OURS, SCIPY, TORCH, Entrant, Experiment, powers
+from harness.experiments import EAGER, EXPERIMENTS, PAPER_SIZES, TORCH, Entrant, Experiment, powers
+from harness.measuring import tailored
+from harness.peers import PEERS
 from harness.storage.records import Cell
 from harness.storage.results import OUR_BACKENDS
-from harness.workload import Workload
+from harness.workers import contenders
+from problems.own.ensemble import Ensemble
 
 __all__ = ["SUITES", "Selection", "Suite", "Task", "plan"]
 
 PATIENCE = 15  # times the budget
+GUESTS_ON_CPU = 2**7  # trajectories, where an experiment fixes the size
 
 
 @dataclass(frozen=True)
@@ -45,6 +50,11 @@ class Selection:
     sizes: Sequence[int] = ()
     max_size: int | None = None
     peers: bool | None = None
+    models: Sequence[Ensemble] = ()  # from files, beside `problems`
+    methods: Sequence[str] = ()  # for those
+    dtype: str = "float64"
+    guests: Sequence[str] = ()  # contenders that join in any case, if they can
+    modules: Mapping[str, str] = field(default_factory=lambda: PEERS)  # of every contender that is not ours
 
 
 @dataclass(frozen=True)
@@ -57,9 +67,10 @@ class Task:
 
 def plan(suite: Suite, selection: Selection, device: str) -> list[Task]:
     """The cells for a run whose main device is `device`, most important first."""
-    wanted = dict.fromkeys(_wanted_cells(suite, selection, device))
-    users: dict[Cell, list[Experiment]] = {cell: [] for cell in wanted}
-    for experiment in EXPERIMENTS.values():
+    chosen = [_with_guests(experiment, selection) for experiment in _experiments(suite, selection, device)]
+    users: dict[Cell, list[Experiment]] = {cell: [] for cell in _wanted_cells(chosen, suite, selection, device)}
+    declared = (_with_guests(experiment, selection) for experiment in EXPERIMENTS.values())
+    for experiment in (*declared, *(experiment for experiment in chosen if experiment.name not in EXPERIMENTS)):
         # A size from the command line joins the sweep of its workload, but no experiment that fixes its size.
         sizes = {*sizes_of(experiment, device), *(selection.sizes if experiment.sweep else ())}
         entrants = [replace(e, sparse=False) for e in experiment.entrants] if experiment.sweep else experiment.entrants
@@ -70,7 +81,7 @@ def plan(suite: Suite, selection: Selection, device: str) -> list[Task]:
     for cell, experiments in users.items():
         patient = cell.device == "cuda" and any(cell.contender in experiment.patient for experiment in experiments)
         counted = any(experiment.count_launches for experiment in experiments)
-        names = tuple(experiment.name for experiment in experiments)
+        names = tuple(dict.fromkeys(experiment.name for experiment in experiments))
         tasks.append(Task(cell, suite.budget * (PATIENCE if patient else 1), names, counted))
     return tasks
 
@@ -90,40 +101,56 @@ def cells_of(experiment: Experiment, entrants: Iterable[Entrant], sizes: Sequenc
                     yield Cell(entrant.contender, entrant.variant, where, replace(workload, n=n))
 
 
-def _wanted_cells(suite: Suite, selection: Selection, device: str) -> Iterator[Cell]:
-    with_peers = suite.peers if selection.peers is None else selection.peers
-    for experiment in _experiments(suite, selection):
-        entrants = [EAGER if e == TORCH and not suite.compile_torch else e for e in experiment.entrants]
-        if selection.contenders:
-            # Asking for a contender on a device that it cannot use gets a skip that says why.
-            entrants = [e for e in entrants if e.contender in selection.contenders]
-            entrants = [replace(e, only=None) if e.only == "cuda" and e.variant == "default" else e for e in entrants]
-        elif not with_peers:
-            entrants = [e for e in entrants if e.contender in OUR_BACKENDS]
-        thinned = suite.cpu_sweep_sizes if device == "cpu" else suite.sweep_sizes
-        sizes = selection.sizes or (thinned if experiment.sweep else None) or sizes_of(experiment, device)
-        if selection.sizes:
-            entrants = [replace(e, sparse=False) for e in entrants]
-        sizes = sorted(n for n in sizes if n <= (selection.max_size or n))
-        yield from cells_of(experiment, entrants, sizes, device)
+def _wanted_cells(chosen: Sequence[Experiment], suite: Suite, selection: Selection, device: str) -> Iterator[Cell]:
+    named = [*selection.contenders, *selection.guests]
+    with_peers = suite.peers and not selection.contenders if selection.peers is None else selection.peers
+    with_peers &= set(selection.contenders) <= set(OUR_BACKENDS)  # naming some peers leaves out the others
+    for experiment in chosen:
+        entrants = []
+        for entrant in experiment.entrants:
+            entrant = EAGER if entrant == TORCH and not suite.compile_torch else entrant
+            if entrant.contender in selection.contenders and entrant.only == "cuda" and entrant.variant == "default":
+                entrant = replace(entrant, only=None)  # asking for it on a device that it cannot use gets a skip
+            is_ours = entrant.contender in OUR_BACKENDS
+            if entrant.contender in named or (not selection.contenders if is_ours else with_peers):
+                entrants.append(replace(entrant, sparse=False) if selection.sizes else entrant)
+        thinned = _thinned(suite, device) if experiment.sweep and not experiment.workloads[0].source else None
+        sizes = sorted(
+            n for n in selection.sizes or thinned or sizes_of(experiment, device) if n <= (selection.max_size or n)
+        )
+        able = functools.cache(functools.partial(contenders.why_unsupported, modules=selection.modules))
+        for cell in cells_of(experiment, entrants, sizes, device):
+            # A declared entrant is recorded with its reason for a skip. Any other is chosen by what it can solve.
+            is_declared = experiment.name in EXPERIMENTS and cell.contender in (*OUR_BACKENDS, *PEERS)
+            if is_declared or not able(cell.contender, replace(cell.workload, n=2)):
+                yield cell
 
 
-def _experiments(suite: Suite, selection: Selection) -> list[Experiment]:
+def _thinned(suite: Suite, device: str) -> tuple[int, ...] | None:
+    return suite.cpu_sweep_sizes if device == "cpu" else suite.sweep_sizes
+
+
+def _with_guests(experiment: Experiment, selection: Selection) -> Experiment:
+    """With every contender that is neither ours nor a peer."""
+    guests = []
+    for name in (name for name in selection.modules if name not in PEERS and experiment.is_open):
+        devices = getattr(contenders.load(name, selection.modules), "DEVICES", ("cuda", "cpu"))
+        if "cuda" in devices:
+            guests.append(Entrant(name, only=None if "cpu" in devices else "cuda"))
+        else:
+            guests.append(Entrant(name, only="cpu", beside_gpu=True, max_n=None if experiment.sweep else GUESTS_ON_CPU))
+    return replace(experiment, entrants=(*experiment.entrants, *guests))
+
+
+def _experiments(suite: Suite, selection: Selection, device: str) -> list[Experiment]:
     chosen = [EXPERIMENTS[name] for name in selection.experiments or suite.experiments]
-    if not selection.problems:
+    if not (selection.problems or selection.models):
         return chosen
     narrowed = []
     for problem in selection.problems:
         own = [replace(e, workloads=tuple(w for w in e.workloads if w.problem == problem)) for e in chosen]
         found = [experiment for experiment in own if experiment.workloads]
-        narrowed += found if found or selection.experiments else [_own_sweep(problem)]
+        narrowed += found if found or selection.experiments else [tailored.for_catalogue(problem)]
+    for model in selection.models:
+        narrowed += tailored.for_file(model, _thinned(suite, device) or PAPER_SIZES, selection.methods, selection.dtype)
     return narrowed
-
-
-def _own_sweep(problem: str) -> Experiment:
-    """A sweep with the problem's own settings and sizes, for one that the suite does not cover."""
-    import problems
-
-    benchmark = problems.get(problem)
-    workload = Workload(problem, n=1, **benchmark.settings)
-    return Experiment(problem, problem, (workload,), (*OURS, *LORENZ_PEERS, SCIPY), benchmark.sizes, sweep=True)

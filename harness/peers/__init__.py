@@ -4,5 +4,5 @@ __all__ = ["PEERS"]
 
 PEERS = {
     name: f"{__name__}.{name}_peer"
-    for name in ("diffrax", "torchdiffeq", "torchode", "cubie", "gradsolve", "scipy", "handwritten")
+    for name in ("diffrax", "torchdiffeq", "torchode", "cubie", "gradsolve", "scipy", "handwritten", "roadrunner")
 }

@@ -2,57 +2,97 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Mapping
 from importlib.util import find_spec
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from harness.workload import Unsupported, Workload
+from problems import own
 from solvers import ODE
+from solvers.inspection import Inspection, events_of
 from solvers.validation import Array, unknown_name
 
 MAX_STEPS = 100_000  # where the workload sets no limit; several peers' own limits are too low for the stiff problems
+PLAIN = frozenset({"explicit", "adaptive steps", "fixed steps", "float32", "float64"})
 
 
-class Ensemble:
-    """A workload's inputs at its precision, with trajectories on the last axis.
+class Arrays:
+    """A workload's inputs at its precision, with trajectories on the last axis. They must share their times.
 
-    `swept` holds the parameters with one value a trajectory and `shared` the rest.
-    `u0` is states x trajectories, or one column if all start alike.
+    `swept` holds the parameters with one value a trajectory, `params` the others that are set, and `shared` those
+    with the defaults. `u0` is states x trajectories, or one column if all start alike.
+    Two are equal if they can share compiled code, at any size and tolerance.
     """
 
-    def __init__(self, workload: Workload, can_save: bool = False) -> None:
-        if workload.saves and not can_save:
-            raise Unsupported("the peer's adapter keeps the end state only")
-        self.problem = workload.benchmark.problem
-        if getattr(self.problem, "mass", None) is not None:
-            raise Unsupported("the peer's adapter takes no mass matrix")
-        inputs = workload.inputs()
-        self.n, self.states = workload.n, len(self.problem.states)
-        self.swept: dict[str, Array] = {
-            name: np.ascontiguousarray(values, workload.dtype) for name, values in inputs.get("params", {}).items()
-        }
-        self.shared = {name: value for name, value in self.problem.params.items() if name not in self.swept}
-        self.u0: Array = np.ascontiguousarray(np.atleast_2d(inputs.get("u0", self.problem.u0)).T, workload.dtype)
+    def __init__(self, workload: Workload) -> None:
+        self._workload, self.problem, self.rows = workload, workload.benchmark.problem, workload.rows()
+        self.n, self.states, self.dtype = workload.n, len(self.problem.states), workload.dtype
+        self.from_file, self.atol = own.is_file(workload.benchmark.name), atol_of(workload)
+        self.params, swept = self.rows.given("params")
+        self.swept = {name: np.ascontiguousarray(values.T, self.dtype) for name, values in swept.items()}
+        self.shared = {name: x for name, x in (self.problem.params | self.params).items() if name not in swept}
+        self.tspan, extras = self.rows.one(0).tspan, self.rows.extras
+        self.saveat = np.ravel(extras["saveat"]).astype(float) if "saveat" in extras else None
+        self.tstops, self.events = np.ravel(extras.get("tstops", ())), events_of(self.problem, extras)
+        self.u0: Array = np.ascontiguousarray(self._starts(), self.dtype)
+        self._key = (self.problem, self.dtype, tuple(swept), repr(self.params), self.tspan, self.saveat is None)
+        self._key += (
+            np.concatenate([np.ravel(extras.get("saveat", ())), self.tstops]).tobytes(),
+            *self.events.values(),
+        )
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Arrays) and self._key == other._key
+
+    def _starts(self) -> Array:
+        first, last = (self.rows.one(row).start(self.problem) for row in (0, self.n - 1))
+        _, swept = self.rows.given("u0")
+        if self.problem.initial(frozenset()) is not None and (swept or (first != last).any()):
+            return np.transpose([self.rows.one(row).start(self.problem) for row in range(self.n)])
+        columns = [swept.get(name, value) for name, value in zip(self.problem.states, first, strict=True)]
+        return np.reshape(np.broadcast_arrays(*columns), (self.states, -1))
 
     def every_u0(self) -> Array:
         return np.array(np.broadcast_to(self.u0, (self.states, self.n)), order="C")
 
+    @functools.cached_property
+    def inspection(self) -> Inspection:
+        return Inspection(self.problem, **self.rows.extras | self.rows.resized(2), dt=self._workload.dt)
 
-def choose_method(workload: Workload, fixed: Mapping[str, str], adaptive: Mapping[str, str]) -> str:
+
+def atol_of(workload: Workload) -> Any:
+    """One number, or one for each state; None with fixed steps."""
+    atol, scales = workload.settings().get("atol"), workload.benchmark.problem.scales
+    return atol if atol is None or np.ndim(atol) or scales is None else atol * scales
+
+
+class Nearest(NamedTuple):
+    method: str
+    lack: str | None  # why there is none
+
+
+def nearest(workload: Workload, fixed: Mapping[str, str], adaptive: Mapping[str, str]) -> Nearest:
     """The method that a peer runs for the workload's, from its tables for the two kinds of step."""
     kind, table = ("adaptive", adaptive) if workload.dt is None else ("fixed-step", fixed)
-    if workload.method not in table:
-        raise Unsupported(f"no {kind} {workload.method}")
-    return table[workload.method]
+    method = table.get(workload.method, "")
+    return Nearest(method, None if method else f"it has no {kind} {workload.method}")
+
+
+def refuse(reason: str | None) -> None:
+    if reason:
+        raise Unsupported(reason)
 
 
 def require_ode(workload: Workload) -> ODE:
     problem = workload.benchmark.problem
-    if not isinstance(problem, ODE):
-        raise Unsupported("no SDE solver")
+    assert isinstance(problem, ODE)
     return problem
 
 

@@ -5,17 +5,17 @@ from __future__ import annotations
 import dataclasses
 import os
 from collections.abc import Mapping
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
-from harness.peers.common import Ensemble, choose_method, require_ode, why_missing, with_defaults
-from harness.peers.equations import translate
+from harness.peers.common import PLAIN, Arrays, nearest, refuse, why_missing, with_defaults
+from harness.peers.cubie_text import numbered, write_equations
 from harness.workload import Outcome, Solve, Workload
 from solvers.cache import cache_folder
 
-FRAMEWORK = "numba"
+FRAMEWORK, DEVICES = "numba", ("cuda",)
+SOLVES = PLAIN | {"stiff", "saves"}
 EMBEDDED = {name: name for name in ("bs3", "dp5", "tsit5", "vern7", "rosenbrock23", "rodas4", "rodas5p")}
 FIXED = {**EMBEDDED, "euler": "euler", "rk4": "rk4"}
 ADAPTIVE = {**EMBEDDED, "vern9": "dop853"}
@@ -28,7 +28,7 @@ TUNED: dict[tuple[str, str], dict[str, Any]] = {
 }
 _SEVERAL_WAVES = 2**16  # trajectories; fewer fit on the device at once, unless the resident blocks are limited
 
-_solvers: dict[tuple[Workload, str], Any] = {}
+_solvers: dict[tuple[Arrays, Workload, str], Any] = {}
 
 
 def why_unavailable(device: str) -> str | None:
@@ -50,17 +50,34 @@ def _cuda() -> Any:
     return cuda
 
 
+def why_unsupported(workload: Workload) -> str | None:
+    reason = workload.beyond(SOLVES) or nearest(workload, FIXED, ADAPTIVE).lack
+    if not reason and _intervals(Arrays(dataclasses.replace(workload, n=2))) is None:
+        return "it saves only at even intervals over the whole span"
+    return reason
+
+
+def _intervals(arrays: Arrays) -> int | None:
+    """Between the saves, which may include the start."""
+    if arrays.saveat is None:
+        return 1
+    count = len(arrays.saveat) - int(arrays.saveat[0] == arrays.tspan[0])
+    even = np.linspace(*arrays.tspan, count + 1)[-len(arrays.saveat) :]
+    return count if count and np.allclose(arrays.saveat, even, rtol=1e-12, atol=0) else None
+
+
 def build(workload: Workload, device: str, options: Mapping[str, Any]) -> Solve:
-    require_ode(workload)
-    method = choose_method(workload, FIXED, ADAPTIVE)
+    refuse(why_unsupported(workload))
+    method = nearest(workload, FIXED, ADAPTIVE).method
     options = with_defaults(options, optimize=False, settings={})
-    ensemble = Ensemble(workload, can_save=True)
-    key = (dataclasses.replace(workload, n=1), repr(options))  # cubie compiles steps and tolerances in, but not n
+    arrays = Arrays(workload)
+    # cubie compiles steps and tolerances in, but not n.
+    key = (arrays, dataclasses.replace(workload, n=1), repr(options))
     if key not in _solvers:
-        _solvers[key] = _solver(workload, ensemble, method, options)
+        _solvers[key] = _solver(workload, arrays, method, options)
     if resident := _tuned(workload, options).get("resident_blocks"):
         _solvers[key].kernel.resident_blocks = resident if workload.n >= _SEVERAL_WAVES else None
-    return _Batch(method, _solvers[key], ensemble, bool(workload.saves))
+    return _Batch(method, _solvers[key], arrays)
 
 
 def _tuned(workload: Workload, options: Mapping[str, Any]) -> dict[str, Any]:
@@ -68,64 +85,28 @@ def _tuned(workload: Workload, options: Mapping[str, Any]) -> dict[str, Any]:
     return {} if chosen_here else dict(TUNED.get((workload.problem, workload.dtype), {}))
 
 
-def _names(prefix: str, count: int) -> list[str]:
-    """cubie orders its arrays by name, so these sort as they are numbered."""
-    return [f"{prefix}{index:0{len(str(count))}}" for index in range(count)]
-
-
-def write_equations(rhs: Any, ensemble: Ensemble) -> list[str]:
-    """The model as cubie's lines of text, by calling it with symbols."""
-    import sympy
-
-    helpers: dict[Any, Any] = {}
-
-    def named(expression: Any) -> Any:
-        return helpers.setdefault(expression, sympy.Symbol(f"w{len(helpers)}"))
-
-    def divides_twice(term: Any) -> bool:
-        return bool(term.is_Mul and sum(bool(f.is_Pow and f.exp.is_negative) for f in term.args) > 1)
-
-    # Roots and denominators get lines of their own, or a / (r * sqrt(r)) would become a power or two divisions.
-    sqrt = np.frompyfunc(lambda x: named(sympy.sqrt(x)), 1, 1)
-    tanh = np.frompyfunc(lambda x: named(sympy.tanh(x)), 1, 1)
-    library = SimpleNamespace(**{**vars(np), "sqrt": sqrt, "tanh": tanh})
-    states = _names("u", ensemble.states)
-    swept = dict(zip(ensemble.swept, sympy.symbols(_names("p", len(ensemble.swept))), strict=True))
-    model = translate(rhs, ensemble.shared, library, lambda array: array)
-    with sympy.core.parameters.distribute(False):
-        slopes = [
-            sympy.sympify(slope).replace(divides_twice, lambda term: sympy.numer(term) / named(sympy.denom(term)))
-            for slope in model(sympy.Symbol("t"), np.array(sympy.symbols(states)), swept)
-        ]
-        sides = zip([*helpers.values(), *(f"d{state}" for state in states)], [*helpers, *slopes], strict=True)
-        # SymPy prints 15 digits, which do not always give the same float64 back.
-        return [
-            f"{left} = {right.xreplace({x: sympy.Float(x, 17) for x in right.atoms(sympy.Float)})}"
-            for left, right in sides
-        ]
-
-
-def _solver(workload: Workload, ensemble: Ensemble, method: str, options: Mapping[str, Any]) -> Any:
+def _solver(workload: Workload, arrays: Arrays, method: str, options: Mapping[str, Any]) -> Any:
     _cuda()
     import cubie
     from cubie.CUDAFactory import UnrollChoice
 
-    problem = require_ode(workload)
-    parameters = _names("p", len(ensemble.swept))
+    parameters = numbered("p", len(arrays.swept) or 1)
     system = cubie.create_ODE_system(
-        write_equations(problem.rhs, ensemble),
+        write_equations(arrays),
         precision=np.dtype(workload.dtype).type,
-        states=dict(zip(_names("u", ensemble.states), problem.u0.tolist(), strict=True)),
+        states=dict(zip(numbered("u", arrays.states), arrays.u0[:, 0].tolist(), strict=True)),
         parameters=dict.fromkeys(parameters, 1.0),
         swept_parameters=parameters,
     )
-    start, end = problem.tspan
+    start, end = arrays.tspan
     settings: dict[str, Any] = {"step_controller": "fixed", "dt": workload.dt}
     if workload.dt is None:
         # Its default bounds lie three decades either side of the first step, too narrow for the stiff problems.
-        settings = {"rtol": workload.rtol, "atol": workload.atol, "dt_min": 1e-14, "dt_max": end - start}
-        settings["dt"] = workload.first_step or (1e-6 if workload.benchmark.family == "stiff" else 1e-3)
-    settings["save_every"] = (end - start) / (workload.saves or 1)  # faster than its default of saving the last state
+        settings = {"rtol": workload.rtol, "atol": arrays.atol, "dt_min": 1e-14, "dt_max": end - start}
+        settings["dt"] = workload.first_step or (1e-6 if workload.family == "stiff" else 1e-3)
+    settings["save_every"] = (end - start) / (
+        _intervals(arrays) or 1
+    )  # faster than its default of saving the last state
     solver = cubie.Solver(
         system,
         algorithm=OWN_NAMES.get(method, method),
@@ -139,21 +120,21 @@ def _solver(workload: Workload, ensemble: Ensemble, method: str, options: Mappin
             tuned["unroll_other_small"] = UnrollChoice.ROLLED
         solver.update(tuned)
     if options["optimize"]:
-        inputs = _inputs(ensemble)
+        inputs = _inputs(arrays)
         solver.optimize(*inputs, duration=end - start, t0=start, verbose=False, fix_constant_parameters=False)
     solver.compile(np.ones((len(parameters), 1), workload.dtype), fix_constant_parameters=False)
     return solver
 
 
-def _inputs(ensemble: Ensemble) -> list[Any]:
-    return [ensemble.every_u0(), np.stack(list(ensemble.swept.values()))]
+def _inputs(arrays: Arrays) -> list[Any]:
+    return [arrays.every_u0(), np.stack(list(arrays.swept.values()) or [np.ones(arrays.n, arrays.dtype)])]
 
 
 class _Batch:
-    def __init__(self, method: str, solver: Any, ensemble: Ensemble, every_save: bool) -> None:
-        self.method, self._every_save = method, every_save
-        self._cuda, self._solver, self._on_host = _cuda(), solver, _inputs(ensemble)
-        self._start, self._end = ensemble.problem.tspan
+    def __init__(self, method: str, solver: Any, arrays: Arrays) -> None:
+        self.method, self._saveat = method, arrays.saveat
+        self._cuda, self._solver, self._on_host = _cuda(), solver, _inputs(arrays)
+        self._start, self._end = arrays.tspan
 
     def upload(self) -> None:
         self._inputs = [self._cuda.to_device(array) for array in self._on_host]
@@ -167,5 +148,5 @@ class _Batch:
 
     def download(self) -> Outcome:
         saves = self._result.state.copy_to_host()  # the start and the saves, each states x trajectories
-        kept = saves[1:].transpose(2, 0, 1) if self._every_save else saves[-1].T
+        kept = saves[-1].T if self._saveat is None else saves[-len(self._saveat) :].transpose(2, 0, 1)
         return Outcome(kept, self._result.status_codes.copy_to_host() == 0)

@@ -8,13 +8,16 @@ from typing import Any
 
 import numpy as np
 
-import problems
-from harness.peers.common import MAX_STEPS, Ensemble, choose_method, with_defaults
-from harness.peers.on_jax import JaxSolve, jax_model, why_no_jax
-from harness.workload import Solve, Workload
+from harness.accuracy.timeline import occurrences, saves_of, stops_of, time_rounding
+from harness.peers.common import MAX_STEPS, PLAIN, Arrays, nearest, refuse, with_defaults
+from harness.peers.equations import traced
+from harness.peers.on_jax import JaxSolve, jax_model, jax_operation, why_no_jax
+from harness.workload import Solve, Unsupported, Workload
 from solvers import ODE
 
 FRAMEWORK = "jax"
+SOLVES = PLAIN | {"stiff", "stochastic", "swept arrays"}
+WITH_ADAPTIVE_STEPS = {"saves", "tstops", "timed events"}
 FIXED = {name: name for name in ("euler", "bs3", "dp5", "tsit5", "em")}
 ADAPTIVE = {
     **{name: name for name in ("bs3", "dp5", "tsit5")},
@@ -28,21 +31,28 @@ def why_unavailable(device: str) -> str | None:
     return why_no_jax("diffrax", device)
 
 
+def why_unsupported(workload: Workload) -> str | None:
+    features = SOLVES | WITH_ADAPTIVE_STEPS if workload.dt is None else SOLVES
+    return workload.beyond(features) or nearest(workload, FIXED, ADAPTIVE).lack
+
+
 def build(workload: Workload, device: str, options: Mapping[str, Any]) -> Solve:
-    method = choose_method(workload, FIXED, ADAPTIVE)
-    ensemble = Ensemble(workload, can_save=workload.dt is None)
-    layout = with_defaults(options, layout=_fastest_layout(ensemble, method, device))["layout"]
+    refuse(why_unsupported(workload))
+    method = nearest(workload, FIXED, ADAPTIVE).method
+    arrays = Arrays(workload)
+    layout = with_defaults(options, layout=_fastest_layout(arrays, method, device))["layout"]
     if layout not in ("components", "array"):
         raise ValueError(f"layout must be 'components' or 'array', not {layout!r}")
-    numbers = {name: getattr(workload, name) for name in ("dt", "rtol", "atol", "first_step")}
+    numbers = {name: getattr(workload, name) for name in ("dt", "rtol", "first_step")} | {"atol": arrays.atol}
     settings = {name: np.asarray(value, workload.dtype) for name, value in numbers.items() if value is not None}
-    function = _compiled(workload.problem, method, layout, workload.n, workload.max_steps or MAX_STEPS, workload.saves)
-    inputs = (ensemble.u0, ensemble.swept, settings, np.uint32(workload.seed))
+    function = _compiled(arrays, method, layout, workload.n, workload.max_steps or MAX_STEPS)
+    inputs = (arrays.u0, arrays.swept, settings, np.uint32(workload.seed))
     return JaxSolve(method, function, inputs, workload.dtype, device)
 
 
-def _fastest_layout(ensemble: Ensemble, method: str, device: str) -> str:
-    return "components" if device == "cpu" and ensemble.states <= 4 and method != "kvaerno5" else "array"
+def _fastest_layout(arrays: Arrays, method: str, device: str) -> str:
+    small = arrays.states <= 4 and not np.ndim(arrays.atol)  # a tolerance for each state needs one array
+    return "components" if device == "cpu" and small and method != "kvaerno5" else "array"
 
 
 def _solver(method: str) -> tuple[Any, dict[str, float]]:
@@ -58,46 +68,47 @@ def _solver(method: str) -> tuple[Any, dict[str, float]]:
 
 
 @functools.cache
-def _compiled(name: str, method: str, layout: str, n: int, max_steps: int, saves: int | None) -> Callable[..., Any]:
+def _compiled(arrays: Arrays, method: str, layout: str, n: int, max_steps: int) -> Callable[..., Any]:
     """Steps and tolerances are arguments, so a new value costs no compilation."""
     import diffrax
     import jax
     import jax.numpy as jnp
 
-    problem = problems.get(name).problem
+    problem = arrays.problem
     solver, gains = _solver(method)
     pack: Callable[[Any], Any] = tuple if layout == "components" else jnp.asarray
 
-    saveat = diffrax.SaveAt(ts=np.linspace(*problem.tspan, saves + 1)[1:]) if saves else diffrax.SaveAt(t1=True)
-
-    def integrate(terms: Any, u0: Any, swept: Any, dt0: Any, controller: Any) -> tuple[Any, Any, Any]:
+    def over(span: Any, saves: Any, terms: Any, u0: Any, swept: Any, dt0: Any, controller: Any) -> tuple[Any, Any, Any]:
         solution = diffrax.diffeqsolve(
             terms,
             solver,
-            *problem.tspan,
+            *span,
             dt0,
             pack(u0),
             swept,
             stepsize_controller=controller,
-            saveat=saveat,
+            saveat=diffrax.SaveAt(t1=True) if saves is None else diffrax.SaveAt(ts=saves),
             adjoint=diffrax.ForwardMode(),  # plain while loops: nothing is kept for a backward pass
             max_steps=max_steps,
             throw=False,
         )
-        end = jnp.asarray(jax.tree.map(lambda kept: kept.T if saves else kept[0], solution.ys))
+        end = jnp.asarray(jax.tree.map(lambda kept: kept[0] if saves is None else kept.T, solution.ys))
         return end, solution.result == diffrax.RESULTS.successful, solution.stats["num_steps"]
+
+    integrate = _between_events(arrays, over) if arrays.events else functools.partial(over, arrays.tspan, arrays.saveat)
 
     def solve(u0: Any, swept: Any, settings: Any, seed: Any) -> tuple[Any, Any, Any]:
         u0 = jnp.broadcast_to(u0, (len(u0), n))
-        shared = {key: value for key, value in problem.params.items() if key not in swept}
-        model = functools.partial(_on_state, shared=shared, dtype=u0.dtype)
-        slope = model(problem.rhs if isinstance(problem, ODE) else problem.drift)
+        model = functools.partial(_on_state, arrays)
+        slope = model("rhs" if isinstance(problem, ODE) else "drift")
 
         def field(t: Any, u: Any, args: Any) -> Any:
             return pack(slope(t, u, args))
 
         if "dt" not in settings:
             controller = diffrax.PIDController(rtol=settings["rtol"], atol=settings["atol"], **gains)
+            if arrays.tstops.size:
+                controller = diffrax.ClipStepSizeController(controller, jump_ts=np.unique(arrays.tstops))
             first_step = settings.get("first_step")
             one = functools.partial(integrate, diffrax.ODETerm(field), dt0=first_step, controller=controller)
             end, ok, steps = jax.vmap(one, in_axes=-1, out_axes=-1)(u0, swept)
@@ -106,18 +117,56 @@ def _compiled(name: str, method: str, layout: str, n: int, max_steps: int, saves
         # Fixed steps are the same for all, so the ensemble is one system: faster than a vmap of the whole solve.
         terms: Any = diffrax.ODETerm(jax.vmap(field, in_axes=(None, -1, -1), out_axes=-1))
         if not isinstance(problem, ODE):
-            terms = diffrax.MultiTerm(terms, _noise_term(model(problem.diffusion), pack, u0, swept, seed))
+            terms = diffrax.MultiTerm(terms, _noise_term(model("diffusion"), pack, u0, swept, seed))
         end, ok, steps = integrate(terms, u0, swept, settings["dt"], diffrax.ConstantStepSize())
         return end, jnp.broadcast_to(ok, n), jnp.broadcast_to(steps, n)
 
     return jax.jit(solve)
 
 
-def _on_state(function: Any, shared: Mapping[str, Any], dtype: str) -> Callable[..., Any]:
+def _on_state(arrays: Arrays, role: str) -> Callable[..., Any]:
     import jax.numpy as jnp
 
-    model = jax_model(function, shared, dtype)
+    model = jax_model(arrays, role)
     return lambda t, u, swept: model(t, jnp.asarray(u), swept)
+
+
+def _between_events(arrays: Arrays, over: Callable[..., Any]) -> Callable[..., Any]:
+    """Diffrax's events only end a solve, so a scan solves from each timed event to the next."""
+    import jax
+    import jax.numpy as jnp
+
+    first = arrays.rows.one(0)
+    if any(getattr(event, "values", None) for event in arrays.events.values()) or first.tspan[1] < first.tspan[0]:
+        raise Unsupported("its adapter takes timed events only forwards in time, and without values")
+    stops, saves = np.array(stops_of(arrays.problem, first)), saves_of(first)
+    due = {
+        name: np.array([bool(list(occurrences(e, t, first.tspan))) for t in stops]) for name, e in arrays.events.items()
+    }
+    legs = np.searchsorted(stops, saves + time_rounding(first.tspan)) - 1  # a save at an event sees its action
+    actions = {
+        name: traced(x, functools.partial(jax_operation, arrays.dtype))
+        for name, x in arrays.inspection.actions().items()
+    }
+
+    def integrate(terms: Any, u0: Any, swept: Any, **control: Any) -> tuple[Any, Any, Any]:
+        def leg(carry: Any, inputs: Any) -> tuple[Any, None]:
+            (u, kept, ok, steps), (index, start, end, happens) = carry, inputs
+            for name, action in actions.items():
+                u = jnp.where(happens[name], jnp.asarray(action(start, u, swept)), u)
+            times = jnp.append(jnp.clip(jnp.asarray(saves, arrays.dtype), start, end), end)
+            found, finished, taken = over((start, end), times, terms, u, swept, **control)
+            found = jnp.where(start == end, u[:, None], found)
+            return (found[:, -1], jnp.where(legs == index, found[:, :-1], kept), ok & finished, steps + taken), None
+
+        starts = stops.astype(arrays.dtype)
+        before = (u0, jnp.zeros((len(u0), len(saves)), u0.dtype), jnp.asarray(True), jnp.asarray(0))
+        (_, kept, ok, steps), _ = jax.lax.scan(
+            leg, before, (np.arange(len(stops)), starts, np.append(starts[1:], starts[-1]), due)
+        )
+        return kept[:, 0] if arrays.saveat is None else kept, ok, steps
+
+    return integrate
 
 
 def _noise_term(diffusion: Callable[..., Any], pack: Callable[[Any], Any], u0: Any, swept: Any, seed: Any) -> Any:

@@ -2,18 +2,79 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import operator
 from collections.abc import Callable, Mapping
 from types import FunctionType, SimpleNamespace
 from typing import Any
 
 import numpy as np
 
+from harness.peers.common import Arrays
+from harness.workload import Unsupported
 from problems.mass_action import MassAction
+from solvers.inspection import Operation, Scalars
 from solvers.problem import parameter_defaults
+from solvers.validation import Array
 
 Model = Callable[[Any, Any, Mapping[str, Any]], Any]
 Convert = Callable[[Any], Any]
+
+MOST_OPERATIONS = 20_000  # of a model that a peer gets one number at a time
+OPERATORS = ("add", "sub", "mul", "truediv", "neg", "lt", "le", "eq", "ne", "and", "or", "xor")
+PROBED = 3  # trajectories
+
+
+def model_for(
+    arrays: Arrays,
+    role: str,
+    as_written: Callable[[], Model],
+    operation: Operation,
+    on_batch: Callable[[Model, Array, Array, Mapping[str, Array]], Array],
+) -> Model:
+    """The function as it is written, if it gives the same in the peer's library; otherwise its traced arithmetic.
+
+    `on_batch(model, t, u, swept)` evaluates a model for NumPy arrays with the trajectories on their last axis.
+    """
+    if not arrays.from_file:
+        return as_written()
+    with (
+        contextlib.suppress(Exception),
+        np.errstate(all="ignore"),
+    ):  # a user's code on foreign arrays may raise anything
+        model, count = as_written(), min(arrays.n, PROBED)
+        rows = np.resize(np.arange(count), PROBED)
+        t = np.interp([0.2, 0.5, 0.9], (0, 1), arrays.tspan)
+        u = arrays.every_u0()[:, rows] + np.random.default_rng(0).random((arrays.states, PROBED)) / 10
+        swept = {name: values[..., rows] for name, values in arrays.swept.items()}
+        expected = [
+            arrays.problem.call(role, t[i], u[:, i].copy(), arrays.rows.one(row).params) for i, row in enumerate(rows)
+        ]
+        found = on_batch(model, t.astype(arrays.dtype), u.astype(arrays.dtype), swept)
+        if np.allclose(found, np.moveaxis(np.array(expected, float), 0, -1), rtol=1e-4, atol=0):
+            return model
+    if role == "diffusion":
+        raise Unsupported("its library cannot run the diffusion as it is written")
+    return traced(traced_rhs(arrays), operation)
+
+
+def traced_rhs(arrays: Arrays) -> Scalars:
+    if arrays.inspection.operations > MOST_OPERATIONS:
+        raise Unsupported(f"the model has over {MOST_OPERATIONS:,} operations, too many to hand over one by one")
+    return arrays.inspection.rhs()
+
+
+def traced(scalars: Scalars, operation: Operation) -> Model:
+    return lambda t, u, swept: scalars.evaluate(t, u, swept, operation)
+
+
+def function_named(name: str, *libraries: Any) -> Any:
+    """An operation of the traced arithmetic, as an operator or from the first library that has it."""
+    if name in OPERATORS:
+        return getattr(operator, f"__{name}__")
+    name = "logical_not" if name == "not" else name
+    return next(getattr(library, name) for library in libraries if hasattr(library, name))
 
 
 def translate(function: Any, shared: Mapping[str, Any], library: Any, convert: Convert) -> Model:

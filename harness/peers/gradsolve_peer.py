@@ -5,15 +5,15 @@ from __future__ import annotations
 import functools
 import shutil
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
-import problems
-from harness.peers.common import MAX_STEPS, Ensemble, choose_method, require_ode, whole_steps, with_defaults
+from harness.peers.common import MAX_STEPS, PLAIN, Arrays, nearest, refuse, whole_steps, with_defaults
 from harness.peers.on_jax import JaxSolve, jax_model, why_no_jax
-from harness.workload import Solve, Unsupported, Workload
+from harness.workload import Solve, Workload
 from problems.lorenz import lorenz
 from problems.robertson import robertson
 
@@ -33,28 +33,37 @@ def why_unavailable(device: str) -> str | None:
     return why_no_jax("gradsolve", device) or no_compiler
 
 
+def why_unsupported(workload: Workload) -> str | None:
+    method, lack = nearest(workload, FIXED, ADAPTIVE)
+    if reason := workload.beyond(PLAIN | {"stiff"}) or lack:
+        return reason
+    if workload.dt is None and _kernel_parameters(Arrays(replace(workload, n=2)), method) is None:
+        return "gradsolve has no built-in kernel for these equations, and its Warp engine has no adapter"
+    return None
+
+
 def build(workload: Workload, device: str, options: Mapping[str, Any]) -> Solve:
     with_defaults(options)
-    problem = require_ode(workload)
-    method = choose_method(workload, FIXED, ADAPTIVE)
-    ensemble = Ensemble(workload)
-    inputs: tuple[Any, Any]
+    refuse(why_unsupported(workload))
+    method, arrays = nearest(workload, FIXED, ADAPTIVE).method, Arrays(workload)
     if workload.dt is not None:
-        function = _scan(workload.problem, whole_steps(workload))
-        inputs = (ensemble.every_u0(), ensemble.swept)
-        return JaxSolve(method, function, inputs, workload.dtype, device)
-
-    if method == "tsit5" and problem.rhs is lorenz and ensemble.shared == LORENZ_CONSTANTS:
-        parameters = ensemble.swept["rho"]
-    elif method == "rosenbrock23" and problem.rhs is robertson:
-        rates = {**ensemble.shared, **ensemble.swept}
-        parameters = np.array([np.broadcast_to(rates[k], ensemble.n) for k in ("k1", "k2", "k3")], workload.dtype)
-    else:
-        raise Unsupported("gradsolve has no built-in kernel for these equations, and its Warp engine has no adapter")
-    start, end = problem.tspan
+        function = _scan(arrays, whole_steps(workload))
+        return JaxSolve(method, function, (arrays.every_u0(), arrays.swept), workload.dtype, device)
+    start, end = arrays.tspan
     settings = (end - start, workload.rtol, workload.atol, workload.max_steps or MAX_STEPS)
     function = _kernel(method, workload.dtype, device, settings)
-    return JaxSolve(method, function, (ensemble.every_u0(), parameters), workload.dtype, device)
+    return JaxSolve(method, function, (arrays.every_u0(), _kernel_parameters(arrays, method)), workload.dtype, device)
+
+
+def _kernel_parameters(arrays: Arrays, method: str) -> Any:
+    """None if no kernel has these equations."""
+    rhs = getattr(arrays.problem, "rhs", None)
+    if method == "tsit5" and rhs is lorenz and arrays.shared == LORENZ_CONSTANTS:
+        return arrays.swept["rho"]
+    if method == "rosenbrock23" and rhs is robertson:
+        rates = {**arrays.shared, **arrays.swept}
+        return np.array([np.broadcast_to(rates[k], arrays.n) for k in ("k1", "k2", "k3")], arrays.dtype)
+    return None
 
 
 def _import_gradsolve() -> None:
@@ -82,17 +91,14 @@ def _kernel(method: str, dtype: str, device: str, settings: tuple[Any, ...]) -> 
 
 
 @functools.cache
-def _scan(name: str, steps: int) -> Callable[..., Any]:
+def _scan(arrays: Arrays, steps: int) -> Callable[..., Any]:
     _import_gradsolve()
     import jax
     import jax.numpy as jnp
     from gradsolve.solvers.fixed_step_tsit5 import solve_jax
 
-    problem: Any = problems.get(name).problem
-
     def solve(u0: Any, swept: Any) -> tuple[Any, None, None]:
-        model = jax_model(problem.rhs, {k: v for k, v in problem.params.items() if k not in swept}, u0.dtype)
-        start, end = problem.tspan
+        model, (start, end) = jax_model(arrays), arrays.tspan
         described = SimpleNamespace(t0=start, t1=end, f_jax=lambda t, u, args: jnp.asarray(model(t, u, args)))
         return solve_jax(described, u0.T, swept, n_steps=steps).T, None, None
 

@@ -11,9 +11,10 @@ import numpy as np
 
 from harness.peers.common import (
     MAX_STEPS,
-    Ensemble,
-    choose_method,
-    require_ode,
+    PLAIN,
+    Arrays,
+    nearest,
+    refuse,
     whole_steps,
     why_missing,
     with_defaults,
@@ -21,7 +22,8 @@ from harness.peers.common import (
 from harness.workload import Outcome, Solve, Unsupported, Workload
 from problems.lorenz import lorenz
 
-FRAMEWORK = "cupy"
+FRAMEWORK, DEVICES = "cupy", ("cuda",)
+FIXED, ADAPTIVE = {"rk4": "rk4", "tsit5": "tsit5"}, {"tsit5": "tsit5"}
 SOURCE = Path(__file__).with_name("lorenz.cu")
 FIRST_STEP = 1e-3  # the paper's; these kernels do not choose one
 
@@ -39,6 +41,12 @@ def why_unavailable(device: str) -> str | None:
         return f"CuPy finds no CUDA device: {error}"
 
 
+def why_unsupported(workload: Workload) -> str | None:
+    if getattr(workload.benchmark.problem, "rhs", None) is not lorenz:
+        return "the hand-written kernel solves Lorenz only"
+    return workload.beyond(PLAIN) or nearest(workload, FIXED, ADAPTIVE).lack
+
+
 def build(workload: Workload, device: str, options: Mapping[str, Any]) -> Solve:
     return _Launch(Plan(workload), with_defaults(options, block_size=128)["block_size"])
 
@@ -47,23 +55,22 @@ class Plan:
     """Which kernel solves a workload, how it is compiled, and its arguments after the two arrays."""
 
     def __init__(self, workload: Workload) -> None:
-        if require_ode(workload).rhs is not lorenz:
-            raise Unsupported("the hand-written kernel solves Lorenz only")
-        self.method = choose_method(workload, {"rk4": "rk4", "tsit5": "tsit5"}, {"tsit5": "tsit5"})
-        ensemble, real = Ensemble(workload), np.dtype(workload.dtype).type
-        if set(ensemble.swept) != {"rho"} or ensemble.u0.shape[1] > 1:
+        refuse(why_unsupported(workload))
+        self.method = nearest(workload, FIXED, ADAPTIVE).method
+        arrays, real = Arrays(workload), np.dtype(workload.dtype).type
+        if set(arrays.swept) != {"rho"} or arrays.u0.shape[1] > 1:
             raise Unsupported("the hand-written kernel sweeps rho only")
-        self.rhos = ensemble.swept["rho"]
+        self.rhos = arrays.swept["rho"]
         self.kernel = f"{self.method}_{'adaptive' if workload.dt is None else 'fixed'}"
         self.options = (
             f"-DREAL={'float' if real is np.float32 else 'double'}",
-            f"-DSIGMA={float(ensemble.shared['sigma'])!r}",
-            f"-DBETA={float(ensemble.shared['beta'])!r}",
+            f"-DSIGMA={float(arrays.shared['sigma'])!r}",
+            f"-DBETA={float(arrays.shared['beta'])!r}",
             f"-DSTEP={float(workload.dt or FIRST_STEP)!r}",
         )
-        self.scalars: tuple[Any, ...] = (np.int32(workload.n), *ensemble.u0[:, 0])
+        self.scalars: tuple[Any, ...] = (np.int32(workload.n), *arrays.u0[:, 0])
         if workload.dt is None:
-            start, end = ensemble.problem.tspan
+            start, end = arrays.problem.tspan
             self.scalars += (real(end - start), real(workload.first_step or FIRST_STEP))
             self.scalars += (np.float32(workload.rtol), np.float32(workload.atol))
             self.scalars += (np.int32(workload.max_steps or MAX_STEPS),)

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import functools
 from typing import Any
 
 import numpy as np
 
-from harness.peers.common import why_missing
-from harness.peers.equations import Model, translate
+from harness.peers.common import Arrays, why_missing
+from harness.peers.equations import Model, function_named, model_for, translate
 from harness.workload import Outcome
 
 
@@ -24,11 +24,38 @@ def why_no_jax(package: str, device: str) -> str | None:
     return None
 
 
-def jax_model(function: Any, shared: Mapping[str, Any], dtype: str) -> Model:
+def jax_model(arrays: Arrays, role: str = "rhs") -> Model:
     """The model for one trajectory. Call this while tracing, where the precision is set."""
+    import jax
     import jax.numpy as jnp
 
-    return translate(function, shared, jnp, lambda a: jnp.asarray(a, dtype) if a.dtype.kind == "f" else a)
+    def as_written() -> Model:
+        return translate(getattr(arrays.problem, role), arrays.shared, jnp, functools.partial(_constant, arrays.dtype))
+
+    def on_batch(model: Model, *inputs: Any) -> Any:
+        with jax.ensure_compile_time_eval():
+            return jax.jit(jax.vmap(lambda *one: jnp.asarray(model(*one)), -1, -1))(*inputs)
+
+    return model_for(arrays, role, as_written, functools.partial(jax_operation, arrays.dtype), on_batch)
+
+
+def jax_operation(dtype: str, name: str, *operands: Any) -> Any:
+    import jax.numpy as jnp
+    from jax.scipy import special
+
+    if name == "const":
+        return _constant(dtype, operands[0])
+    if name == "cast":
+        return jnp.asarray(operands[0]).astype(dtype if operands[1] is np.float64 else operands[1])
+    if name == "take":
+        return jnp.asarray(operands[0])[operands[1]]
+    return function_named(name, jnp, special)(*operands)
+
+
+def _constant(dtype: str, array: Any) -> Any:
+    import jax.numpy as jnp
+
+    return jnp.asarray(array, dtype) if array.dtype.kind == "f" else array
 
 
 class JaxSolve:

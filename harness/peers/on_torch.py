@@ -7,9 +7,10 @@ from collections.abc import Callable, Mapping
 from types import SimpleNamespace
 from typing import Any
 
-import problems
-from harness.peers.common import Ensemble, why_missing
-from harness.peers.equations import translate
+import numpy as np
+
+from harness.peers.common import Arrays, why_missing
+from harness.peers.equations import Model, function_named, model_for, translate
 from harness.workload import Outcome
 
 
@@ -22,11 +23,12 @@ def why_no_torch(package: str, device: str) -> str | None:
 
 
 @functools.cache
-def torch_field(
-    name: str, shared: tuple[str, ...], dtype: str, device: str, state_axis: int, compiled: bool = False
-) -> Callable[..., Any]:
+def torch_field(arrays: Arrays, device: str, state_axis: int, compiled: bool = False) -> Callable[..., Any]:
     """A problem's model for a whole batch, with the states along `state_axis` and the trajectories along the other."""
     import torch
+
+    problem: Any = arrays.problem
+    dtype = arrays.dtype
 
     def convert(array: Any) -> Any:
         if array.dtype.kind != "f":
@@ -37,14 +39,35 @@ def torch_field(
     library = SimpleNamespace(
         sqrt=torch.sqrt, tanh=torch.tanh, concatenate=torch.cat, roll=lambda u, shift: torch.roll(u, shift, 0)
     )
-    problem: Any = problems.get(name).problem
-    model = translate(problem.rhs, {key: problem.params[key] for key in shared}, library, convert)
+
+    @functools.cache
+    def constant(values: bytes, kind: str) -> Any:
+        array = np.frombuffer(values, kind)
+        return torch.tensor(array.astype(dtype) if array.dtype.kind == "f" else array, device=device).squeeze()
+
+    def operation(name: str, *operands: Any) -> Any:
+        if name == "const":
+            return constant(operands[0].tobytes(), operands[0].dtype.name)
+        if name == "cast":
+            return operands[0].to(getattr(torch, dtype if operands[1] is np.float64 else np.dtype(operands[1]).name))
+        return operands[0][operands[1].long()] if name == "take" else function_named(name, torch)(*operands)
+
+    def stacked(slopes: Any, like: Any, axis: int) -> Any:
+        if isinstance(slopes, list | tuple):
+            return torch.stack([slope.expand_as(like[0]) for slope in slopes], axis)
+        return slopes.T if axis else slopes
+
+    def on_batch(model: Model, t: Any, u: Any, swept: Mapping[str, Any]) -> Any:
+        t, u = torch.as_tensor(t, device=device), torch.as_tensor(u, device=device)
+        return stacked(model(t, u, {k: torch.as_tensor(x, device=device) for k, x in swept.items()}), u, 0).cpu()
+
+    model = model_for(
+        arrays, "rhs", lambda: translate(problem.rhs, arrays.shared, library, convert), operation, on_batch
+    )
 
     def field(t: Any, u: Any, swept: Mapping[str, Any]) -> Any:
-        slopes = model(t, u.T if state_axis else u, swept)
-        if isinstance(slopes, list):
-            return torch.stack(slopes, state_axis)
-        return slopes.T if state_axis else slopes
+        u = u.T if state_axis else u
+        return stacked(model(t, u, swept), u, state_axis)
 
     if not compiled:
         return field
@@ -53,23 +76,23 @@ def torch_field(
         shape = (n, len(problem.states)) if state_axis else (len(problem.states), n)
         u = torch.ones(shape, dtype=getattr(torch, dtype), device=device)
         with torch.no_grad():
-            fused(None, u, {key: u.new_ones(n) for key in problem.parameter_names if key not in shared})
+            fused(u.new_zeros(n if state_axis else ()), u, {key: u.new_ones(n) for key in arrays.swept})
     return fused
 
 
 class TorchSolve:
-    """`function(u0, swept) -> (trajectories x states, ok, steps)`, where the last two may be None."""
+    """`function(u0, swept) -> (trajectories x [saves x] states, ok, steps)`, where the last two may be None."""
 
-    def __init__(self, method: str, function: Callable[..., Any], ensemble: Ensemble, device: str) -> None:
+    def __init__(self, method: str, function: Callable[..., Any], arrays: Arrays, device: str) -> None:
         import torch
 
         self.method = method
-        self._torch, self._function, self._ensemble, self._device = torch, function, ensemble, device
+        self._torch, self._function, self._arrays, self._device = torch, function, arrays, device
 
     def upload(self) -> None:
-        torch, ensemble = self._torch, self._ensemble
-        self._u0 = torch.as_tensor(ensemble.u0, device=self._device).expand(-1, ensemble.n)
-        self._swept = {name: torch.as_tensor(values, device=self._device) for name, values in ensemble.swept.items()}
+        torch, arrays = self._torch, self._arrays
+        self._u0 = torch.as_tensor(arrays.u0, device=self._device).expand(-1, arrays.n)
+        self._swept = {name: torch.as_tensor(values, device=self._device) for name, values in arrays.swept.items()}
         self._wait()
 
     def run(self) -> None:

@@ -13,14 +13,25 @@ import tempfile
 import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from harness.storage.results import ROOT
-from harness.workload import Unsupported
+from harness.workload import Unsupported, Workload
 
-__all__ = ["TIMEOUT", "Pool", "Stopped", "Worker", "WorkerError", "WorkerLost", "python_path"]
+__all__ = [
+    "TIMEOUT",
+    "Pool",
+    "Stopped",
+    "Worker",
+    "WorkerError",
+    "WorkerLost",
+    "open_pool",
+    "python_path",
+    "require_workers",
+]
 
 CACHES = (
     "ODEFLEET_CACHE",
@@ -33,6 +44,7 @@ CACHES = (
 )
 TIMEOUT = 300.0  # seconds after which, by default, a compilation or a solve has hung
 POLL = 0.2  # seconds between looks at the clock while waiting for an answer
+GPU_TURN = 15.0  # seconds after which a first run on the GPU is taken to be compiling, and gives up its turn
 SETTLE = 0.003  # seconds for a pause to take hold
 
 
@@ -48,15 +60,45 @@ class WorkerLost(Exception):
     """The worker crashed, or hung and was killed."""
 
 
+class FirstSolve(NamedTuple):
+    """Seconds for each step, and the peak memory as a field of a `Record`."""
+
+    loading: float
+    building: float
+    running: float
+    memory: dict[str, Any]
+
+
 def python_path(*first: Path) -> str:
     """Puts this copy of odefleet before any `problems.py` or `solvers.py` on the user's path."""
     return os.pathsep.join(filter(None, [*map(str, first), str(ROOT), os.environ.get("PYTHONPATH")]))
+
+
+def require_workers() -> None:
+    if not hasattr(signal, "SIGSTOP"):
+        raise ValueError(
+            "checks and benchmarks need SIGSTOP and inherited sockets, which Windows lacks; use WSL. "
+            "solve and doctor work here"
+        )
+
+
+@contextlib.contextmanager
+def open_pool(jobs: int = 1, keep_caches: bool = False) -> Iterator[tuple[Pool, ThreadPoolExecutor]]:
+    """A pool with `jobs` threads to drive its workers. Leaving the block ends them all."""
+    with tempfile.TemporaryDirectory(prefix="odefleet-", ignore_cleanup_errors=True) as folder:
+        pool = Pool(Path(folder), jobs > 1, keep_caches)
+        with ThreadPoolExecutor(jobs) as threads:
+            try:
+                yield pool, threads
+            finally:
+                pool.stop.set()
 
 
 class Pool:
     """Keeps the workers out of each other's timings. Each worker is driven by a thread of its own."""
 
     def __init__(self, shared: Path, parallel: bool = False, keep_caches: bool = False) -> None:
+        require_workers()
         self.shared = shared  # a folder for what the workers have in common
         self.parallel, self.keep_caches = parallel, keep_caches
         self.stop = threading.Event()
@@ -70,7 +112,7 @@ class Pool:
         with self.turn:
             if self.stop.is_set():
                 raise Stopped
-            worker = Worker(self, folder, self._environment(device, folder, library))
+            worker = Worker(self, folder, device, self._environment(device, folder, library))
             self._workers.add(worker)
         try:
             yield worker
@@ -94,6 +136,16 @@ class Pool:
                 for other in others:
                     other.resume()
 
+    @contextlib.contextmanager
+    def stopping_after(self, seconds: float | None) -> Iterator[None]:
+        timer = threading.Timer(seconds or 0, self.stop.set)
+        try:
+            if seconds is not None:
+                timer.start()
+            yield
+        finally:
+            timer.cancel()
+
     def turn_to_run(self, device: str) -> contextlib.AbstractContextManager[object]:
         """Pausing a process does not stop the kernels that it has queued, so runs on a GPU take turns with timings."""
         return self.turn if device == "cuda" else contextlib.nullcontext()
@@ -116,16 +168,17 @@ class Pool:
 
 
 class Worker:
-    """The parent's handle on one `harness.workers.worker` process."""
+    """The parent's handle on one `harness.workers.session` process."""
 
-    def __init__(self, pool: Pool, folder: Path, environment: Mapping[str, str]) -> None:
+    def __init__(self, pool: Pool, folder: Path, device: str, environment: Mapping[str, str]) -> None:
+        self._pool, self.device = pool, device
         self._stop, self._log = pool.stop, folder / "output"
         self._lost: tuple[float, float | None] = (0.0, None)  # seconds spent paused; when the present pause began
         ours, theirs = socket.socketpair()
         with theirs, self._log.open("wb") as log:
             # -P keeps the working directory off the import path. A group of its own shields it from Ctrl-C.
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "harness.workers.worker", str(theirs.fileno()), str(pool.shared)],
+                [sys.executable, "-P", "-m", "harness.workers.session", str(theirs.fileno()), str(pool.shared)],
                 pass_fds=[theirs.fileno()],
                 stdin=subprocess.DEVNULL,
                 stdout=log,
@@ -149,9 +202,31 @@ class Worker:
         self._signal(signal.SIGCONT)
 
     def call(self, step: str, *arguments: Any, timeout: float) -> Any:
-        """Run a method of `harness.workers.worker.Session` and return its result."""
+        """Run a method of `session.Session` and return its result."""
         self.send(step, *arguments)
         return self.receive(step, timeout)
+
+    def solve(self, workload: Workload, options: Mapping[str, Any], timeout: float) -> FirstSolve:
+        """Take a workload through every step once, after `start`."""
+        loading, building = self.build(workload, options, timeout)
+        with self._pool.turn_to_run(self.device):
+            start = self.clock()
+            self.send("first_run")
+            if self.device == "cuda":
+                self.answers_within(min(timeout, GPU_TURN))
+        memory = self.receive("first_run", timeout)
+        running = self.clock() - start
+        self.call("download", timeout=timeout)  # the first one may compile a copy
+        return FirstSolve(loading, building, running, memory)
+
+    def build(self, workload: Workload, options: Mapping[str, Any], timeout: float) -> tuple[float, float]:
+        """Returns the seconds to load the model, and to compile it."""
+        self.call("release", timeout=timeout)
+        start = self.clock()
+        self.call("load", workload, timeout=timeout)
+        loaded = self.clock()
+        self.call("build", options, timeout=timeout)
+        return loaded - start, self.clock() - loaded
 
     def send(self, step: str, *arguments: Any) -> None:
         if self._stop.is_set():

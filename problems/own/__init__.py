@@ -154,5 +154,5 @@ def _benchmark(name: str, arguments: Mapping[str, Any], method: str) -> Benchmar
         dt=settings.get("dt"),
         floor=1e-3,
         extras=extras,
-        calibrated=isinstance(problem, SDE),
+        calibrated=False,
     )

@@ -9,7 +9,7 @@ import pytest
 from scipy.integrate import solve_ivp
 
 import problems
-from harness.accuracy import cache, integrators, standard_for
+from harness.accuracy import cache, outside, standard_for
 from solvers import ODE, SDE
 
 TIGHT = {"method": "tsit5", "dtype": "float64", "rtol": 1e-8, "atol": 1e-8}
@@ -86,8 +86,9 @@ def test_saves_reverse_time_and_a_mass_matrix_match_the_closed_form():
 
 
 def test_what_has_no_outside_answer_is_refused():
-    with pytest.raises(ValueError, match="equivalent"):
-        standard_for(decay(1.0, mass=[0]), {}, TIGHT)
+    index_two = ODE(lambda t, u: [u[1], u[0] - t], [0, 1], (0, 1), mass=[1, 0])
+    with pytest.raises(ValueError, match="index is above 1"):
+        standard_for(dataclasses.replace(LORENZ, problem=index_two), {}, TIGHT)
     with pytest.raises(ValueError, match="no solution for trajectory 0"):
         standard_for(dataclasses.replace(LORENZ, problem=ODE(lambda t, u: u * u, [1.0], (0, 2))), {}, TIGHT)
     with pytest.raises(ValueError, match="atol is missing"):
@@ -101,10 +102,10 @@ def test_the_cache_is_keyed_by_content_and_survives_damage(tmp_path, monkeypatch
         assert standard_for(decay(rate), {}, TIGHT).reference == pytest.approx(math.exp(-rate))
     cache._memory.clear()
     with monkeypatch.context() as patch:
-        patch.setattr(integrators, "_derivative", None)
+        patch.setattr(outside, "Path", None)
         assert standard_for(decay(2.0), {"n": 50}, TIGHT).reference == pytest.approx(math.exp(-2))
     cache._memory.clear()
-    for path in tmp_path.rglob("*.npy"):
+    for path in tmp_path.rglob("*.npz"):
         path.write_bytes(b"")
     assert standard_for(decay(2.0), {}, TIGHT).reference == pytest.approx(math.exp(-2))
 

@@ -9,12 +9,14 @@ import problems
 import solvers
 from harness.crosscheck import check, report
 from harness.crosscheck.cases import CASES, Case, select_cases
-from harness.crosscheck.entrants import Entrant, assign_cases
+from harness.crosscheck.entrants import assign_cases
 from harness.crosscheck.running import NoAnswer
-from harness.crosscheck.solving import Answer, solve_case
 from harness.crosscheck.verdicts import judge_case
+from harness.experiments import quick_to_compile
+from harness.workers import contenders
+from harness.workload import Outcome
 
-ON_CPU = [Entrant("jax", "cpu"), Entrant("torch", "cpu", "eager"), Entrant("numba", "cpu")]
+ON_CPU = [quick_to_compile(backend, "cpu") for backend in ("jax", "torch", "numba")]
 FIXED = Case("duffing", "rk4", 1e-2, fixed=True, dense=True)
 
 
@@ -27,6 +29,13 @@ def plant(tmp_path, monkeypatch):
         monkeypatch.setenv("PYTHONPATH", str(tmp_path))
 
     return plant
+
+
+def solve_case(entrant, case, backend=None):
+    solve = contenders.load(backend or entrant.contender).build(case.workload, entrant.device, entrant.options)
+    solve.upload()
+    solve.run()
+    return solve.download()
 
 
 def verdicts(rows):
@@ -110,13 +119,14 @@ def test_a_slip_in_any_adaptive_methods_weights_is_caught(case, monkeypatch):
 
 
 def test_a_wrong_coefficient_in_the_cuda_source_alone_is_caught(kernel_on_host, monkeypatch):
-    kernel = Entrant(kernel_on_host["backend"], "cpu")
-    answers = {entrant: solve_case(entrant, FIXED) for entrant in [*ON_CPU, kernel]}
+    kernel = quick_to_compile("cupy", "cpu")
+    answers = {entrant: solve_case(entrant, FIXED) for entrant in ON_CPU}
+    answers[kernel] = solve_case(kernel, FIXED, kernel_on_host["backend"])
     assert set(verdicts(judge_case(FIXED, FIXED.standard(), answers)).values()) == {"ok"}
     right = solvers.METHODS["rk4"]
     monkeypatch.setitem(solvers.METHODS, "rk4", dataclasses.replace(right, b=(right.b[0] + 1e-9, *right.b[1:])))
-    rows = judge_case(FIXED, FIXED.standard(), answers | {kernel: solve_case(kernel, FIXED)})
-    assert [row.backend for row in rows if row.status == "failed"] == [kernel.backend]
+    rows = judge_case(FIXED, FIXED.standard(), answers | {kernel: solve_case(kernel, FIXED, kernel_on_host["backend"])})
+    assert [row.backend for row in rows if row.status == "failed"] == ["cupy"]
 
 
 def test_a_fault_in_one_back_end_is_laid_at_its_door():
@@ -125,10 +135,10 @@ def test_a_fault_in_one_back_end_is_laid_at_its_door():
     standard = FIXED.standard()
     assert set(verdicts(judge_case(FIXED, standard, answers)).values()) == {"ok"}
     for culprit in ON_CPU:
-        u = answers[culprit].u.copy()
+        u = answers[culprit].end.copy()
         u[65, 2, 1] += 1e-10
-        rows = judge_case(FIXED, standard, answers | {culprit: Answer(u, answers[culprit].ok)})
-        assert verdicts(rows) == {e.backend: "failed" if e == culprit else "ok" for e in ON_CPU}
+        rows = judge_case(FIXED, standard, answers | {culprit: Outcome(u, answers[culprit].ok)})
+        assert verdicts(rows) == {e.contender: "failed" if e == culprit else "ok" for e in ON_CPU}
         assert any("trajectory 65 is off the back ends' median" in row.reason for row in rows)
 
 
@@ -136,7 +146,7 @@ def test_paths_with_the_right_moments_but_other_noise_are_caught():
     case = Case("linear_sde", "em", 2**-6, fixed=True, n=500)
     right = solve_case(ON_CPU[1], case)
     rows = judge_case(
-        case, case.standard(), dict.fromkeys(ON_CPU, right) | {ON_CPU[0]: Answer(right.u[::-1], right.ok)}
+        case, case.standard(), dict.fromkeys(ON_CPU, right) | {ON_CPU[0]: Outcome(right.end[::-1], right.ok)}
     )
     assert verdicts(rows) == {"jax": "failed", "torch": "ok", "numba": "ok"}
     assert rows[0].error <= rows[0].limit
@@ -144,25 +154,30 @@ def test_paths_with_the_right_moments_but_other_noise_are_caught():
 
 def test_a_wrong_answer_does_not_count_against_the_only_other_one():
     right = solve_case(ON_CPU[1], FIXED)
-    for wrong in (Answer(right.u * 1.01, right.ok), Answer(right.u * np.nan, ~right.ok), NoAnswer("failed", "crashed")):
+    for wrong in (
+        Outcome(right.end * 1.01, right.ok),
+        Outcome(right.end * np.nan, ~right.ok),
+        NoAnswer("failed", "crashed"),
+    ):
         rows = judge_case(FIXED, FIXED.standard(), {ON_CPU[0]: wrong, ON_CPU[1]: right})
         assert verdicts(rows) == {"jax": "failed", "torch": "ok"}
 
 
-def test_a_crash_or_a_hang_costs_only_that_back_ends_rows(plant):
+def test_a_crash_or_a_hang_costs_only_that_back_ends_rows(plant, monkeypatch):
     plant("""
         import os, time, solvers
-        solve = solvers.solve
+        prepare = solvers.prepare
         def faulty(problem, *, backend, **arguments):
             if backend == "jax":
                 os._exit(7)
-            return time.sleep(600) if backend == "torch" else solve(problem, backend=backend, **arguments)
-        solvers.solve = faulty
+            return time.sleep(600) if backend == "numba" and "HANG" in os.environ else prepare(problem, backend=backend, **arguments)
+        solvers.prepare = faulty
     """)
     rows = check(backends=["jax", "numba"], devices=["cpu"], problems=["linear_sde"], quick=True)
     assert verdicts(rows) == {"jax": "failed", "numba": "ok"}
     assert "exit status 7" in rows[0].reason
-    rows = check(backends=["torch"], devices=["cpu"], problems=["linear_sde"], quick=True, timeout=2)
+    monkeypatch.setenv("HANG", "1")
+    rows = check(backends=["numba"], devices=["cpu"], problems=["linear_sde"], quick=True, timeout=3)
     assert "hung" in rows[0].reason
 
 

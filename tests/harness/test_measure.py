@@ -23,7 +23,7 @@ def tasks_of(*contenders, budget=60.0):
 
 
 def workers_alive():
-    return [child for child in psutil.Process().children() if "harness.workers.worker" in child.cmdline()]
+    return [child for child in psutil.Process().children() if "harness.workers.session" in child.cmdline()]
 
 
 def test_each_fault_costs_only_its_own_cells(monkeypatch):
@@ -34,7 +34,7 @@ def test_each_fault_costs_only_its_own_cells(monkeypatch):
 
     def watchful(worker, step, *arguments, send=Worker.send):
         worker.name = arguments[0] if step == "start" else worker.name
-        if step == "build":
+        if step == "load":
             worker.hangs = worker.name == "hang" and arguments[0].n == 32
         send(worker, step, *arguments)
 
@@ -118,11 +118,15 @@ def test_the_time_limit_stops_a_hung_worker_and_reports_no_failure():
     assert records == [] and not workers_alive()
 
 
-def test_a_back_end_that_failed_the_cross_check_gets_no_time(tmp_path):
+@pytest.mark.parametrize(
+    ("family", "method"), [("explicit", "rk4"), ("high-order", "rk4"), ("stiff", "rodas4"), ("DAE", "rodas4")]
+)
+def test_a_back_end_that_failed_the_cross_check_gets_no_time(tmp_path, family, method):
     run = fakes.run_of()
-    row = {"backend": "sound", "device": "cpu", "family": "explicit", "status": "failed", "case": "c", "reason": "off"}
+    row = {"backend": "sound", "device": "cpu", "family": family, "status": "failed", "case": "c", "reason": "off"}
     run.checks.append(row)
-    bench.fill(run, tasks_of("sound"), OPTIONS, tmp_path / "checkpoint")
+    tasks = [Task(fakes.cell("sound", n, method=method), 60.0) for n in SIZES]
+    bench.fill(run, tasks, OPTIONS, tmp_path / "checkpoint")
     assert [(r.status, r.reason, r.samples) for r in run.records] == [
         ("failed", "failed the cross-check on c: off", ())
     ] * 3

@@ -79,9 +79,6 @@ def test_a_contradictory_workload_is_refused(wrong):
 
 
 def test_no_two_cells_share_a_place_in_asvs_grid():
-    for experiment in EXPERIMENTS.values():
-        for metric in tracks.metrics_of(experiment):
-            places, names = {}, list(tracks.grid(experiment, metric))
-            for cell, parameters in tracks.points(experiment, metric):
-                assert list(parameters) == names
-                assert places.setdefault(tuple(parameters.values()), cell) == cell
+    for track in tracks.tracks_of([]).values():
+        assert all(list(parameters) == list(track.grid) for parameters in track.places.values())
+        assert len({tuple(parameters.values()) for parameters in track.places.values()}) == len(track.places)

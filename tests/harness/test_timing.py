@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from harness.measuring import memory, timing
+from harness.instruments import memory, timing
 from tests.harness.fakes import WORKLOAD
 
 

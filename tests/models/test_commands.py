@@ -1,28 +1,41 @@
 """`check`, `bench` and `doctor` on models of a user's own, with real workers."""
 
 import dataclasses
+import pickle
 import re
+import signal
 
 import numpy as np
 import pytest
 
 import solvers
-from harness.advice import checks, recommendation
+from harness.advice import recommendation
 from harness.advice.candidates import Recipe, Result, Timing
-from harness.advice.reference import ode_reference
+from harness.advice.goal import goal_for
 from harness.advice.search import Limits, Search
-from harness.advice.study import Study
 from harness.advice.trial import Trial
-from harness.advice.weak import weak_reference
 from harness.cli import diagnosis, main
-from harness.crosscheck.entrants import Entrant
+from harness.crosscheck.models import feature_cases
+from harness.experiments import Entrant
 from harness.storage.results import ROOT
+from harness.workers.pool import open_pool
+from harness.workers.session import Session
+from problems.own.ensemble import Ensemble
 
 DOSED = """
     problem = ODE(lambda t, u, k=1.0: -k * u, {"x": 0}, (0, 2))
     job = dict(problem=problem, events={"dose": Event.at([1], lambda t, u: u + 1)})
 """
-EAGER = Entrant("torch", "cpu", "eager")  # it has nothing to compile
+NUMBA = Entrant("numba", only="cpu")
+
+
+@pytest.fixture
+def trial(write):
+    """Starts a trial of the CPU kernel in a worker."""
+    with open_pool() as (pool, _), pool.worker("cpu") as worker:
+        yield lambda goal, method, fixed: Trial(
+            goal, Result(NUMBA, Recipe(method, "float64", fixed)), pool, worker, {}, 300
+        )
 
 
 @pytest.mark.parametrize(
@@ -38,7 +51,11 @@ EAGER = Entrant("torch", "cpu", "eager")  # it has nothing to compile
         ("p = ODE(lambda t, u: [u[0], u[0]], [1], (0, 1))", "check model.py", "returned 2 values"),
         ("p = ODE(lambda t, u: v, [1], (0, 1))", "check model.py", "line 2"),
         ("p = ODE(lambda t, u: u * np.nan, [1], (0, 1))", "bench model.py", "SciPy solves none"),
-        ("p = ODE(lambda t, u: [u[1], u[0] - u[1]], [1, 1], (0, 1), mass=[1, 0])", "bench model.py", "is a DAE"),
+        ("p = ODE(lambda t, u: [u[1], u[0] - t], [0, 1], (0, 1), mass=[1, 0])", "bench model.py", "index is above 1"),
+        ("p = ODE(lambda y, x: y * (1 - y / 10), [1], (0, 5))", "check model.py", "add tfirst=False"),
+        (DOSED, "bench --problem model.py:job --method rk4", "can be recorded with"),
+        (DOSED, "bench --problem model.py:job --contender solver.py", "give a .py file that exists"),
+        (DOSED, "check model.py:job --contender model.py", "must define solve(task)"),
     ],
 )
 def test_bad_input_is_refused_before_any_work(write, capsys, text, words, message):
@@ -78,73 +95,90 @@ def test_check_takes_a_model_to_the_workers(write, capsys):
 
 def test_a_model_that_changes_between_loads_is_refused(write):
     write("job = dict(problem=ODE(lambda t, u, k=1: -k * u, [1], (0, 1)), params={'k': np.random.rand(3)})")
-    study = Study("model.py", 3)
+    sent = pickle.dumps(Ensemble("model.py", 3))
     write("job = dict(problem=ODE(lambda t, u, k=1: -k * u, [1], (0, 1)), params={'k': np.random.rand(3)})\n#")
-    elsewhere = Study.__new__(Study)
-    vars(elsewhere).update(study.__getstate__())
     with pytest.raises(ValueError, match="seed its random numbers"):
-        elsewhere.confirm_same_model()
+        _ = pickle.loads(sent).benchmark
 
 
 def test_the_feature_rows_pass_and_notice_a_wrong_output():
-    for case in checks.feature_cases():
-        arguments = {**case.inputs(), **case.settings(), "backend_options": EAGER.options}
-        solution = solvers.solve(case.benchmark.problem, **arguments, backend="torch", device="cpu")
-        found = case.observe(solution)
-        assert case.standard().judge(found, solution.ok).reason == "", case.label
-        found[..., -1] += 0.2 if case.method == "em" else 1e-5
-        assert not case.standard().judge(found, solution.ok).passed, case.label
+    session = Session("")
+    session.start("numba", "cpu", {})
+    for case in feature_cases():
+        session.load(case.workload)
+        session.build({})
+        session.first_run()
+        session.download()
+        found, standard, solution = session.answer(True), case.standard(), session.solve.solution
+        assert standard.judge(found.end, found.ok, found.outputs).reason == "", case.label
+        for name in found.outputs.keys() & standard.floors.keys():
+            wrong = found.outputs | {name: found.outputs[name] + (0.5 if case.method == "em" else 1e-4)}
+            assert not standard.judge(wrong["states"], found.ok, wrong).passed, (case.label, name)
         for name, field in (("moments", "mean"), ("bands", "keys"), ("histogram", "below")):
             if right := solution.summaries.get(name):
                 wrong = {name: dataclasses.replace(right, **{field: getattr(right, field) + 2})}
+                session.solve.solution = dataclasses.replace(solution, summaries=solution.summaries | wrong)
                 with pytest.raises(ValueError, match=f"'{name}' differs from NumPy's"):
-                    case.observe(dataclasses.replace(solution, summaries=solution.summaries | wrong))
+                    session.answer(True)
 
 
-def test_an_sde_gets_the_longest_step_whose_bias_is_small_enough(write):
+def test_an_sde_gets_the_longest_step_whose_bias_is_small_enough(write, trial):
     write("problem = SDE(lambda t, u: 2 * u, lambda t, u: 0.01 * u, [1], (0, 1))")
-    trial = Trial()
-    trial.begin(
-        weak_reference(Study("model.py", 10), 0.1, 600), Entrant("numba", "cpu"), Recipe("em", "float64", True), 10
-    )
-    dt, error, _ = trial.tune(0.1, np.inf, 600)
+    euler = trial(goal_for(Ensemble("model.py", 10), 0.1, 600), "em", True)
+    euler.tune(np.inf, 600)
+    dt, error = euler.result.step, euler.result.error
     bias = 1 - (1 + 2 * dt) ** (1 / dt) / np.exp(2)  # of the mean; the deviation's is 2 dt more
     assert dt in (0.02, 0.01) and bias / 2 < error < 0.1
 
 
-def test_a_sensitive_trajectory_outside_scipys_sample_decides_the_step(write):
+def test_a_sensitive_trajectory_outside_scipys_sample_decides_the_step(write, trial):
     write("""
         problem = ODE(lambda t, u, k=0: [np.cos(t * np.where(k == 17, 9, 1))], [0], (0, 1))
         job = dict(problem=problem, params={"k": np.arange(50)})
     """)
-    reference, tight, trial = ode_reference(Study("model.py:job", 50), 2, 600), Trial(), Trial()
-    tight.begin(reference, EAGER, Recipe("tsit5", "float64", False), 50)
-    trial.begin(reference, EAGER, Recipe("rk4", "float64", True), 50)
-    alone, widened = (trial.tune(1e-4, np.inf, 600, wide)[0] for wide in (None, tight.widen(1e-4)))
+    goal, steps = goal_for(Ensemble("model.py:job", 50), 1e-4, 600, rows=2), []
+    for wide in (None, trial(goal, "tsit5", False).widen()):
+        simpson = trial(goal, "rk4", True)
+        simpson.tune(np.inf, 600, wide)
+        steps.append(simpson.result.step)
+    alone, widened = steps
     # On this model RK4 is Simpson's rule, whose error is about (9 dt)^4 / 2880 of the answer.
     assert alone >= 0.2 and (9 * widened) ** 4 / 2880 < 1e-4
 
 
-def test_failures_count_only_where_scipy_succeeds(write):
+def test_failures_count_only_where_scipy_succeeds(write, trial):
     write("job = dict(problem=ODE(lambda t, u, k=1: -k * u**3, [1], (0, 9)), params={'k': [0.1, np.nan, 100]})")
-    trial = Trial()
-    trial.begin(ode_reference(Study("model.py", 3), 2, 600), EAGER, Recipe("euler", "float64", True), 3)
-    trial.build(0.5, 3)
-    assert trial.first_run() == "2 of 3 trajectories failed (NOT_FINITE)"
-    trial.build(0.009, 3)
-    assert trial.first_run() == ""
+    goal = goal_for(Ensemble("model.py", 3), 1e-4, 600, rows=2)
+    for step, failure in ((0.5, "2 of 3 trajectories failed (NOT_FINITE)"), (0.009, "")):
+        euler = trial(goal, "euler", True)
+        euler.result.step = step
+        euler.time(3)
+        assert euler.result.failure == failure
+
+
+@pytest.mark.parametrize("words", ["check lorenz --quick", "bench --quick", "bench lorenz"])
+def test_a_system_without_workers_is_told_so(words, monkeypatch, capsys):
+    monkeypatch.delattr(signal, "SIGSTOP")
+    assert main(words.split()) == 2 and "Windows lacks; use WSL" in capsys.readouterr().err
 
 
 @pytest.fixture
 def search(write):
     write(DOSED)
-    return Search(ode_reference(Study("model.py:problem", 1000), 1, 600), 1e-4, Limits(1), print)
+    return Search(goal_for(Ensemble("model.py:problem", 1000), 1e-4, 600), Limits(1), print)
 
 
 def result(backend, compiling, *timings, error=1e-5):
     timings = [Timing(size, seconds, 0) for size, seconds in timings]
     return Result(
-        Entrant(backend, "cpu"), Recipe("tsit5", "float64", False), 1e-5, error, error < 1e-4, False, compiling, timings
+        Entrant(backend, only="cpu"),
+        Recipe("tsit5", "float64", False),
+        1e-5,
+        error,
+        error < 1e-4,
+        False,
+        compiling,
+        timings,
     )
 
 

@@ -1,24 +1,32 @@
 """The outside answers themselves, against closed forms."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy.stats import norm
 
-from harness.accuracy.sample import Trajectory
-from harness.advice import scipy_path
+import problems
+from harness.accuracy.integrators import Integrator
+from harness.accuracy.numpy_paths import Batch
+from harness.accuracy.outside import MILDLY_STIFF, STIFF, ByScipy
+from harness.accuracy.scipy_path import Path
+from harness.accuracy.weak import weak_reference
 from harness.advice.candidates import recipes
-from harness.advice.numpy_paths import Batch
-from harness.advice.reference import MILDLY_STIFF, STIFF, ode_reference
-from harness.advice.study import Study
-from harness.advice.weak import weak_reference
+from harness.advice.goal import goal_for
+from problems.own.ensemble import Ensemble
+from problems.own.rows import Trajectory
 from solvers import ODE, SDE, Event, Summary
 
 
-def by_scipy(rhs, u0, tspan, method="DOP853", **extras):
-    problem = ODE(rhs, u0, tspan)
-    trajectory = Trajectory(problem.params, problem.u0, problem.tspan)
-    return scipy_path.outputs(problem, extras, trajectory, scipy_path.Integrator(method, 1e-11, 1e-12))
+def by_scipy(rhs, u0, tspan, method="DOP853", mass=None, **extras):
+    problem, trajectory = ODE(rhs, u0, tspan, mass=mass), Trajectory({}, {}, tspan, extras)
+    if method == "Radau":
+        return Path(problem, trajectory, Integrator(method, 1e-11, 1e-12)).outputs()
+    family = "stiff" if method == "LSODA" else "explicit"
+    benchmark = dataclasses.replace(problems.get("lorenz"), problem=problem, family=family)
+    return ByScipy(benchmark, trajectory).outputs(trajectory, 1e-12)
 
 
 @pytest.mark.parametrize("method", ["DOP853", "Radau"])
@@ -66,6 +74,38 @@ def test_a_pulse_between_tstops_and_a_sensitivity():
     assert_allclose([found["states"], 100 * found["sensitivities to height"]], 0.3697249851)
 
 
+@pytest.mark.parametrize("method", ["DOP853", "LSODA"])
+@pytest.mark.parametrize(
+    ("inflow", "total"),
+    [
+        (lambda t: 1e4 if 29.5 <= t < 29.5001 else 0, 1),
+        (lambda t: 1e4 * (abs(t - 29.51) < 1e-4), 2),
+        (lambda t: 1e4 * ((t + 1) % 7 < 1e-4), 5),
+        (lambda t: np.interp(t, [31, 31.001, 31.002], [0, 1e3, 0]), 1),
+        (lambda t: 50 * np.exp(-(((t - 23.3) / 0.02) ** 2)), np.sqrt(np.pi)),
+    ],
+)
+def test_no_pulse_is_stepped_over(inflow, total, method):
+    found = by_scipy(lambda t, u: [inflow(t) - 1e-12 * u[0]], [0], (0, 40), method)
+    assert_allclose(found["states"], total, rtol=1e-8)
+
+
+def test_a_dae_with_a_nonlinear_constraint_and_a_full_mass_matrix():
+    def rhs(t, u):  # x' = -y and y^3 + y = x^3 + x, with the equations mixed
+        flow, constraint = -u[1], u[1] ** 3 + u[1] - u[0] ** 3 - u[0]
+        return [flow + constraint, flow - constraint]
+
+    extras = {"saveat": [0.5, 2], "summaries": {"area": Summary.integral()}}
+    found = by_scipy(rhs, [2, 2], (0, 2), "LSODA", mass=[[1, 0], [1, 0]], **extras)
+    assert_allclose(found["states"].T, [2 * np.exp([-0.5, -2])] * 2, rtol=1e-9)
+    assert_allclose(found["summary area"], -2 * np.expm1(-2), rtol=1e-9)
+
+
+def test_an_algebraic_state_follows_a_jump_at_once():
+    found = by_scipy(lambda t, u: [u[1], u[1] - (1 if t < 1 else -2)], [0, 1], (0, 2), "LSODA", [1, 0], saveat=[1.01])
+    assert_allclose(found["states"], [[0.98, -2]])
+
+
 def test_stiffness_and_scale_are_noticed(write):
     write("""
         def relax(t, u, rate=1.0):
@@ -74,18 +114,18 @@ def test_stiffness_and_scale_are_noticed(write):
         gentle = dict(problem=problem, params={"rate": [1, np.nan, 2]})
         stiff = dict(problem=problem, params={"rate": [*[1] * 500, 1e6, *[1] * 500]})
     """)
-    gentle, stiff = (ode_reference(Study(f"model.py:{name}", n), 2, 60) for name, n in (("gentle", 3), ("stiff", 1001)))
+    gentle, stiff = (goal_for(Ensemble.of(f"model.py:{name}"), 1e-4, 60, rows=2) for name in ("gentle", "stiff"))
     assert gentle.stiffness < MILDLY_STIFF and stiff.stiffness == STIFF
-    assert [recipes(found, 1e-4, (), ())[0].method for found in (gentle, stiff)] == ["tsit5", "rodas5p"]
-    assert sorted(gentle.rows) == [0, 2] and gentle.uncertainty < 1e-9
+    assert [recipes(found, (), ())[0].method for found in (gentle, stiff)] == ["tsit5", "rodas5p"]
+    assert sorted(gentle.reference.rows) == [0, 2] and gentle.uncertainty < 1e-9
     assert_allclose(gentle.state_floors, [1e-10, 0.1])
-    assert_allclose(stiff.values[0], [1e-9 * (np.cos(2) + 1e-6 * np.sin(2)), np.exp(-2)])
+    assert_allclose(stiff.reference.outputs["states"][0, 0], [1e-9 * (np.cos(2) + 1e-6 * np.sin(2)), np.exp(-2)])
 
 
 def test_brownian_motion_stops_at_a_level_as_the_reflection_principle_says():
     problem, dt = SDE(lambda t, u: [0.0], lambda t, u: [1.0], [0], (0, 1)), 2**-7
     events = {"level": Event(lambda t, u: u[0] - 1, terminal=True)}
-    batch = Batch(problem, {"events": events}, [Trajectory({}, problem.u0, (0, 1))], 2**13, np.array([1.0]))
+    batch = Batch(problem, [Trajectory({}, {}, (0, 1), {"events": events})], 2**13, np.array([1.0]))
     (found,) = batch.run(dt, np.random.default_rng(0))
     stopped = found["count of level"][:, 0] == 1
     assert abs(stopped.mean() - 2 * norm.sf(1 + 0.5826 * dt**0.5)) < 0.02  # the level, corrected for the steps
@@ -94,6 +134,6 @@ def test_brownian_motion_stops_at_a_level_as_the_reflection_principle_says():
 
 def test_multilevel_moments_have_no_bias_from_the_step(write):
     write("problem = SDE(lambda t, u: 3 * u, lambda t, u: 0.1 * u, [1], (0, 1))")
-    found = weak_reference(Study("model.py", 10), 0.04, 600)
+    found = weak_reference(Ensemble("model.py", 10), 0.04, 600)
     exact = np.exp(3) * np.array([1, np.sqrt(np.expm1(0.01))])
     assert (abs(found.moments.ravel() - exact) / found.scales.ravel()).max() < found.uncertainty < 0.03

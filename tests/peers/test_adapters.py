@@ -108,7 +108,7 @@ for task in (
     [
         ("diffrax", workload("lorenz", method="rk4", dt=0.01), "no fixed-step rk4"),
         ("diffrax", workload("robertson_dae"), "mass matrix"),
-        ("torchdiffeq", workload("robertson"), "no adaptive rodas5p"),
+        ("torchdiffeq", workload("robertson"), "no stiff method"),
         ("torchode", workload("linear_sde"), "no SDE solver"),
         ("cubie", workload("linear_sde"), "no SDE solver"),
         ("gradsolve", workload("van_der_pol"), "no built-in kernel"),
@@ -132,7 +132,7 @@ def test_a_misspelt_option_is_refused():
 @pytest.mark.parametrize("name", PEERS)
 def test_a_missing_peer_says_what_to_install(name, monkeypatch):
     monkeypatch.setattr(common, "find_spec", lambda package: None)
-    assert "pip install" in peer(name).why_unavailable("cpu" if name == "scipy" else "cuda")
+    assert "pip install" in peer(name).why_unavailable(getattr(peer(name), "DEVICES", ["cuda"])[0])
 
 
 def test_importing_the_adapters_imports_no_framework():

@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from harness.peers.common import Ensemble
-from harness.peers.cubie_peer import write_equations
+from harness.peers.common import Arrays
+from harness.peers.cubie_text import write_equations
 from harness.peers.on_jax import jax_model
 from harness.peers.on_torch import torch_field
 from tests.peers.support import workload
@@ -17,33 +17,33 @@ EXPLICIT = ["lorenz", "van_der_pol", "arenstorf", "pleiades", "lorenz96:12", "ne
 STIFF = ["robertson", "hires", "pollu", "van_der_pol_stiff"]
 
 
-def through_jax(name, ensemble):
+def through_jax(name, arrays):
     jax = pytest.importorskip("jax")
 
     @jax.jit
     def slopes(u, swept):
-        model = jax_model(ensemble.problem.rhs, ensemble.shared, "float64")
+        model = jax_model(arrays)
         return jax.vmap(lambda *inputs: jax.numpy.asarray(model(0.0, *inputs)), -1, -1)(u, swept)
 
-    return jax.enable_x64(True)(lambda u: np.asarray(slopes(u, ensemble.swept)))
+    return jax.enable_x64(True)(lambda u: np.asarray(slopes(u, arrays.swept)))
 
 
-def through_torch(name, ensemble, state_axis=0):
+def through_torch(name, arrays, state_axis=0):
     torch = pytest.importorskip("torch")
-    field = torch_field(name, tuple(ensemble.shared), "float64", "cpu", state_axis)
-    swept = {name: torch.tensor(values) for name, values in ensemble.swept.items()}
+    field = torch_field(arrays, "cpu", state_axis)
+    swept = {name: torch.tensor(values) for name, values in arrays.swept.items()}
     return lambda u: field(0.0, torch.tensor(u).movedim(0, state_axis), swept).movedim(state_axis, 0).numpy()
 
 
-def through_torch_transposed(name, ensemble):
-    return through_torch(name, ensemble, state_axis=1)
+def through_torch_transposed(name, arrays):
+    return through_torch(name, arrays, state_axis=1)
 
 
-def through_cubie_text(name, ensemble):
+def through_cubie_text(name, arrays):
     pytest.importorskip("sympy")
-    code = compile("\n".join(write_equations(ensemble.problem.rhs, ensemble)), "equations", "exec")
-    names = [f"u{i:0{len(str(ensemble.states))}}" for i in range(ensemble.states)]
-    (values,) = ensemble.swept.values()
+    code = compile("\n".join(write_equations(arrays)), "equations", "exec")
+    names = [f"u{i:0{len(str(arrays.states))}}" for i in range(arrays.states)]
+    (values,) = arrays.swept.values()
 
     def slopes(u, parameter):
         scope = {"sqrt": math.sqrt, "tanh": math.tanh, "p0": parameter, **dict(zip(names, u, strict=True))}
@@ -59,22 +59,22 @@ def through_cubie_text(name, ensemble):
     + [(route, name) for route in (through_jax, through_cubie_text) for name in EXPLICIT + STIFF],
 )
 def test_equals_the_model_on_numpy(route, name):
-    ensemble = Ensemble(workload(name, 3, dtype="float64"))  # as many trajectories as some have states
-    translated = route(name, ensemble)
+    arrays = Arrays(workload(name, 3, dtype="float64"))  # as many trajectories as some have states
+    translated = route(name, arrays)
 
     @settings(max_examples=5, derandomize=True, deadline=None, database=None)
     @given(st.integers(0, 2**32))
     def check(seed):
-        u = np.random.default_rng(seed).uniform(0.1, 2, (ensemble.states, 3))
+        u = np.random.default_rng(seed).uniform(0.1, 2, (arrays.states, 3))
         for row, slopes in enumerate(translated(u).T):
-            params = {**ensemble.shared, **{key: values[row] for key, values in ensemble.swept.items()}}
-            np.testing.assert_allclose(slopes, ensemble.problem.call("rhs", 0.0, u[:, row], params), rtol=1e-11)
+            params = {**arrays.shared, **{key: values[row] for key, values in arrays.swept.items()}}
+            np.testing.assert_allclose(slopes, arrays.problem.call("rhs", 0.0, u[:, row], params), rtol=1e-11)
 
     check()
 
 
 def test_torch_compile_sees_the_converted_constants():
     torch = pytest.importorskip("torch")
-    field = torch_field("pleiades", (), "float64", "cpu", 0)
+    field = torch_field(Arrays(workload("pleiades")), "cpu", 0)
     inputs = (0.0, torch.arange(56.0).double().reshape(28, 2), {"gravity": torch.ones(2).double()})
     torch.testing.assert_close(torch.compile(field, backend="eager", fullgraph=True)(*inputs), field(*inputs))

@@ -6,36 +6,37 @@ from typing import Any
 
 import numpy as np
 
-from harness.advice.study import Study, bound
-from solvers import Solution, Summary
-from solvers.summaries import ALONG_PATH
+from harness.accuracy.timeline import bound
+from problems.own.rows import Rows
+from solvers import ODE, SDE, Solution, Summary
+from solvers.inspection import ALONG_PATH, events_of
 from solvers.validation import Array
 
 ROUNDINGS = 100  # between the compiled expression and the user's own
 
 
-def confirm_statistics(study: Study, rows: Array, solution: Solution) -> None:
+def confirm_statistics(problem: ODE | SDE, ensemble: Rows, solution: Solution) -> None:
     """Raises a `ValueError` that names the first one that differs."""
-    for name, summary in study.benchmark.extras.get("summaries", {}).items():
+    events = events_of(problem, ensemble.extras)
+    for name, summary in ensemble.extras.get("summaries", {}).items():
         if summary.kind in ALONG_PATH:
             continue
-        functions = [bound(summary.of, trajectory.params) for trajectory in study.trajectories(rows)]
+        functions = [bound(problem, summary.of, ensemble.one(row).params) for row in range(len(solution.u))]
         times = np.broadcast_to(solution.t, solution.u.shape[:2]).astype(float)
-        if stops := [log.t[:, :1] for key, log in solution.events.items() if _stops(study, key)]:
+        if stops := [log.t[:, :1] for key, log in solution.events.items() if events[key].terminal]:
             end = np.fmin.reduce(stops)  # a stopped trajectory's later saves hold its last state
             times = np.where((times - end) * (times[:, -1:] - times[:, :1]) > 0, end, times)
         with np.errstate(all="ignore"):
             values = np.array(
-                [list(map(of, t, path.astype(float))) for of, t, path in zip(functions, times, solution.u, strict=True)]
+                [
+                    list(map(of, t, path.astype(np.result_type(path, float))))
+                    for of, t, path in zip(functions, times, solution.u, strict=True)
+                ]
             )
         slack = ROUNDINGS * np.finfo(solution.u.dtype).eps * np.abs(values).max(axis=(0, 1)) + 1e-30
         finite = np.isfinite(values).all(axis=0)  # elsewhere some trajectories are left out
         if not _agrees(summary, solution.summaries[name], values, slack)[..., finite].all():
             raise ValueError(f"the summary {name!r} differs from NumPy's {summary.kind} of the saved paths")
-
-
-def _stops(study: Study, event: str) -> bool:
-    return bool(study.benchmark.extras["events"][event].terminal)
 
 
 def _agrees(summary: Summary, found: Any, values: Array, slack: Array) -> Array:

@@ -2,51 +2,72 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import itertools
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from harness.accuracy.euler_maruyama import over_paths
-from harness.accuracy.sample import Trajectory
-from harness.advice.study import stops_of, time_rounding
+from harness.accuracy.timeline import Function, occurrences, stops_of, summaries_along, time_rounding
+from problems.own.rows import Trajectory
 from solvers import SDE
-from solvers.problem import ModelFunction
-from solvers.summaries import ALONG_PATH
+from solvers.inspection import events_of, kind_of
 from solvers.validation import Array
 
 
 class Batch:
-    """`count` paths of each trajectory, on the last axis, whose states are kept at the times `saves`."""
+    """`count` paths of each trajectory, on the last axis, whose states are kept at the times `saves`.
 
-    def __init__(
-        self, problem: SDE, extras: Mapping[str, Any], trajectories: Sequence[Trajectory], count: int, saves: Array
-    ) -> None:
-        paths = [trajectory for trajectory in trajectories for _ in range(count)]
-        self.tspan, self.saves = paths[0].tspan, saves
-        if any(trajectory.tspan != self.tspan for trajectory in trajectories):
-            raise ValueError("an SDE is judged over one shared tspan")
-        self.u0 = np.array([path.u0 for path in paths]).T
-        self.stops, self.is_vectorised = stops_of(extras, self.tspan, saves), True
+    The trajectories must share their times.
+    """
 
-        def over(function: ModelFunction | None) -> Callable[[float, Array], Array]:
-            if function is None:
-                return lambda t, u: u
-            call = over_paths(SDE(function, function, problem.u0, self.tspan), "drift", paths, self.u0)
-            self.is_vectorised &= call.__name__ == "at_once"
-            return call
-
+    def __init__(self, problem: SDE, trajectories: Sequence[Trajectory], count: int, saves: Array) -> None:
+        first = trajectories[0]
+        self._problem, self._trajectories, self._count = problem, trajectories, count
+        self.tspan, self.saves, self.stops = first.tspan, saves, stops_of(problem, first, saves)
+        self.u0 = np.repeat([trajectory.start(problem) for trajectory in trajectories], count, axis=0).T
+        self.events, self.summaries, self.is_vectorised = events_of(problem, first.extras), summaries_along(first), True
+        if any(kind_of(event) == "whenever" for event in self.events.values()):
+            raise ValueError("there is no outside answer for an SDE with Event.whenever")
         with np.errstate(all="ignore"):
-            self.drift, self.diffusion = over(problem.drift), over(problem.diffusion)
-            self.events = extras.get("events", {})
-            self.conditions = {k: over(event.condition) for k, event in self.events.items() if event.times is None}
-            self.actions = {k: over(event.action) for k, event in self.events.items() if event.action}
-            self.summaries = {k: s for k, s in extras.get("summaries", {}).items() if s.kind in ALONG_PATH}
-            self.of = {name: over(summary.of) for name, summary in self.summaries.items()}
+            self.drift, self.diffusion = self.over(problem.drift), self.over(problem.diffusion)
+            self.conditions = {k: self.over(e.condition) for k, e in self.events.items() if e.times is None}
+            self.actions = {k: self.over(e.action) for k, e in self.events.items() if e.action and e.times is None}
+            self.of = {name: self.over(summary.of) for name, summary in self.summaries.items()}
+            self.timed_action = functools.cache(lambda name, values: self.over(self.events[name].action, dict(values)))
             self._noise_shape = self.diffusion(self.tspan[0], self.u0).shape[-2:]
+
+    def over(self, function: Any, values: Mapping[str, Any] | None = None) -> Function:
+        """The function over all paths: in one call if the model gives the same that way. None is the state itself."""
+        if function is None:
+            return lambda t, u: u
+        each = [{**trajectory.params, **(values or {})} for trajectory in self._trajectories]
+        calls = [call for params in each for call in [self._problem.bound(function, params)] * self._count]
+
+        def one_by_one(t: float, u: Array) -> Array:
+            results = [np.atleast_1d(call(t, state.copy())) for call, state in zip(calls, u.T, strict=True)]
+            return np.stack(results, axis=-1).astype(float)
+
+        t, probe = self.tspan[0], self.u0 + np.random.default_rng(0).random(self.u0.shape) / 100
+        expected = one_by_one(t, probe)
+        with contextlib.suppress(TypeError, ValueError, IndexError):  # `if`, `math` and the like need single numbers
+            columns = {name: self._column([params[name] for params in each]) for name in each[0]}
+            call = self._problem.bound(function, columns)
+
+            def at_once(t: float, u: Array) -> Array:
+                return _fill(np.empty_like(expected), call(t, u))
+
+            if np.allclose(at_once(t, probe.copy()), expected, rtol=1e-12, atol=0):
+                return at_once
+        self.is_vectorised = False
+        return one_by_one
+
+    def _column(self, values: Sequence[Any]) -> Any:
+        shared = all(value is values[0] for value in values)
+        return values[0] if shared else np.repeat(values, self._count, axis=0).T
 
     def run(self, dt: float, random: np.random.Generator, halved: bool = False) -> list[dict[str, Array]]:
         """The outputs at steps of `dt`; with `halved`, also those of the same Brownian paths at half the step."""
@@ -66,6 +87,25 @@ class Batch:
                 for walk in walks:
                     walk.arrive(end)
             return [walk.outputs() for walk in walks]
+
+
+def share_times(trajectories: Sequence[Trajectory]) -> bool:
+    """Rows that are cut from shared times keep the same objects."""
+    first = trajectories[0]
+    return all(
+        other.tspan == first.tspan and all(other.extras[name] is first.extras[name] for name in first.extras)
+        for other in trajectories
+    )
+
+
+def _fill(out: Array, value: Any) -> Array:
+    """Nested lists may mix constants with arrays over the paths."""
+    if isinstance(value, list | tuple):
+        for part, entry in zip(out, value, strict=True):
+            _fill(part, entry)
+    else:
+        out[...] = value
+    return out
 
 
 class _Walk:
@@ -103,27 +143,28 @@ class _Walk:
             crossed = self._running & (old * new <= 0) & (old != 0) & (old * direction <= 0)
             crossings += [(name, crossed, t + h * old / (old - new))] if crossed.any() else []
         for name, crossed, when in crossings:
-            self._happen(name, crossed, after, when)
+            self._happen(name, crossed, after, when, batch.actions.get(name))
 
     def arrive(self, t: float) -> None:
         rounding = time_rounding(self._batch.tspan)
         for name, event in self._batch.events.items():
-            if event.times is not None and (abs(event.times - t) <= rounding).any():
-                self._happen(name, self._running, t, np.full(self._running.size, t))
+            for values in occurrences(event, t, self._batch.tspan):
+                action = self._batch.timed_action(name, tuple(values.items()))
+                self._happen(name, self._running, t, np.full(self._running.size, t), action)
         self._saved += [self._u] * np.count_nonzero(abs(self._batch.saves - t) <= rounding)
 
-    def _happen(self, name: str, where: Array, t: float, when: Array) -> None:
+    def _happen(self, name: str, where: Array, t: float, when: Array, action: Function | None) -> None:
         event, count = self._batch.events[name], self._counts[name]
         recorded = np.flatnonzero(where & (count < event.record))
         self._times[name][count[recorded], recorded] = when[recorded]
         count += where
-        if event.action:
-            self._u = np.where(where, self._batch.actions[name](t, self._u.copy()), self._u)
+        if action:
+            self._u = np.where(where, action(t, self._u.copy()), self._u)
         if event.terminal:
             self._running, self._end = self._running & ~where, np.where(where, t, self._end)
 
     def outputs(self) -> dict[str, Array]:
-        """Keyed and shaped as by `harness.advice.outputs.outputs_of`."""
+        """Keyed and shaped as by `outputs_of`."""
         batch, found = self._batch, {"states": np.moveaxis(np.array(self._saved), -1, 0)}
         for name, event in batch.events.items():
             found[f"count of {name}"] = self._counts[name][:, None]

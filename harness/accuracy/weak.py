@@ -14,13 +14,10 @@ from typing import Any
 
 import numpy as np
 
-from harness.accuracy.sample import Trajectory
-from harness.advice.numpy_paths import Batch
-from harness.advice.outputs import outputs_of
-from harness.advice.reference import blaming_the_model
-from harness.advice.study import Study
-from solvers import SDE, Solution
-from solvers.summaries import ALONG_PATH
+from harness.accuracy.numpy_paths import Batch, share_times
+from harness.accuracy.outside import blaming_the_model
+from problems.own.ensemble import Ensemble
+from solvers import SDE
 from solvers.validation import Array
 
 ROWS, SAVES = 3, 4
@@ -32,7 +29,6 @@ SIGMAS = 2.0
 
 @dataclass(frozen=True, eq=False)
 class WeakReference:
-    study: Study
     rows: Array
     saves: Array
     moments: Array  # (mean, standard deviation) x rows x outputs
@@ -42,21 +38,13 @@ class WeakReference:
     names: tuple[str, ...]
     source = "NumPy multilevel Euler-Maruyama"
 
-    def arguments(self) -> dict[str, Any]:
-        arguments = self.study.arguments(np.repeat(self.rows, self.paths))
-        along = {name: s for name, s in arguments.get("summaries", {}).items() if s.kind in ALONG_PATH}
-        return arguments | {"summaries": along, "saveat": self.saves, "keep_paths": True}
-
-    def error(self, solution: Solution) -> float:
-        """The worst gap in a mean or a standard deviation. It is blurred by `uncertainty`."""
-        if not solution.ok.all():
-            return math.inf
-        values = _table(outputs_of(solution), len(self.rows), self.saves[-1])[0]
-        return float((np.abs([values.mean(axis=1), values.std(axis=1)] - self.moments) / self.scales).max())
-
-    def can_solve(self, trajectory: Trajectory) -> bool:
-        numbers = [value for value in trajectory.params.values() if isinstance(value, float | np.ndarray)]
-        return all(np.isfinite(value).all() for value in (trajectory.u0, *numbers))
+    def error(self, found: Mapping[str, Array]) -> float:
+        """The worst gap in a mean or a standard deviation, given `paths` of each row. `uncertainty` blurs it."""
+        names = [name for name in self.names if name in found]
+        values = _table({name: found[name] for name in names}, len(self.rows), self.saves[-1])[0]
+        columns = slice(values.shape[-1])  # a peer gives only the states, which come first
+        gaps = np.abs([values.mean(axis=1), values.std(axis=1)] - self.moments[..., columns])
+        return float((gaps / self.scales[..., columns]).max())
 
 
 def _table(outputs: Mapping[str, Array], rows: int, end: float) -> tuple[Array, Array]:
@@ -101,15 +89,15 @@ class _Level:
 
 
 class _Estimate:
-    def __init__(self, study: Study, rows: Array, saves: Array, floor: float | None) -> None:
-        problem, trajectories = study.benchmark.problem, study.trajectories(rows)
+    def __init__(self, ensemble: Ensemble, rows: Array, saves: Array, floor: float | None) -> None:
+        problem, trajectories = ensemble.benchmark.problem, ensemble.trajectories(rows)
         assert isinstance(problem, SDE)
         self._rows, self._random = len(rows), np.random.default_rng(0)
-        self._few = Batch(problem, study.benchmark.extras, trajectories, SLOW_BATCH, saves)
+        self._few = Batch(problem, trajectories, SLOW_BATCH, saves)
         self._span = self._few.tspan[1] - self._few.tspan[0]
-        dt = self._stable_step(study)
+        dt = self._stable_step(ensemble)
         quick = self._few.is_vectorised
-        self._batch = Batch(problem, study.benchmark.extras, trajectories, BATCH, saves) if quick else self._few
+        self._batch = Batch(problem, trajectories, BATCH, saves) if quick else self._few
 
         self.names = tuple(pilot := self._batch.run(dt, self._random)[0])
         values, of_event = self._table(pilot)
@@ -126,7 +114,7 @@ class _Estimate:
     def _table(self, outputs: Mapping[str, Array]) -> tuple[Array, Array]:
         return _table(outputs, self._rows, self._few.tspan[1])
 
-    def _stable_step(self, study: Study) -> float:
+    def _stable_step(self, ensemble: Ensemble) -> float:
         steps = FEWEST_STEPS
         while steps <= MOST_STEPS:
             coarse, fine = (found["states"] for found in self._few.run(self._span / steps, self._random, halved=True))
@@ -136,7 +124,7 @@ class _Estimate:
                 return self._span / steps / 2
             steps *= 2
         raise ValueError(
-            f"{study.model}: plain Euler-Maruyama does not settle, even with {MOST_STEPS:,} steps; "
+            f"{ensemble.model}: plain Euler-Maruyama does not settle, even with {MOST_STEPS:,} steps; "
             "guard roots and logarithms in the model, as in np.sqrt(np.maximum(x, 0))"
         )
 
@@ -165,14 +153,18 @@ class _Estimate:
         return [level.variance * (4 if level is self.levels[-1] else 1) for level in self.levels]
 
 
-def weak_reference(study: Study, wanted: float, seconds: float, floor: float | None = None) -> WeakReference:
+def weak_reference(ensemble: Ensemble, wanted: float, seconds: float, floor: float | None = None) -> WeakReference:
     """Refines until the uncertainty is half of `wanted`, or `seconds` have passed."""
-    deadline, rows = time.monotonic() + seconds, study.sample(ROWS)
-    end = study.trajectories(rows)[0].tspan[1]
-    asked = np.unique(study.benchmark.extras.get("saveat", end))
+    deadline, rows = time.monotonic() + seconds, ensemble.sample(ROWS)
+    if not share_times(ensemble.trajectories(rows)):
+        raise ValueError(
+            f"{ensemble.model}: the weak error of an SDE is measured only where trajectories share their times"
+        )
+    end = ensemble.trajectories(rows)[0].tspan[1]
+    asked = np.unique(ensemble.benchmark.extras.get("saveat", end))
     saves = np.unique([*asked[(len(asked) - 1) * np.arange(1, SAVES + 1) ** 2 // SAVES**2], end])
-    with blaming_the_model(study):
-        estimate = _Estimate(study, rows, saves, floor)
+    with blaming_the_model(ensemble.model):
+        estimate = _Estimate(ensemble, rows, saves, floor)
         while True:
             last, variances = estimate.levels[-1], estimate.variances()
             # What extrapolation leaves of the bias, as far as it stands out from the noise.
@@ -189,8 +181,8 @@ def weak_reference(study: Study, wanted: float, seconds: float, floor: float | N
                 ]
                 estimate.extend(estimate.levels[int(np.argmax(gains))])
     if not math.isfinite(bias + noise):
-        raise ValueError(f"{study.model}: some paths of plain Euler-Maruyama do not stay finite")
+        raise ValueError(f"{ensemble.model}: some paths of plain Euler-Maruyama do not stay finite")
     base = estimate.levels[0]
     paths = min(max(2 * base.paths, 2**16), MOST_PATHS)
     noise = estimate.noise(sum(variances, base.variance * base.paths / paths))  # ours is a sample too
-    return WeakReference(study, rows, saves, estimate.moments(), estimate.scales, paths, bias + noise, estimate.names)
+    return WeakReference(rows, saves, estimate.moments(), estimate.scales, paths, bias + noise, estimate.names)

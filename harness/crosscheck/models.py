@@ -1,0 +1,80 @@
+"""Cases for a model file or a sweep. Every row of such a case has an outside answer."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+import problems
+from harness.accuracy.reference import calibrate, reference_for
+from harness.crosscheck.cases import Case, select_cases
+from problems import own
+from problems.own.ensemble import Ensemble
+
+ODE_ROWS, SDE_PATHS, FEATURE_ROWS = 16, 128, 5
+REFERENCE_SECONDS = 20.0
+RTOL = {"float64": 1e-8, "float32": 1e-5}
+FEATURES = {"bounce": "tsit5", "doses": "rodas4", "tables": "tsit5", "sensitivities": "dp5", "passage": "em"}
+
+
+def cases_of(names: Sequence[str] | None, quick: bool) -> list[Case]:
+    """For these problems, from the catalogue or from files, or else for the catalogue."""
+    cases = [] if names else select_cases(None, quick)
+    for name in [names] if isinstance(names, str) else names or ():
+        cases += model_cases(Ensemble.of(name), ["float64"]) if own.is_file(name) else select_cases([name], quick)
+    return list(dict.fromkeys(cases))
+
+
+def model_cases(ensemble: Ensemble, dtypes: Sequence[str], dt: float | None = None) -> list[Case]:
+    """The method that suits the model, at each precision."""
+    ensemble.confirm_traceable()
+    if ensemble.stochastic:
+        return [_sde_case(ensemble.name, ensemble, dt or ensemble.loaded.settings["dt"], dtype) for dtype in dtypes]
+    if dt:
+        raise ValueError("--dt is the step of an SDE; an ODE is checked with adaptive steps")
+    solvable = _solvable_sample(ensemble, ODE_ROWS)
+    method = "rodas5p" if solvable.benchmark.family == "stiff" else "tsit5"
+    return [_ode_case(ensemble.name, solvable, method, dtype) for dtype in dtypes]
+
+
+def feature_cases() -> list[Case]:
+    """The models of `harness.crosscheck.features`, loaded as a user's would be."""
+    cases = []
+    for name, method in FEATURES.items():
+        ensemble = _Feature(f"{Path(__file__).with_name('features.py')}:{name}", FEATURE_ROWS)
+        if ensemble.stochastic:
+            cases.append(_sde_case(name, ensemble, 2**-7, "float64"))
+        else:
+            cases.append(_ode_case(name, _solvable_sample(ensemble, FEATURE_ROWS), method, "float64"))
+    return cases
+
+
+class _Feature(Ensemble):
+    @functools.cached_property
+    def loaded(self) -> problems.Benchmark:
+        from harness.crosscheck.features import EQUIVALENTS
+
+        return dataclasses.replace(problems.get(self.model), equivalent=EQUIVALENTS.get(self.model.rpartition(":")[2]))
+
+
+def _solvable_sample(ensemble: Ensemble, count: int) -> Ensemble:
+    """Those of `count` rows that the outside solver gets through in time."""
+    rows = ensemble.sample(count)
+    trajectories = ensemble.trajectories(rows)
+    if not ensemble.benchmark.calibrated:
+        ensemble = ensemble.changed(**calibrate(ensemble.benchmark, trajectories, REFERENCE_SECONDS / 2).fields)
+    sample = dict(zip(rows, trajectories, strict=True))
+    return ensemble.only(reference_for(ensemble.benchmark, sample, REFERENCE_SECONDS).rows)
+
+
+def _ode_case(label: str, sample: Ensemble, method: str, dtype: str) -> Case:
+    return Case(label, method, RTOL[dtype], dtype=dtype, n=sample.benchmark.sample_size, ensemble=sample)
+
+
+def _sde_case(label: str, ensemble: Ensemble, dt: float, dtype: str) -> Case:
+    paths = ensemble.only(np.resize(ensemble.sample(SDE_PATHS), SDE_PATHS))
+    return Case(label, "em", dt, fixed=True, dtype=dtype, n=SDE_PATHS, ensemble=paths)

@@ -1,0 +1,68 @@
+"""Experiments for a problem that `harness.experiments` does not declare: a model file, or one of the catalogue."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+import problems
+from harness.accuracy.reference import PILOT_ROWS, calibrate
+from harness.experiments import JAX, KERNELS, LORENZ_PEERS, OURS, SCIPY, Entrant, Experiment, powers
+from harness.workload import Workload
+from problems.own.ensemble import Ensemble
+from solvers import METHODS
+
+__all__ = ["for_catalogue", "for_file"]
+
+EVERY_PEER = (*LORENZ_PEERS, SCIPY, Entrant("roadrunner", only="cpu", beside_gpu=True, max_n=2**11))
+# The first is timed at every size, and all at each tolerance.
+METHODS_FOR = {"explicit": ("tsit5", "vern7", "bs3"), "stiff": ("rodas5p", "rodas4", "rosenbrock23")}
+RTOL = {"float64": 1e-6, "float32": 1e-5}
+TOLERANCES = {"float64": (1e-4, 1e-6, 1e-8), "float32": (1e-3, 1e-4, 1e-5)}
+LOWEST_ORDERS_REACH = 1e-6  # a tighter tolerance takes methods below order 4 too many steps
+MOST_SAVED = 2**28  # numbers
+
+
+def for_catalogue(problem: str) -> Experiment:
+    """A sweep with the problem's own settings and sizes."""
+    benchmark = problems.get(problem)
+    workload = Workload(problem, n=1, **benchmark.settings)
+    return Experiment(problem, problem, (workload,), (*OURS, *EVERY_PEER), benchmark.sizes, sweep=True)
+
+
+def for_file(ensemble: Ensemble, sizes: Sequence[int], methods: Sequence[str], dtype: str) -> list[Experiment]:
+    """Time against size and, for an ODE, time against error across `methods`, or else those that suit it."""
+    ensemble.confirm_traceable()
+    source, name, loaded = ensemble.states_only(), ensemble.name, ensemble.loaded
+    suited = ["em"] if ensemble.stochastic else [key for key, method in METHODS.items() if method.adaptive]
+    for method in set(methods) - set(suited):
+        raise ValueError(f"--method {method}: {name} can be recorded with {', '.join(suited)}")
+    if not ensemble.stochastic:
+        source = source.changed(**calibrate(source.benchmark, source.trajectories(source.sample(PILOT_ROWS))).fields)
+    saves = np.shape(loaded.extras["saveat"])[-1:] or (1,) if "saveat" in loaded.extras else (None,)
+    shared: dict[str, Any] = {"dtype": dtype, "n": 1, "saves": saves[0], "digest": ensemble.digest, "source": source}
+    most = MOST_SAVED // ((saves[0] or 1) * len(loaded.problem.states))
+    sizes = tuple(sorted({n for n in (*sizes, max(ensemble.n, min(sizes))) if n <= most})) or (1,)
+    if ensemble.stochastic:
+        workload = Workload(name, "em", dt=loaded.settings["dt"], **shared)
+        return [Experiment(name, name, (workload,), (*OURS, *EVERY_PEER), sizes, sweep=True)]
+
+    def at(method: str, rtol: float) -> Workload:
+        return Workload(name, method, rtol=rtol, atol=float(f"{rtol * np.max(source.benchmark.floor):.3g}"), **shared)
+
+    first, *others = dict.fromkeys(methods) or METHODS_FOR[source.benchmark.family]
+    experiments = [Experiment(name, name, (at(first, RTOL[dtype]),), (*OURS, *EVERY_PEER), sizes, sweep=True)]
+    for method in (first, *others):
+        # A peer has one stiff method, and torch takes a minute to compile each of ours.
+        peers = EVERY_PEER if method == first else EVERY_PEER[:-1] if METHODS[method].family == "explicit" else ()
+        entrants = (*(OURS if method == first else (*KERNELS, JAX)), *peers)
+        reach = LOWEST_ORDERS_REACH if METHODS[method].order < 4 else 0
+        workloads = tuple(at(method, rtol) for rtol in TOLERANCES[dtype] if rtol >= reach)
+        precision = replace(
+            experiments[0], name=f"precision_{name}", workloads=workloads, entrants=entrants, sweep=False
+        )
+        experiments.append(replace(precision, sizes=(min(2**15, most),), cpu_sizes=powers(7)))
+    return experiments

@@ -1,0 +1,99 @@
+"""A model as the lines of text that cubie reads."""
+
+from __future__ import annotations
+
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from harness.peers.common import Arrays
+from harness.peers.equations import traced_rhs, translate
+from harness.workload import Unsupported
+
+_SAME_NAME = "sqrt exp log floor sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh erf erfc abs"
+FORMS = {
+    **{name: name + "({0})" for name in _SAME_NAME.split()},
+    **{name: f"{{0}} {sign} {{1}}" for name, sign in (("add", "+"), ("sub", "-"), ("mul", "*"), ("truediv", "/"))},
+    **dict.fromkeys(("maximum", "fmax"), "Max({0}, {1})"),
+    **dict.fromkeys(("minimum", "fmin"), "Min({0}, {1})"),
+    "neg": "-{0}",
+    "pow": "{0} ** {1}",
+    "atan2": "atan2({0}, {1})",
+    "expm1": "exp({0}) - 1",
+    "log1p": "log(1 + {0})",
+    "log2": "log({0}) * 1.4426950408889634",
+    "log10": "log({0}) * 0.4342944819032518",
+    "hypot": "sqrt({0} * {0} + {1} * {1})",
+    "where": "Piecewise(({1}, {0}), ({2}, True))",
+}
+TESTS = {
+    "lt": "(({0}) < {1})",
+    "le": "(({0}) <= {1})",
+    "and": "(({0}) & {1})",
+    "or": "(({0}) | {1})",
+    "not": "((~{0}))",
+}
+_STARTS_OF_TESTS = "(("
+
+
+def numbered(prefix: str, count: int) -> list[str]:
+    """cubie orders its arrays by name, so these sort as they are numbered."""
+    return [f"{prefix}{index:0{len(str(count))}}" for index in range(count)]
+
+
+def write_equations(arrays: Arrays) -> list[str]:
+    return _from_trace(arrays) if arrays.from_file else _from_symbols(arrays)
+
+
+def _from_trace(arrays: Arrays) -> list[str]:
+    """A line for each operation. Comparisons stay within the lines that use them, since cubie has no Booleans."""
+    lines: list[str] = []
+
+    def operation(name: str, *operands: Any) -> str:
+        if name == "const" and not np.ndim(operands[0]):
+            return f"({operands[0].item()!r})"
+        if name in TESTS:
+            return TESTS[name].format(*operands)
+        if name == "cast" and operands[1] is np.float64:
+            form = "Piecewise((1.0, {0}), (0.0, True))" if operands[0].startswith(_STARTS_OF_TESTS) else "{0}"
+        elif not (form := FORMS.get(name, "")):
+            raise Unsupported(f"cubie's equations have no {'tables' if name in ('const', 'take') else name}")
+        lines.append(f"w{len(lines)} = {form.format(*operands)}")
+        return f"w{len(lines) - 1}"
+
+    states, swept = numbered("u", arrays.states), dict(zip(arrays.swept, numbered("p", len(arrays.swept)), strict=True))
+    slopes = traced_rhs(arrays).evaluate("t", states, swept, operation)
+    return lines + [f"d{state} = {slope}" for state, slope in zip(states, slopes, strict=True)]
+
+
+def _from_symbols(arrays: Arrays) -> list[str]:
+    """By calling the model with SymPy's symbols."""
+    import sympy
+
+    helpers: dict[Any, Any] = {}
+
+    def named(expression: Any) -> Any:
+        return helpers.setdefault(expression, sympy.Symbol(f"w{len(helpers)}"))
+
+    def divides_twice(term: Any) -> bool:
+        return bool(term.is_Mul and sum(bool(f.is_Pow and f.exp.is_negative) for f in term.args) > 1)
+
+    # Roots and denominators get lines of their own, or a / (r * sqrt(r)) would become a power or two divisions.
+    sqrt = np.frompyfunc(lambda x: named(sympy.sqrt(x)), 1, 1)
+    tanh = np.frompyfunc(lambda x: named(sympy.tanh(x)), 1, 1)
+    library = SimpleNamespace(**{**vars(np), "sqrt": sqrt, "tanh": tanh})
+    states = numbered("u", arrays.states)
+    swept = dict(zip(arrays.swept, sympy.symbols(numbered("p", len(arrays.swept))), strict=True))
+    model = translate(vars(arrays.problem)["rhs"], arrays.shared, library, lambda array: array)
+    with sympy.core.parameters.distribute(False):
+        slopes = [
+            sympy.sympify(slope).replace(divides_twice, lambda term: sympy.numer(term) / named(sympy.denom(term)))
+            for slope in model(sympy.Symbol("t"), np.array(sympy.symbols(states)), swept)
+        ]
+        sides = zip([*helpers.values(), *(f"d{state}" for state in states)], [*helpers, *slopes], strict=True)
+        # SymPy prints 15 digits, which do not always give the same float64 back.
+        return [
+            f"{left} = {right.xreplace({x: sympy.Float(x, 17) for x in right.atoms(sympy.Float)})}"
+            for left, right in sides
+        ]

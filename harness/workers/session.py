@@ -1,0 +1,207 @@
+"""The child's side of a worker: it holds one contender, and does what `pool.Worker` asks, step by step.
+
+Checks, benchmarks and recommendations all take these steps. `compare` runs them on an older `solvers` and `problems`,
+so whatever needs today's is imported by the steps that judge.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+import importlib
+import math
+import os
+import pkgutil
+import statistics
+import sys
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from multiprocessing.connection import Connection
+from typing import Any
+
+import numpy as np
+
+import solvers
+from harness import instruments
+from harness.instruments import memory, timing
+from harness.peers import PEERS
+from harness.workers import contenders
+from harness.workload import Contender, Outcome, Solve, Unsupported, Workload
+
+SLOWEST_REPEATED = 0.02  # seconds, of a transfer or a whole solve
+SLOWEST_WHOLE_SOLVE = 0.15  # seconds; beyond this its steps tell the same
+
+
+class Session:
+    """Each method is one step. Those that return a dict give fields of a `Record`."""
+
+    contender: Contender
+    solve: Solve
+    workload: Workload
+    outcome: Outcome
+
+    def __init__(self, shared: str) -> None:
+        self.shared = shared
+
+    def start(self, name: str, device: str, modules: Mapping[str, str]) -> None:
+        """Import the contender and wake the device, so that neither counts as compile time."""
+        self.contender, self.device = contenders.load(name, modules), device
+        if reason := self.contender.why_unavailable(device):
+            raise Unsupported(reason)
+        # A back end or a peer is named after its package, if it has one.
+        packages = [name] if name not in modules or name in PEERS else []
+        for package in dict.fromkeys((self.contender.FRAMEWORK, *packages)):
+            with contextlib.suppress(ImportError):
+                _wake(package, device)
+        gc.freeze()  # `release` then need not walk the framework's objects
+
+    def release(self) -> None:
+        """Free the last cell's memory, which would count towards the next one's peak."""
+        vars(self).pop("solve", None)
+        vars(self).pop("outcome", None)
+        gc.collect()
+
+    def load(self, workload: Workload) -> None:
+        """Read the model, which is no part of compiling it."""
+        self.workload, _ = workload, workload.benchmark
+
+    def build(self, options: Mapping[str, Any]) -> None:
+        self.solve = self.contender.build(self.workload, self.device, options)
+
+    def processor_time(self) -> float:
+        """Of this process and its compilers."""
+        return sum(os.times()[:4])
+
+    def first_run(self) -> dict[str, Any]:
+        peak = memory.watch(self.contender.FRAMEWORK, self.device)
+        self.solve.upload()
+        self.solve.run()
+        return {"peak_bytes": peak()}
+
+    def measure(self, duration: float) -> dict[str, Any]:
+        samples, runs = timing.sample(self.solve.run, duration)
+        download, upload, whole = _median(self.download), _median(self.solve.upload), None
+        if (solve := getattr(self.solve, "solve", None)) and upload + min(samples) + download < SLOWEST_WHOLE_SOLVE:
+            solve()
+            whole = _median(solve)
+        return {
+            "samples": tuple(float(f"{value:.5g}") for value in samples),
+            "runs_per_sample": runs,
+            "download_seconds": download,
+            "upload_seconds": upload,
+            "solve_seconds": whole,
+        }
+
+    def measure_calls(self, duration: float) -> tuple[float, float]:
+        """Seconds for a run, and for what every call adds to it: the transfers and, for ours, the preparation."""
+        around = (self.solve.download, self.solve.upload, getattr(self.solve, "prepare", None))
+        run = statistics.median(self.samples(duration))
+        return run, sum(timing.median_of_few(call, duration) for call in around if call)
+
+    def samples(self, duration: float) -> tuple[float, ...]:
+        return timing.sample(self.solve.run, duration)[0]
+
+    def sample(self, runs: int) -> float:
+        return timing.seconds(self.solve.run, runs)
+
+    def download(self) -> None:
+        self.outcome = self.solve.download()
+
+    def facts(self) -> dict[str, Any]:
+        """Of the last run."""
+        steps = self.outcome.steps
+        return {
+            "saved_bytes": self.outcome.end.nbytes if self.workload.saves else None,
+            "method_used": self.solve.method,
+            "steps_mean": None if steps is None else float(steps.mean(dtype=float)),
+            "steps_max": None if steps is None else int(steps.max()),
+            "operations_per_step": getattr(self.solve, "operations_per_step", None),
+        }
+
+    def failures(self, most: int) -> tuple[int, dict[int, str]]:
+        """How many rows failed in the last run, and some of them with the contender's reason."""
+        ok, solution = self.outcome.ok, getattr(self.solve, "solution", None)
+        failed = np.flatnonzero(~np.asarray(True if ok is None else ok))
+        some = np.random.default_rng(0).permutation(failed)[:most].tolist()
+        return failed.size, {row: solvers.Status(solution.status[row]).name if solution else "failed" for row in some}
+
+    def answer(self, everything: bool = False) -> Outcome:
+        """The last run's outcome. `everything` adds a back end's other outputs, and confirms its statistics."""
+        solution = getattr(self.solve, "solution", None)
+        if not (everything and solution):
+            return self.outcome
+        from harness.accuracy.outputs import outputs_of
+        from harness.accuracy.statistics import confirm_statistics
+
+        problem = self.workload.benchmark.problem
+        if solution.ok.all():
+            confirm_statistics(problem, self.workload.rows(), solution)
+        return replace(self.outcome, outputs=outputs_of(solution, problem))
+
+    def judge(self) -> dict[str, Any]:
+        """Check the output of the last timed run."""
+        from harness.accuracy import verdict_on
+
+        own_cache = os.environ["ODEFLEET_CACHE"]
+        os.environ["ODEFLEET_CACHE"] = self.shared  # references are shared; compiled code is not
+        try:
+            return verdict_on(self.workload, self.solve.method, self.outcome)
+        finally:
+            os.environ["ODEFLEET_CACHE"] = own_cache
+
+    def outputs(self) -> dict[str, Any]:
+        """The last run's, by name. A peer gives the states alone."""
+        from harness.accuracy.outputs import outputs_of
+
+        if solution := getattr(self.solve, "solution", None):
+            return outputs_of(solution, self.workload.benchmark.problem)
+        end = self.outcome.end
+        return {"states": end if end.ndim == 3 else end[:, None]}
+
+    def error(self, reference: Any, rows: slice = slice(None)) -> float:
+        """Of these rows of the last run, by `reference.error`; infinite if any row failed."""
+        if self.outcome.ok is not None and not self.outcome.ok.all():
+            return math.inf
+        return float(reference.error({name: values[rows] for name, values in self.outputs().items()}))
+
+    def count_launches(self) -> int:
+        return instruments.count_launches(self.contender.FRAMEWORK, self.solve.run)
+
+    def invoke(self, target: str, *arguments: Any) -> Any:
+        """Call the function named `module:function` in this process."""
+        return pkgutil.resolve_name(target)(*arguments)
+
+
+def _median(call: Callable[[], object]) -> float:
+    return float(f"{timing.median_of_few(call, SLOWEST_REPEATED):.5g}")
+
+
+def _wake(name: str, device: str) -> None:
+    framework = importlib.import_module(name)
+    if name == "jax":
+        framework.devices()
+    elif device == "cuda" and name == "torch":
+        framework.cuda.synchronize()
+    elif device == "cuda" and name == "cupy":
+        framework.cuda.runtime.deviceSynchronize()
+    elif device == "cuda" and name == "numba" and "numba.cuda" in sys.modules:  # cubie brings a copy of its own
+        framework.cuda.synchronize()
+
+
+def serve(connection: Connection, session: Session) -> None:
+    while True:
+        try:
+            step, arguments = connection.recv()
+        except EOFError:
+            return
+        try:
+            answer = ("result", getattr(session, step)(*arguments))
+        except Unsupported as error:
+            answer = ("unsupported", str(error))
+        except Exception as error:
+            answer = ("error", f"{type(error).__name__}: {error}")
+        connection.send(answer)
+
+
+if __name__ == "__main__":
+    serve(Connection(int(sys.argv[1])), Session(sys.argv[2]))
