@@ -50,7 +50,7 @@ def kind_of(event: Event) -> str:
     """`"timed"`, `"crossing"` or `"whenever"`."""
     if event.times is not None:
         return "timed"
-    return "whenever" if getattr(event, "is_test", False) else "crossing"
+    return "whenever" if event.is_test else "crossing"
 
 
 def event_rows(event: Event, rows: Array | int) -> Event:
@@ -58,7 +58,7 @@ def event_rows(event: Event, rows: Array | int) -> Event:
     if event.times is None or event.times.ndim == 1:
         return event
     part = copy.copy(event)
-    part.times = event.times[rows]
+    part.times, part.source = event.times[rows], None
     part.values = {name: values[rows] for name, values in event.values.items()}
     return part
 

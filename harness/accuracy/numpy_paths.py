@@ -160,8 +160,8 @@ class _Walk:
         count += where
         if action:
             self._u = np.where(where, action(t, self._u.copy()), self._u)
-        if event.terminal:
-            self._running, self._end = self._running & ~where, np.where(where, t, self._end)
+        stops = where & (count == event.stops_at)
+        self._running, self._end = self._running & ~stops, np.where(stops, t, self._end)
 
     def outputs(self) -> dict[str, Array]:
         """Keyed and shaped as by `outputs_of`."""

@@ -23,7 +23,6 @@ def outputs_of(solution: Solution, problem: ODE | SDE) -> Outputs:
         found[f"count of {name}"] = log.count[:, None]
         if log.t.size:
             found[f"times of {name}"] = log.t
-        if log.t.size and getattr(log, "u", None) is not None:
             found[f"states at {name}"] = log.u
     for name, summary in solution.summaries.items():
         if isinstance(summary, np.ndarray):

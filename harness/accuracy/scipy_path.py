@@ -162,7 +162,7 @@ class Path:
         new = bound(self._problem, event.action, {**self._trajectory.params, **values})(self.t, u)
         u[: new.size] = new
         self.y[: self._size] = self._coordinates.pack(u)
-        self.stopped |= event.terminal
+        self.stopped |= len(self.log[name]) == event.stops_at
 
     def _in_window(self, name: str, t: float) -> bool:
         window = self._summaries[name].window

@@ -23,7 +23,9 @@ def confirm_statistics(problem: ODE | SDE, ensemble: Rows, solution: Solution) -
             continue
         functions = [bound(problem, summary.of, ensemble.one(row).params) for row in range(len(solution.u))]
         times = np.broadcast_to(solution.t, solution.u.shape[:2]).astype(float)
-        if stops := [log.t[:, :1] for key, log in solution.events.items() if events[key].terminal]:
+        if stops := [
+            solution.events[key].t[:, [event.stops_at - 1]] for key, event in events.items() if event.terminal
+        ]:
             end = np.fmin.reduce(stops)  # a stopped trajectory's later saves hold its last state
             times = np.where((times - end) * (times[:, -1:] - times[:, :1]) > 0, end, times)
         with np.errstate(all="ignore"):

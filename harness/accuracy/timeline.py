@@ -49,9 +49,8 @@ def occurrences(event: Event, t: float, tspan: tuple[float, float]) -> Iterator[
     if event.times is None:
         return
     due = np.flatnonzero(abs(event.times - t) <= time_rounding(tspan))
-    values = getattr(event, "values", None) or {}
-    for index in due if values else due[:1]:  # without values, a repeated time is one occurrence
-        yield {name: column[index] for name, column in values.items()}
+    for index in due if event.values else due[:1]:  # without values, a repeated time is one occurrence
+        yield {name: column[index] for name, column in event.values.items()}
 
 
 def time_rounding(tspan: tuple[float, float]) -> float:

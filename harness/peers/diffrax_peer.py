@@ -137,7 +137,7 @@ def _between_events(arrays: Arrays, over: Callable[..., Any]) -> Callable[..., A
     import jax.numpy as jnp
 
     first = arrays.rows.one(0)
-    if any(getattr(event, "values", None) for event in arrays.events.values()) or first.tspan[1] < first.tspan[0]:
+    if any(event.values for event in arrays.events.values()) or first.tspan[1] < first.tspan[0]:
         raise Unsupported("its adapter takes timed events only forwards in time, and without values")
     stops, saves = np.array(stops_of(arrays.problem, first)), saves_of(first)
     due = {

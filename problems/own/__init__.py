@@ -138,8 +138,7 @@ def _benchmark(name: str, arguments: Mapping[str, Any], method: str) -> Benchmar
         given["events"] = problem.events | dict(given.get("events", {}))
         problem = copy.copy(problem)
         problem.events = {}
-    extras = {key: given[key] for key in EXTRAS if key in given}
-    rows = Rows(problem, given, extras)
+    rows = Rows(problem, given, {})
     settings: dict[str, Any] = {"method": method, "rtol": 1e-6, "atol": 1e-9}
     if isinstance(problem, SDE):
         settings = {"method": "em", "dt": (problem.tspan[1] - problem.tspan[0]) / SDE_STEPS}
@@ -153,6 +152,6 @@ def _benchmark(name: str, arguments: Mapping[str, Any], method: str) -> Benchmar
         sizes=(rows.n,) if rows.n else (),
         dt=settings.get("dt"),
         floor=1e-3,
-        extras=extras,
+        extras=rows.extras,
         calibrated=False,
     )

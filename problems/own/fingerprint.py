@@ -69,8 +69,8 @@ def _values(problem: ODE | SDE, trajectory: Trajectory) -> Iterator[Any]:
         yield from (name, value)
     occurrence = {}
     for name, event in events_of(problem, extras).items():
-        yield from (name, event.times, event.direction, event.terminal, event.record)
-        for argument, values in (getattr(event, "values", None) or {}).items():
+        yield from (name, event.times, event.direction, event.stops_at, event.record)
+        for argument, values in event.values.items():
             occurrence[argument] = np.ravel(values)[0] if np.size(values) else 0.0
             yield values
     for name, summary in extras.get("summaries", {}).items():

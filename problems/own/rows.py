@@ -10,7 +10,7 @@ import numpy as np
 
 from solvers import ODE, SDE
 from solvers.inspection import REQUIRED, defaults_of, event_rows
-from solvers.validation import Array, by_name, unknown_name, whole_number
+from solvers.validation import Array, by_name, padded_rows, unknown_name, whole_number
 
 __all__ = ["ENSEMBLE", "EXTRAS", "Rows", "Trajectory", "defaults_of", "own_rows", "take_rows"]
 
@@ -65,6 +65,7 @@ class Rows:
     def __init__(self, problem: ODE | SDE, inputs: Mapping[str, Any], extras: Mapping[str, Any]) -> None:
         inputs = {name: value for name, value in {**extras, **inputs}.items() if value is not None}
         self._problem, self.extras = problem, {name: inputs[name] for name in EXTRAS if name in inputs}
+        self.extras |= {name: padded_rows(inputs[name], name) for name in _TIMES if name in inputs}
         self.defaults = defaults_of(problem, self.extras)
         self._shared: dict[tuple[str, str], Any] = {}
         self._swept: dict[tuple[str, str], Array] = {}

@@ -170,7 +170,9 @@ def test_a_crash_or_a_hang_costs_only_that_back_ends_rows(plant, monkeypatch):
         def faulty(problem, *, backend, **arguments):
             if backend == "jax":
                 os._exit(7)
-            return time.sleep(600) if backend == "numba" and "HANG" in os.environ else prepare(problem, backend=backend, **arguments)
+            if "HANG" in os.environ:
+                time.sleep(600)
+            return prepare(problem, backend=backend, **arguments)
         solvers.prepare = faulty
     """)
     rows = check(backends=["jax", "numba"], devices=["cpu"], problems=["linear_sde"], quick=True)
