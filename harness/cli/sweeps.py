@@ -83,7 +83,7 @@ def sweep_of(arguments: argparse.Namespace, benchmark: Benchmark, quiet: bool = 
     follows = problem.initial(frozenset()) is not None or problem.constants
     start = {} if follows else dict(zip(problem.states, problem.u0.tolist(), strict=True))
     seed = whole_number(arguments.seed, "--seed", 0, 2**64 - 1)
-    tspan = tuple(given["tspan"]) if np.ndim(given.get("tspan")) == 1 else None
+    tspan = tuple(given["tspan"]) if np.ndim(given.get("tspan", 0)) == 1 else None
     repeats = repeats or (1 if own_rows(benchmark.extras) or "tspan" in times else given.get("n", 1))
     return Sweep(start, fixed, table, grids, samples, repeats, seed, shared, tspan, times)
 
@@ -119,7 +119,7 @@ def _split(
 
 def _own_times(arguments: argparse.Namespace, given: Mapping[str, Any]) -> dict[str, Any]:
     """The times that the model gives each trajectory, but for those that an option replaces."""
-    times = {name: given[name] for name in ("tspan", "saveat", "tstops") if np.ndim(given.get(name)) > 1}
+    times = {name: given[name] for name in ("tspan", "saveat", "tstops") if np.ndim(given.get(name, 0)) > 1}
     times = {name: np.asarray(x, float) for name, x in times.items() if getattr(arguments, name, None) is None}
     return times | ({"events": given["events"]} if own_rows({"events": given.get("events")}) else {})
 

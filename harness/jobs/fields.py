@@ -63,7 +63,7 @@ def real_names(names: Sequence[str], is_complex: bool) -> list[str]:
 
 def real_columns(values: Mapping[Input, Array]) -> dict[str, Array]:
     """By label, the inputs that are one number for each trajectory."""
-    columns = {}
+    columns: dict[str, Array] = {}
     for target, column in values.items():
         if column.ndim == 1:
             is_complex = column.dtype.kind == "c"

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -22,7 +23,7 @@ _MEAN = "mean|average|avg|mittelwert|moyenne|promedio"
 _DEVIATION = r"s\.?d|st(andar)?d?[. _]*(dev(iation)?)|std"
 _CLOSING = rf"({_SUM}|{_MEAN}|median|{_DEVIATION})\s*[:.]?\s*(\(.*\))?"  # enough by itself at a table's foot
 # The labels that may name each statistic. A word that is also a name or a code must stand alone.
-_STATISTICS: dict[str, Callable[[Array], float]] = {
+_STATISTICS: dict[str, Callable[[Array], Any]] = {
     rf"(^|\s)({_SUM})($|[\s:(])": np.sum,
     rf"(^|\s)({_MEAN})($|[\s:.(])": np.mean,
     r"(^|\s)median($|[\s:(])": np.median,
@@ -52,7 +53,7 @@ def require_data(sheet: Sheet, columns: Mapping[Input, Array], kept: Collection[
             f"delete it or add --skip-row {rows}, or else add --keep-row {rows}"
         )
     called_total = pc.match_substring_regex(labels, f"^({_SUM}):?$", ignore_case=True).to_numpy()
-    if doubtful := [row for index in np.flatnonzero(called_total) if (row := sheet.rows[index]) not in kept]:
+    if doubtful := [row for index in np.flatnonzero(called_total).tolist() if (row := sheet.rows[index]) not in kept]:
         yield f"{sheet.name}: row {doubtful[0]} is called a total but is not the sum of others, so it is solved"
     last = len(sheet.rows) - 1
     if last >= 3 and sheet.rows[last] not in kept and _is(np.sum, values, last, np.arange(last)):
@@ -64,7 +65,7 @@ def _labels(sheet: Sheet) -> pa.ChunkedArray:
     """Each row's id, or else its first text to the left of the numbers."""
     layout, labels = sheet.layout, pa.chunked_array([pa.repeat("", len(sheet.rows))])
     for i in (layout.id, *range(min(layout.inputs.values()))):
-        if i in sheet.cells and sheet.cells[i].type == pa.string():
+        if i is not None and i in sheet.cells and sheet.cells[i].type == pa.string():
             labels = pc.if_else(pc.equal(labels, ""), pc.utf8_trim_whitespace(sheet.cells[i].fill_null("")), labels)
     return labels
 
@@ -100,7 +101,7 @@ def _margins(sheet: Sheet, labels: pa.ChunkedArray, values: list[Array]) -> Iter
         yield last, "a total"
 
 
-def _is(statistic: Callable[[Array], float], values: list[Array], index: int, others: Array) -> bool:
+def _is(statistic: Callable[[Array], Any], values: list[Array], index: int, others: Array) -> bool:
     """Whether each number in a row is the statistic of its column over `others`, unless all rows are alike."""
     pairs = [(column[index], column[others]) for column in values if np.isfinite(column[index])]
     pairs = [(value, column[np.isfinite(column)]) for value, column in pairs]
