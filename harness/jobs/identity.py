@@ -21,7 +21,7 @@ def digest(request: Request, model: Model, outputs: Sequence[str], own_times: Ma
     """Of the traced equations and the arrays that they read. It follows imported helpers and data, but not comments."""
     arrays = {name: x for name, x in request.values.items() if request.is_shared(name) and x.size > 1}
     times = [
-        (event.times, getattr(event, "values", None))
+        (event.times, event.values)
         for event in (request.events | own_times.get("events", {})).values()
     ]
     tracer, functions = tracer_of(request), [request.problem.outputs[name] for name in outputs]
