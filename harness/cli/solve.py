@@ -124,7 +124,8 @@ def _outputs(names: Sequence[str] | None, problem: ODE | SDE) -> list[str]:
     for name in names:
         if name not in problem.outputs and name not in problem.states:
             raise ValueError(unknown_name("--outputs", name, problem.outputs))
-    return [name for name in dict.fromkeys(names or problem.outputs) if name in problem.outputs]
+    states = set(problem.states)  # which are kept in any case
+    return [name for name in dict.fromkeys(names or problem.outputs) if name not in states]
 
 
 def _check_outputs(arguments: argparse.Namespace, inputs: list[Path]) -> None:

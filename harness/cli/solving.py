@@ -97,7 +97,7 @@ def summaries_of(
         for name in names:
             if name not in states and name not in outputs:
                 raise ValueError(unknown_name(f"--{kind}", name, [*states, *outputs]))
-        chosen = [states.index(name) for name in dict.fromkeys(names) if name not in outputs]
+        chosen = [states.index(name) for name in dict.fromkeys(names) if name in states]
         summary = getattr(Summary, kind)
         if chosen or not names:
             key = unique(kind, summaries)
@@ -105,7 +105,7 @@ def summaries_of(
             summaries[key] = summary(_picker(chosen, is_complex), **options)
             elements[key] = real_names([states[i] for i in chosen], is_complex)
         for name in dict.fromkeys(names):
-            if name in outputs:
+            if name not in states:
                 summaries[unique(f"{kind}_{name}", summaries)] = summary(outputs[name], **options)
 
     along = [kind for kind in ALONG_PATH if getattr(arguments, kind) is not None]

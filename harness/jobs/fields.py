@@ -11,6 +11,7 @@ import numpy as np
 
 from harness.jobs.inputs import Input, unique
 from solvers import Solution
+from solvers.loaded import LoadedODE
 from solvers.model import Model
 from solvers.request import Request
 from solvers.summaries import ALONG_PATH
@@ -127,6 +128,8 @@ def fields_of(
         if summary.kind in ALONG_PATH:
             add(name, reader("summaries", name), elements[name])
     for name, event in request.events.items():
+        if isinstance(request.problem, LoadedODE) and name.startswith("("):  # the loader's own bookkeeping
+            continue
         add(f"{name}_count", reader("events", name, "count"))
         records = [str(i + 1) for i in range(event.record)]
         if records:

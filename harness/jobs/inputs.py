@@ -31,13 +31,14 @@ class Inputs:
 
     def __init__(self, problem: ODE | SDE, extras: Mapping[str, Any]) -> None:
         self.defaults = defaults_of(problem, extras)
-        self._names = [*self.defaults, *problem.states]
+        self._names = list(dict.fromkeys([*self.defaults, *problem.states]))
         self._exact = {
             form.format(state): Input(state, is_state=True)
             for form in ("initial_{}", "{}(0)", "{}")
             for state in problem.states
         }
-        self._exact |= {name: Input(name) for name in self.defaults}
+        starts = problem.constants.keys() & problem.states  # a loader's names for initial values
+        self._exact |= {name: Input(name) for name in self.defaults if name not in starts}
         self._folded: dict[str, dict[Input, None]] = {}
         for spelling, target in self._exact.items():
             self._folded.setdefault(_folded(spelling), {})[target] = None
