@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from solvers import backends, ensemble
+from solvers import backends
 from solvers.engine import Outputs, Run
 from solvers.host_memory import available_bytes
 from solvers.lowering.counting import operations_per_step
@@ -20,10 +20,9 @@ from solvers.precision import warn_of_lost_numbers
 from solvers.reporting import Report, Results
 from solvers.request import Request
 from solvers.solution import Solution
-from solvers.stepping.build import build_program
-from solvers.stepping.timetable import timetable_of
-from solvers.tolerances import tolerance_inputs
-from solvers.validation import Array, whole_number
+from solvers.stiffness import choose_method
+from solvers.translation import translate
+from solvers.validation import whole_number
 
 _SURELY_FITS = 2**26  # bytes
 _MOST_TRANSIENT = 2**30  # bytes of saves that are only summarised
@@ -39,16 +38,13 @@ class Prepared:
     def __init__(
         self, request: Request, backend: str, device: str, chunk_size: int | None, options: Mapping[str, Any] | None
     ) -> None:
-        timetable = timetable_of(request)
         model = trace_model(request)
-        timetable.check_resolution(model)
-        self._program = build_program(
-            model, request.method, timetable.timing, request.u0.shape[1] > 1, request.keep_paths
-        )
+        if request.chooses_method:
+            request.method = choose_method(request, model, backend, device, options)
+        self._program, timetable, self._inputs = translate(request, model)
         self.backend, chosen, self._engine = backends.choose(backend, device, self._program, options)
         self.device, self.method, self.n = str(chosen), request.method.name, request.n
         self._request, self._slots = request, timetable.slots
-        self._inputs = {**timetable.inputs, **_inputs(request, model.system.size)}
         self._report = Report(request, model, timetable.saves, self._engine, self.backend, self.device)
         self.chunk_size = self._choose_chunk_size(chunk_size)
         self._has_warned = False
@@ -162,17 +158,3 @@ def _bytes_of_outputs(lowered: Lowered) -> tuple[int, int, int]:
 
 def _gb(size: int) -> str:
     return f"{size / 1e9:,.1f} GB"
-
-
-def _inputs(request: Request, size: int) -> dict[str, Array]:
-    """All inputs but the times. States added to the user's start at zero, and take on their tolerances."""
-    inputs = {f"param:{name}": values for name, values in request.values.items()}
-    inputs["u0"] = request.u0
-    if size > len(request.u0):
-        inputs["u0"] = np.pad(request.u0, ((0, size - len(request.u0)), (0, 0)))
-        inputs["u0"][len(request.u0) : request.problem.size] = request.problem.hidden[:, None]
-    inputs |= tolerance_inputs(request.tolerances, request.problem.size, 1 + len(request.sensitivities), size)
-    numbers: dict[str, float] = {"seed_low": request.seed % 2**32, "seed_high": request.seed >> 32}
-    for index, summary in enumerate(request.summaries.values()):
-        numbers |= ensemble.inputs_of(index, summary)
-    return inputs | {name: np.array(number, ndmin=2) for name, number in numbers.items()}

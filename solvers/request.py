@@ -51,7 +51,9 @@ class Request:
         self.initial = problem.initial(self.overridden)
         self._read_times(arguments["tspan"], arguments["saveat"], arguments["tstops"])
         self.n = self._rows.count(arguments["n"])
-        self.method = _method(arguments["method"], problem)
+        is_auto = isinstance(arguments["method"], str) and arguments["method"] == "auto"
+        self.chooses_method = is_auto and isinstance(problem, ODE)  # until then, `method` is the default
+        self.method = _method(None if is_auto else arguments["method"], problem)
         self._read_stepping(arguments)
         self.seed = whole_number(arguments["seed"], "seed", 0, 2**64 - 1)
         self.first_trajectory = whole_number(
@@ -154,6 +156,8 @@ class Request:
         self.max_step = None if max_step is None else positive_number(max_step, "max_step", infinite=True)
         limit = arguments["max_steps"]
         self.max_steps = None if limit is None else whole_number(limit, "max_steps", 1, MOST_STEPS)
+        if self.dt is not None and self.chooses_method:
+            raise ValueError("method 'auto' chooses among adaptive methods; leave out dt, or name a method")
         if self.dt is None and not self.method.adaptive:
             raise ValueError(f"method {self.method.name!r} has no error estimate, so it needs dt")
         for name in ("rtol", "atol", "first_step", "max_step"):
@@ -196,7 +200,7 @@ def _method(name: Any, problem: Problem) -> Method:
     name = ("em" if stochastic else "tsit5") if name is None else name
     if not isinstance(name, str) or name not in METHODS:
         refuse_scipy_method(name)
-        raise ValueError(unknown_name("method", name, METHODS))
+        raise ValueError(unknown_name("method", name, (*METHODS, "auto")))
     if (METHODS[name].family == "stochastic") != stochastic:
         suited = ", ".join(key for key, method in METHODS.items() if (method.family == "stochastic") == stochastic)
         raise ValueError(f"method {name!r} does not solve an {'SDE' if stochastic else 'ODE'}; use one of {suited}")

@@ -139,7 +139,7 @@ class Job:
     def _request(self) -> Request:
         """For the first rows. Until "auto" has chosen, the default method stands in."""
         arguments = _DEFAULTS | self._arguments(range(min(self.sweep.n, 2)))
-        return Request(self.problem, arguments | ({"method": None} if arguments["method"] == "auto" else {}))
+        return Request(self.problem, arguments)
 
     def _examples(self, outputs: Sequence[str]) -> dict[str, Array]:
         """Each output at the first trajectory's start."""

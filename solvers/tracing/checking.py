@@ -31,7 +31,7 @@ def points_across(u0: Array, t0: Array, t1: Array, parameters: Iterable[Array]) 
     The arrays are elements x (1 or trajectories).
     """
     chance = random.Random(0)  # np.random is slow to import
-    rows = _telling_rows([*parameters, t0, t1, u0])
+    rows = telling_rows([*parameters, t0, t1, u0])
     count = max(_FEWEST_POINTS, 2 * len(rows))
     points = []
     for i in range(count):
@@ -48,7 +48,7 @@ def at_row(array: Array, row: int) -> Array:
     return array[:, min(row, array.shape[1] - 1)].astype(float)
 
 
-def _telling_rows(arrays: Sequence[Array]) -> list[int]:
+def telling_rows(arrays: Sequence[Array]) -> list[int]:
     n = max(array.shape[1] for array in arrays)
     rows = [0, n - 1, n // 2]
     for array in arrays:

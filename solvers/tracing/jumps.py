@@ -79,4 +79,6 @@ def jumps_with(node: Node) -> tuple[int, ...]:
     test = node.args[0]
     if node.op == Op.WHERE and test.op in COMPARISONS and set(test.args) == set(node.args[1:]):
         return ()  # the larger or the smaller of two
+    if node.op == Op.WHERE and any(x.op == Op.CONST and np.isnan(x.values).all() for x in node.args[1:]):
+        return ()  # the edge of a domain, beyond which the trajectory fails
     return _RULES[node.op].jumps_with

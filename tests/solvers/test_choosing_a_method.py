@@ -1,0 +1,49 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy.integrate import solve_ivp
+
+import problems
+from solvers import ODE, SDE, solve
+
+CPU = {"backend": "numba", "device": "cpu"}
+
+
+def van_der_pol(t, u, mu=1.0):
+    return [u[1], mu * ((1 - u[0] ** 2) * u[1] - u[0])]
+
+
+OSCILLATOR = ODE(van_der_pol, [2, 0], (0, 2))
+
+
+@pytest.mark.parametrize(
+    ("name", "method"),
+    [("lorenz", "tsit5"), ("duffing", "tsit5"), ("robertson", "rodas5p"), ("robertson_dae", "rodas5p")],
+)
+def test_textbook_problems_get_their_textbook_method(name, method):
+    assert solve(problems.get(name).problem, method="auto", **CPU).method == method
+
+
+@pytest.mark.parametrize(("mu", "method"), [(1.0, "tsit5"), (1e6, "rodas5p")])
+def test_the_choice_follows_the_parameters(target, mu, method):
+    sol = solve(OSCILLATOR, params={"mu": mu}, tspan=(0, 0.5), method="auto", **target)
+    expected = solve_ivp(van_der_pol, (0, 0.5), [2, 0], "Radau", args=(mu,), rtol=1e-9, atol=1e-12).y[:, -1]
+    assert sol.method == method
+    assert_allclose(sol.u[0, 0], expected, rtol=1e-5)
+
+
+def test_one_stiff_trajectory_among_many_is_not_left_to_fail():
+    mu = np.ones(5000)
+    mu[1234] = 1e7
+    sol = solve(OSCILLATOR, params={"mu": mu}, method="auto", **CPU)
+    assert (sol.method, sol.ok.all()) == ("rodas5p", True)
+
+
+def test_a_long_solve_is_not_taken_for_a_stiff_one():
+    assert solve(OSCILLATOR, tspan=(0, 2000), method="auto", **CPU).method == "tsit5"
+
+
+def test_it_leaves_an_sde_its_default_and_refuses_fixed_steps():
+    assert solve(SDE(lambda t, u: 0, lambda t, u: 1, [0], (0, 1)), method="auto", dt=0.5, **CPU).method == "em"
+    with pytest.raises(ValueError, match="leave out dt"):
+        solve(OSCILLATOR, method="auto", dt=0.1)
