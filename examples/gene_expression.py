@@ -10,7 +10,7 @@ import time
 import numpy as np
 from scipy.integrate import cumulative_trapezoid
 
-from solvers import SDE, Event, Summary, solve
+from odefleet import SDE, Event, Summary, solve
 
 TIMES, DT, LEVEL = np.linspace(0, 5, 101), 1e-3, 80
 

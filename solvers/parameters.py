@@ -139,9 +139,7 @@ class Parameters:
         self.traced[name] = Parameter(container, fields=tuple(field for field in values if field in self.traced))
 
     def _read(self, name: str, value: Any, default: Any) -> None:
-        if type(value) in _PLAIN and type(default) in _PLAIN:  # the usual case needs none of the checks below
-            rows = self.values[name] = np.array(value, float, ndmin=2)
-            self.traced[name] = Parameter(value, Form(name, (), True, type(value)), rows)
+        if type(default) in _PLAIN and self._read_plain(name, value):
             return
         if value is REQUIRED:
             raise ValueError(f"params: {name!r} has no default, so it needs a value")
@@ -157,8 +155,18 @@ class Parameters:
         if form.shared and isinstance(value, (bool, np.bool_)):
             self.traced[name] = Parameter(value)  # compiled in, so that `flag is True` holds and a branch drops out
         else:
-            example = value if form.shared else rows[:, 0]
-            self.traced[name] = Parameter(example, form, rows)
+            self.traced[name] = Parameter(value if form.shared else None, form, rows)
+
+    def _read_plain(self, name: str, value: Any) -> bool:
+        """The usual cases, a number or a vector of floats for a number, need none of the checks."""
+        if type(value) in _PLAIN:
+            rows, form = np.array(value, float, ndmin=2), Form(name, (), True, type(value))
+        elif type(value) is np.ndarray and value.ndim == 1 and value.size and value.dtype == float:
+            rows, form = self._rows.add(value, f"params[{name!r}]", None), Form(name, (), False)
+        else:
+            return False
+        self.values[name], self.traced[name] = rows, Parameter(value if form.shared else None, form, rows)
+        return True
 
     def _form(self, name: str, value: Any, default: Any, shape: tuple[int, ...]) -> Form:
         """A shared value has its own types, and a swept one its default's. An array as the default makes an array."""
@@ -181,9 +189,9 @@ class Parameters:
         if len(self.values[name]) != 1:
             what = "complex, and only real" if form.is_complex else "an array, and only single"
             raise ValueError(f"sensitivities: {name!r} is {what} numbers are supported")
-        # As a float, it cannot be compiled in.
+        # As a float, and with no example, it cannot be compiled in.
         kind = np.float64 if issubclass(form.kind, np.generic) else float
-        self.traced[name] = Parameter(self.values[name][:, 0], form._replace(kind=kind), self.values[name])
+        self.traced[name] = Parameter(None, form._replace(kind=kind), self.values[name])
 
 
 def _numeric_shape(value: Any) -> tuple[int, ...] | None:

@@ -38,7 +38,7 @@ class Form(NamedTuple):
 class Parameter(NamedTuple):
     """Anything but numbers has no form and no node, and is passed as it is."""
 
-    example: Any  # as it was given, or the first trajectory's numbers
+    example: Any  # as it was given; None for numbers that differ between trajectories
     form: Form | None = None
     rows: Array | None = None  # elements x (1 or trajectories); complex ones as real parts, then imaginary parts
     fields: tuple[str, ...] = ()  # the parameters that replace fields of `example`
