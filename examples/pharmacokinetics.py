@@ -1,22 +1,19 @@
-"""Population pharmacokinetics: 100,000 subjects from a CSV file take a dose every 12 hours for a week.
+"""Population pharmacokinetics: 100,000 subjects, each with a regimen and sampling times of their own.
 
 python examples/pharmacokinetics.py [--subjects N] [--backend NAME] [--device cpu|cuda]
 """
 
 import argparse
 import sys
-import tempfile
 import time
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from scipy.linalg import expm
 
-from solvers import ODE, Event, Summary, solve
+from odefleet import ODE, Event, Summary, solve
 
 TYPICAL = {"ka": 1.0, "CL": 5.0, "V": 40.0, "Q": 8.0, "V2": 70.0}
-TIMES, LAST_INTERVAL, INCOMPLETE = np.arange(169.0), (156, 168), 10
+WEEK, INCOMPLETE = 168.0, 10
 
 
 def two_compartments(t, u, ka=1.0, CL=5.0, V=40.0, Q=8.0, V2=70.0):
@@ -29,38 +26,65 @@ def concentration(t, u, V):
     return u[1] / V
 
 
-# The commands take this too: odefleet bench examples/pharmacokinetics.py:job --params subjects.csv
-job = {
-    "problem": ODE(two_compartments, u0={"G": 0, "A": 0, "P": 0}, tspan=(0, 168)),
-    "events": {"dose": Event.at(np.arange(0, 157, 12), lambda t, u: [u[0] + 100, u[1], u[2]])},
-    "summaries": {
-        "peak": Summary.maximum(concentration, window=LAST_INTERVAL),
-        "area": Summary.integral(concentration, window=LAST_INTERVAL),
-        "bands": Summary.quantiles(concentration, levels=(0.05, 0.5, 0.95)),
-    },
-    "saveat": TIMES,
-    "keep_paths": False,
-}
+def swallow(t, u, amount):
+    return [u[0] + amount, u[1], u[2]]
 
 
-def write_subjects(path, n):
-    """The first subject is the typical one, and the last ten lack their clearance."""
+problem = ODE(two_compartments, {"G": 0, "A": 0, "P": 0}, (0, WEEK), outputs={"concentration": concentration})
+
+
+def simulate(subjects, doses, samples, **settings):
+    """`doses` has the columns id, time and amount, and `samples` id and time: a line for each, as a trial records."""
+
+    def by_subject(table, column):  # a row for each subject, padded with NaN
+        numbered = table.assign(number=table.groupby("id").cumcount())
+        return numbered.pivot(index="id", columns="number", values=column).reindex(subjects.index)
+
+    dose = Event.at(by_subject(doses, "time"), swallow, values={"amount": by_subject(doses, "amount")})
+    return solve(
+        problem,
+        params=subjects,
+        events={"dose": dose},
+        saveat=by_subject(samples, "time"),
+        summaries={"area": Summary.integral(concentration)},
+        **settings,
+    )
+
+
+def invent_trial(n):
+    """Subjects start with a double dose, take more every 8, 12 or 24 hours, a little late, and miss one in ten.
+
+    The last ten lack their clearance.
+    """
     random = np.random.default_rng(0)
     subjects = pd.DataFrame({name: value * random.lognormal(0, 0.3, n) for name, value in TYPICAL.items()})
-    subjects.iloc[0] = list(TYPICAL.values())
     subjects.loc[n - INCOMPLETE :, "CL"] = np.nan
-    subjects.to_csv(path, index=False)
+
+    interval, strength = random.choice([8, 12, 24], n), random.choice([50, 100, 150], n)
+    ids, number = np.nonzero(interval[:, None] * np.arange(21) < WEEK)
+    is_first = number == 0
+    times = number * interval[ids] + np.where(is_first, 0, random.uniform(0, 2, ids.size))
+    doses = pd.DataFrame({"id": ids, "time": times, "amount": strength[ids] * np.where(is_first, 2, 1)})
+    doses = doses[is_first | (random.random(ids.size) > 0.1)]
+
+    ids = np.repeat(np.arange(n), random.integers(2, 9, n))
+    samples = pd.DataFrame({"id": ids, "time": random.uniform(0.5, WEEK, ids.size)}).sort_values(["id", "time"])
+    return subjects, doses, samples
 
 
-def exact_concentrations(subjects):
-    """The model is linear, so a matrix exponential steps it exactly from hour to hour."""
-    rates = two_compartments(0, np.eye(3)[:, None], **{name: subjects[[name]].to_numpy() for name in TYPICAL})
-    hour, u, levels = expm(np.stack(rates, axis=1)), np.zeros((len(subjects), 3)), []
-    for t in TIMES:
-        u[:, 0] += 100 * (t % 12 == 0 and t < 168)
-        levels.append(u[:, 1] / subjects["V"].to_numpy())
-        u = np.einsum("nij,nj->ni", hour, u)
-    return np.array(levels)
+def closed_form(subjects, doses, times, area=False):
+    """The concentration at each line of `times`, or the area up to it: each earlier dose adds three exponentials."""
+    pairs = times.reset_index(names="line").merge(doses, on="id", suffixes=("", "_of_dose"))
+    since = np.maximum(pairs["time"] - pairs["time_of_dose"], 0).to_numpy()
+    ka, CL, V, Q, V2 = subjects.loc[pairs["id"], list(TYPICAL)].to_numpy().T
+    total, product = CL / V + Q / V + Q / V2, CL / V * Q / V2
+    alpha = (total + np.sqrt(total**2 - 4 * product)) / 2
+    beta = product / alpha
+    response = 0
+    for rate, second, third in ((ka, alpha, beta), (alpha, ka, beta), (beta, ka, alpha)):
+        decay = -np.expm1(-rate * since) / rate if area else np.exp(-rate * since)
+        response += ka / V * (Q / V2 - rate) / ((second - rate) * (third - rate)) * decay
+    return (pairs["amount"] * response).groupby(pairs["line"]).sum(min_count=1).loc[times.index].to_numpy()
 
 
 def main(words=None):
@@ -71,36 +95,29 @@ def main(words=None):
     arguments = parser.parse_args(words)
     if arguments.subjects <= INCOMPLETE:
         parser.error(f"--subjects must be above {INCOMPLETE}")
-    with tempfile.TemporaryDirectory() as folder:
-        write_subjects(Path(folder, "subjects.csv"), arguments.subjects)
-        subjects = pd.read_csv(Path(folder, "subjects.csv"))
+    subjects, doses, samples = invent_trial(arguments.subjects)
 
     start = time.perf_counter()
-    sol = solve(**job, params=subjects, rtol=1e-8, atol=1e-8, backend=arguments.backend, device=arguments.device)
-    print(
-        f"{len(subjects):,} subjects on {sol.backend}/{sol.device}: {time.perf_counter() - start:.1f} s with compiling"
-    )
-    trough, bands = sol.u[:, -1, 1] / subjects["V"].to_numpy(), sol.summaries["bands"]
+    sol = simulate(subjects, doses, samples, rtol=1e-8, atol=1e-8, backend=arguments.backend, device=arguments.device)
+    seconds = time.perf_counter() - start
+    print(f"{len(subjects):,} subjects on {sol.backend}/{sol.device}: {seconds:.1f} s with compiling")
+    samples["predicted"] = sol["concentration"][~np.isnan(sol.t)]
 
-    exact = exact_concentrations(subjects.dropna())
-    exact_bands = np.quantile(exact, bands.levels, axis=1, method="inverted_cdf")
+    complete = subjects.dropna().index
+    known = samples[samples["id"].isin(complete)]
+    levels = closed_form(subjects, doses, known)
+    areas = closed_form(subjects, doses, pd.DataFrame({"id": complete, "time": WEEK}), area=True)
     answers = [  # what, found, known, allowed gap
-        ("typical peak", sol.summaries["peak"][0], 2.476066, 1e-6),
-        ("typical trough", trough[0], 1.072970, 1e-6),
-        ("typical area", sol.summaries["area"][0], 19.958775, 1e-6),
         ("subjects flagged", np.count_nonzero(~sol.ok), INCOMPLETE, 0),
-        ("left out of the bands", bands.left_out[-1], INCOMPLETE, 0),
-        *(
-            (f"{level:.0%} trough", found, known, 1e-3 * known)
-            for level, found, known in zip(bands.levels, bands.values[:, -1], exact_bands[:, -1], strict=True)
-        ),
-        ("worst error, all troughs", np.abs(trough[:-INCOMPLETE] / exact[-1] - 1).max(), 0, 1e-6),
-        ("worst error, all bands", np.abs(bands.values[:, 1:] / exact_bands[:, 1:] - 1).max(), 0, 1e-3),
+        ("doses taken", sol.events["dose"].count[complete].sum(), doses["id"].isin(complete).sum(), 0),
+        ("median concentration", known["predicted"].median(), np.median(levels), 1e-6),
+        ("worst error, all samples", np.abs(known["predicted"].to_numpy() / levels - 1).max(), 0, 1e-6),
+        ("worst error, all areas", np.abs(sol.summaries["area"][complete] / areas - 1).max(), 0, 1e-6),
     ]
     print(f"{'':26}{'found':>14}{'known':>14}{'within':>10}")
-    for name, found, known, gap in answers:
-        print(f"{name:26}{found:14.8g}{known:14.8g}{gap:10.1g}{'' if abs(found - known) <= gap else '  WRONG'}")
-    return int(not all(abs(found - known) <= gap for _, found, known, gap in answers))
+    for name, found, right, gap in answers:
+        print(f"{name:26}{found:14.8g}{right:14.8g}{gap:10.1g}{'' if abs(found - right) <= gap else '  WRONG'}")
+    return int(not all(abs(found - right) <= gap for _, found, right, gap in answers))
 
 
 if __name__ == "__main__":

@@ -19,9 +19,9 @@ def run(script, size, capsys):
 def test_pharmacokinetics(capsys):
     with pytest.warns(SolverWarning, match="10 of 300 trajectories failed"):
         found = run("pharmacokinetics.py", "--subjects 300", capsys)
-    typical = [found[f"typical {name}"] for name in ("peak", "trough", "area")]
-    assert typical == pytest.approx([2.476066, 1.072970, 19.958775], abs=1e-6)
-    assert found["left out of the bands"] == 10
+    assert found["worst error, all samples"] < 1e-6
+    assert found["worst error, all areas"] < 1e-6
+    assert found["doses taken"] > 7 * 290
 
 
 def test_gene_expression(capsys):

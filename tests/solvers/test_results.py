@@ -54,7 +54,10 @@ def test_changing_an_input_after_prepare_changes_nothing(chunk_size):
     ("rhs", "arguments", "message"),
     [
         (lambda t, u, k=1e-46: k * u, {}, r"1e-46, a value of params\['k'\]"),
+        (lambda t, u, k=1.0: k * u, {"params": {"k": [1, 1e-46]}}, r"1e-46, a value of params\['k'\]"),
+        (lambda t, u, k=1.0: u / k, {"params": {"k": [1, 1, 1e39]}, "chunk_size": 1}, r"1e\+39"),
         (lambda t, u: -u, {"u0": [1e-50]}, "1e-50, a value in u0"),
+        (lambda t, u: -u, {"u0": [1, 1e-50]}, "1e-50, a value in u0"),
         (lambda t, u: 1e-60 * u, {}, "1e-60, a constant"),
         (lambda t, u, h=1e-30: u / (1 / h**2), {}, r"1e\+60, which the model computes from .*'h'"),
     ],
