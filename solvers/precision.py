@@ -21,7 +21,7 @@ _SMALLEST, _LARGEST = float(np.finfo(np.float32).tiny), float(np.finfo(np.float3
 def warn_of_lost_numbers(lowered: Lowered, inputs: Mapping[str, Array], batch: Batch) -> bool:
     """Whether there was a warning: of a parameter, an initial value, a constant, or what the host makes of them."""
     loss = _shared_numbers(lowered).first_loss(inputs)
-    for name in filter(_is_users, getattr(batch, "lost", ())):
+    for name in filter(_is_users, batch.lost):
         loss = loss or _describe(inputs[name], _label(name))
     if loss:
         warn(f"float32 cannot hold {loss}; use dtype='float64', or units that bring it nearer to 1")
