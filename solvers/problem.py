@@ -47,7 +47,8 @@ class Problem:
         self.is_complex = self.u0.dtype.kind == "c"
         span = real_array(tspan, "tspan")
         if span.shape != (2,) or not np.isfinite(span).all():
-            raise ValueError(f"tspan must be two finite times (start, end), not {tspan!r}")
+            hint = "; the times to save go to solve(saveat=...)" if span.size > 2 else ""
+            raise ValueError(f"tspan must be two finite times (start, end), not {tspan!r}{hint}")
         self.tspan: tuple[float, float] = (float(span[0]), float(span[1]))
         self.events: dict[str, Event] = named_objects(events, "events", Event)
         self.outputs: Mapping[str, ModelFunction] = _named_outputs(outputs, self.states)
@@ -258,7 +259,7 @@ def _named_outputs(outputs: Any, states: Sequence[str]) -> dict[str, ModelFuncti
 
 def _name_args(signature: Signature, args: Any, role: str) -> dict[str, Any]:
     """`args` under the names of the arguments that they fill. Those of `*rest` are `rest[0]`, `rest[1]` and so on."""
-    if not isinstance(args, (tuple, list)):
+    if not isinstance(args, (tuple, list)) and not (isinstance(args, np.ndarray) and args.ndim):
         raise TypeError(f"args must be a tuple, as in args=(value,), not {type(args).__name__}")
     names = list(signature.by_position[: len(args)])
     if len(names) < len(args) and signature.rest is None:
