@@ -27,10 +27,11 @@ def describe(xp: Any, summary: Summary, t: Array, shape: tuple[int, ...], rows: 
     """The statistic of `rows`: saves x the expression's elements x trajectories, holding values or bin numbers."""
     n, full = len(ok), (len(t), *shape)
     if summary.kind == "moments":
-        count, mean, squares = on_host(xp.stack([_moments(xp, row, ok) for save in rows for row in save])).T.reshape(
-            3, *full
-        )
-        return Moments(t, count.astype(np.int64), n - count.astype(np.int64), mean, squares)
+        table = on_host(xp.stack([_moments(xp, row, ok) for save in rows for row in save]))
+        count, mean, squares = table.T.reshape(3, len(t), -1, *shape)  # a complex expression has two parts
+        mean = mean[:, 0] if mean.shape[1] == 1 else mean[:, 0] + 1j * mean[:, 1]
+        count = count.min(axis=1).astype(np.int64)
+        return Moments(t, count, n - count, mean, squares.sum(axis=1))
 
     bins = summary.bins + 2 if summary.kind == "histogram" else 2 * sketch_layout(summary.relative_error)[1] + 1
     used, counts = zip(*(_tally(xp, row, ok, bins) for save in rows for row in save), strict=True)

@@ -8,6 +8,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import itertools
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -18,10 +19,11 @@ from solvers.errors import warn
 from solvers.memo import Memo
 from solvers.methods import mass
 from solvers.methods.system import System
-from solvers.problem import ODE, SDE, ModelFunction
+from solvers.problem import ODE, SDE
 from solvers.request import Request
 from solvers.sensitivities import has_jump, with_tangents
-from solvers.traced_events import TracedEvent, trace_action, trace_event
+from solvers.summaries import Summary
+from solvers.traced_events import TracedEvent, trace_event
 from solvers.tracing.checking import Checked
 from solvers.tracing.graph import Node, concat, const, gather, given, pack, substitute, where
 from solvers.tracing.nans import swallows_nan
@@ -74,7 +76,9 @@ def trace_model(request: Request) -> Model:
             checked.ensure(_numbers(request), lambda: _check(request, traces))
     else:
         model, jumps, traces = _trace(request)
-        if before and (after := snapshot(objects)) and after.key == before.key:  # or it changes what it reads
+        is_reusable = not any(trace.reads_values for trace in traces)
+        # A function that changes what it reads has another snapshot afterwards.
+        if before and is_reusable and (after := snapshot(objects)) and after.key == before.key:
             checked = Checked()
             checked.ensure(_numbers(request), lambda: None)
             _TRACED.keep((before.key, facts), (model, jumps, traces, checked, before))
@@ -105,6 +109,7 @@ def _read_by_tracing(request: Request) -> tuple[list[Any], tuple[Any, ...]]:
     objects.append(request.initial)
     facts: list[Any] = [
         problem.size,
+        problem.is_complex,
         problem.hidden.size,
         problem.args,
         problem.tfirst,
@@ -126,57 +131,75 @@ def _read_by_tracing(request: Request) -> tuple[list[Any], tuple[Any, ...]]:
 
 
 def tracer_of(request: Request) -> Tracer:
-    return Tracer(request.u0, (request.t0, request.t1), request.parameters, request.problem.hidden.size)
+    return Tracer(
+        request.u0,
+        (request.t0, request.t1),
+        request.parameters,
+        request.problem.hidden.size,
+        request.problem.is_complex,
+    )
 
 
 def _trace(request: Request) -> tuple[Model, bool, list[Trace]]:
     """The model, whether it jumps where its sensitivities need it to be continuous, and what to check again."""
     problem, size = request.problem, request.problem.size
     tracer = tracer_of(request)
-
-    def trace(role: str, function: ModelFunction, wanted: int | None = None) -> tuple[Node, tuple[int, ...]]:
-        return tracer(role, function, request.binding(function), wanted)
-
     matrix, noise, noises = None, None, None
     if isinstance(problem, SDE):
-        rhs = trace("drift", problem.drift, size)[0]
-        noise, noises = _noise(*trace("diffusion", problem.diffusion), size)
+        rhs = tracer.of_states("drift", problem.drift, request.binding(problem.drift))
+        noise, noises = _trace_noise(problem, request, tracer)
     else:
         assert isinstance(problem, ODE)
-        rhs = trace("rhs", problem.rhs, size)[0]
-        if problem.compact_mass is not None:
-            matrix, rhs = mass.reduced(problem.compact_mass, rhs)
+        rhs = tracer.of_states("rhs", problem.rhs, request.binding(problem.rhs))
+        if (weights := problem.compact_mass) is not None:
+            if problem.is_complex:
+                weights = np.tile(weights, 2) if weights.ndim == 1 else np.kron(np.eye(2), weights)
+            matrix, rhs = mass.reduced(weights, rhs)
     events = [trace_event(name, event, request, tracer) for name, event in request.events.items()]
-    expressions = [
-        (gather(state(size), range(problem.u0.size)), problem.u0.shape)
-        if summary.of is None
-        else trace(f"the summary {name!r}", summary.of)
-        for name, summary in request.summaries.items()
-    ]
+    summaries = tuple(_trace_summary(name, summary, request, tracer) for name, summary in request.summaries.items())
     if matrix is not None and any(event.action is not None and event.test is None for event in events):
         raise ValueError("events: an action could break a DAE's algebraic equations, so it needs a regular mass matrix")
     directions = _directions(request, matrix, events)
-    summaries = tuple(
-        TracedSummary(summary.kind, node, shape, summary.window is not None)
-        for summary, (node, shape) in zip(request.summaries.values(), expressions, strict=True)
-    )
     initial = None
     if request.initial is not None:
-        computed = trace_action("the initial values", request.initial, request, tracer)
+        computed = tracer.of_states("the initial values", request.initial, request.binding(request.initial))
         is_given = [name in request.overridden for name in problem.states] + [False] * problem.hidden.size
         initial = pack([(state(size) if is_given[i] else computed, i) for i in range(size)])
     model = _assemble(System(rhs, request.dtype, noise, noises, matrix), directions, tuple(events), summaries, initial)
     return model, bool(directions) and has_jump(rhs, directions), tracer.traces
 
 
-def _noise(node: Node, shape: tuple[int, ...], size: int) -> tuple[Node, int | None]:
-    if shape == (size,) or (size == 1 and node.size == 1):
-        return node, None
-    if len(shape) != 2 or shape[0] != size:
+def _trace_noise(problem: SDE, request: Request, tracer: Tracer) -> tuple[Node, int | None]:
+    """The diffusion, and its number of columns unless it is a diagonal."""
+    size, binding = problem.u0.size, request.binding(problem.diffusion)
+    node, shape = tracer("diffusion", problem.diffusion, binding, or_complex=problem.is_complex)
+    is_vector = shape == (size,) or size == math.prod(shape) == 1
+    if not is_vector and (len(shape) != 2 or shape[0] != size):
         raise ValueError(f"diffusion must return {size} values or a matrix of {size} rows, not shape {shape}")
+    if problem.is_complex:
+        node = concat([node, const(np.zeros(node.size))]) if node.size == math.prod(shape) else node
+        if not is_vector:
+            return node, shape[1]
+        zero = (const(0), 0)  # the two parts of a state share its noise
+        return pack([(node, i) if i % size == j else zero for i in range(2 * size) for j in range(size)]), size
+    if is_vector:
+        return node, None
     if shape[1] == size and all(x.equals(0) for i, x in enumerate(scalarize([node])[0]) if i % (size + 1)):
         return gather(node, range(0, node.size, size + 1)), None
     return node, shape[1]
+
+
+def _trace_summary(name: str, summary: Summary, request: Request, tracer: Tracer) -> TracedSummary:
+    if summary.of is None:
+        node, shape = gather(state(request.problem.size), range(len(request.u0))), request.problem.u0.shape
+    else:
+        node, shape = tracer(f"the summary {name!r}", summary.of, request.binding(summary.of), or_complex=True)
+    if node.size > math.prod(shape) and summary.kind not in ("mean", "integral", "moments"):
+        raise TypeError(
+            f"summaries[{name!r}]: complex numbers have no {summary.kind}; give an expression such as "
+            "`lambda t, u: abs(u)`"
+        )
+    return TracedSummary(summary.kind, node, shape, summary.window is not None)
 
 
 def _directions(request: Request, matrix: Node | None, events: Sequence[TracedEvent]) -> tuple[Node, ...]:

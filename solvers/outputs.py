@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 
 from solvers.model import tracer_of
 from solvers.request import Request
+from solvers.rows import from_pairs
 from solvers.solution import on_host
 from solvers.tracing.batched import evaluate_batch
 from solvers.tracing.graph import Node, ordered
@@ -33,7 +35,9 @@ class NamedOutputs:
         """`times` is saves x (1 or trajectories), and `paths` trajectories x saves x the whole state."""
         if name not in self._traced:
             function = self.functions[name]
-            self._traced[name] = self._tracer(f"the output {name!r}", function, self._binding(function))
+            self._traced[name] = self._tracer(
+                f"the output {name!r}", function, self._binding(function), or_complex=True
+            )
         node, shape = self._traced[name]
         n, saves, size = paths.shape
         leaves = {TIME: times.T[..., None], state(size): paths}
@@ -50,6 +54,8 @@ class NamedOutputs:
             with np.errstate(over="ignore"):
                 result[rows] = evaluate_batch([node], {k: x[rows] if len(x) > 1 else x for k, x in leaves.items()})[0]
         result[np.isnan(paths[..., 0])] = np.nan  # a save that was not reached
+        if node.size > math.prod(shape):
+            result = from_pairs(result)
         return result.reshape(n, saves, *shape)
 
 

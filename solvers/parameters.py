@@ -149,7 +149,7 @@ class Parameters:
                 self.traced[name] = Parameter(value)
                 return
             shape = np.shape(value)[1:]  # with no default to show the shape, a leading axis is the trajectories'
-        rows = self._rows.read(value, f"params[{name!r}]", shape)
+        rows = self._rows.read(value, f"params[{name!r}]", shape, or_complex=True)
         rows = self.values[name] = as_pairs(rows) if rows.dtype.kind == "c" else rows
         form = self._form(name, value, default, shape)
         if form.shared and isinstance(value, (bool, np.bool_)):
@@ -177,6 +177,8 @@ class Parameters:
             while type(written) in (list, tuple) and len(nesting) < len(shape):
                 nesting, written = (*nesting, type(written)), written[0]
         numpy = len(nesting) < len(shape) or isinstance(written, (np.generic, np.ndarray))
+        if isinstance(written, np.matrix):
+            nesting = (np.matrix,)
         kind = kind_of(value, numpy)
         if kind in (int, np.int64) and not (shared and nesting) and isinstance(default, (float, np.ndarray)):
             kind = kind_of(default, numpy) if np.asarray(default).dtype.kind == "f" else kind

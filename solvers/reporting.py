@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -69,7 +70,7 @@ class Report:
 
     def solution(self, results: Results, on_device: bool) -> Solution:
         request, arrays = self.request, results.arrays
-        width, n = request.problem.size, request.n
+        width = request.problem.size
         with self.engine.context() if on_device else contextlib.nullcontext():
             if request.keep_paths:
                 times, saved = self.saves, arrays["saved"][: len(self.saves)]
@@ -79,7 +80,7 @@ class Report:
             else:
                 times, paths = request.t1[None], arrays["last_save"].T[:, None]
             summaries = {
-                name: arrays[f"summary{i}"].T.reshape(n, *traced.shape)
+                name: _shaped(arrays[f"summary{i}"].T, traced.shape)
                 if traced.kind in ALONG_PATH
                 else results.statistics[name]
                 for i, (name, traced) in enumerate(zip(request.summaries, self.model.summaries, strict=True))
@@ -142,3 +143,8 @@ class Report:
         if failures:
             message = f"{sum(failures.values()):,} of {self.request.n:,} trajectories failed: {'; '.join(lines)}"
             warn(message)
+
+
+def _shaped(rows: Any, shape: tuple[int, ...]) -> Any:
+    """Trajectories x an expression's elements, or their pairs if it is complex, in the expression's shape."""
+    return (from_pairs(rows) if rows.shape[1] > math.prod(shape) else rows).reshape(len(rows), *shape)

@@ -40,7 +40,7 @@ class Moments(Statistic):
         share = other.count / np.maximum(count, 1)
         gap = np.where((self.count > 0) & (other.count > 0), other.mean - self.mean, 0)
         mean = np.where(self.count > 0, self.mean + gap * share, other.mean)
-        squares = self.squared_deviations + other.squared_deviations + gap**2 * self.count * share
+        squares = self.squared_deviations + other.squared_deviations + abs(gap) ** 2 * self.count * share
         return Moments(self.t, count, self.left_out + other.left_out, mean, squares)
 
 

@@ -15,10 +15,12 @@ DEFAULT_RTOL, DEFAULT_ATOL = 1e-6, 1e-9
 
 
 class Tolerances:
-    """`rtol` and `atol` with one number per state, and a `warning` if the precision cannot reach them."""
+    """`rtol` and `atol` for each of the `parts` of each state, and a `warning` if the precision cannot reach them."""
 
-    def __init__(self, rtol: Array | float, atol: Array | float, states: int, dtype: str) -> None:
-        self.rtol, self.atol, self.dtype = _per_state(rtol, "rtol", states), _per_state(atol, "atol", states), dtype
+    def __init__(self, rtol: Array | float, atol: Array | float, states: int, parts: int, dtype: str) -> None:
+        self.rtol = np.tile(_per_state(rtol, "rtol", states), parts)
+        self.atol = np.tile(_per_state(atol, "atol", states), parts)
+        self.dtype = dtype
         if not (self.rtol + self.atol).all():
             raise ValueError("rtol and atol cannot both be zero")
         reach, self.warning = 4 * float(np.finfo(dtype).eps), None
@@ -35,7 +37,7 @@ def read_tolerances(rtol: Any, atol: Any, problem: Problem, dtype: str) -> Toler
     rtol, atol = _given(rtol, "rtol", DEFAULT_RTOL, problem), _given(atol, "atol", DEFAULT_ATOL, problem)
     if problem.scales is not None and np.ndim(atol) == 0:
         atol = atol * problem.scales
-    return _shared_tolerances(rtol, atol, problem.u0.size, dtype)
+    return _shared_tolerances(rtol, atol, problem.u0.size, 2 if problem.is_complex else 1, dtype)
 
 
 @functools.lru_cache(maxsize=64)

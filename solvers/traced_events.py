@@ -10,12 +10,11 @@ import numpy as np
 
 from solvers.events import Event
 from solvers.request import Request
-from solvers.signatures import ModelFunction
 from solvers.tracing.elementwise import truth
-from solvers.tracing.graph import Node, concat, gather, ordered
+from solvers.tracing.graph import Node, ordered
 from solvers.tracing.operations import BOOL, Op
 from solvers.tracing.parameter import Parameter
-from solvers.tracing.trace import Tracer, state
+from solvers.tracing.trace import Tracer
 
 
 @dataclass(frozen=True)
@@ -66,15 +65,10 @@ def trace_event(name: str, event: Event, request: Request, tracer: Tracer) -> Tr
     if event.action is not None:
         examples = (next(iter(values[np.isfinite(values)]), 1.0) for values in event.values.values())
         own = dict(zip(event.values, itertools.starmap(_occurrence_parameter, enumerate(examples)), strict=True))
-        action = trace_action(f"the action of {name!r}", event.action, request, tracer.with_parameters(own))
+        action = tracer.with_parameters(own).of_states(
+            f"the action of {name!r}", event.action, request.binding(event.action)
+        )
     return TracedEvent(condition, test, action, event.direction, event.stops_at, event.record, len(event.values))
-
-
-def trace_action(role: str, function: ModelFunction, request: Request, tracer: Tracer) -> Node:
-    """The new state. A user's function leaves the hidden states alone."""
-    seen, size = tracer.seen_by(function), request.problem.size
-    node = tracer(role, function, request.binding(function), seen)[0]
-    return node if seen == size else concat([node, gather(state(size), range(seen, size))])
 
 
 def _is_truth_value(node: Node) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,7 +25,7 @@ class Form(NamedTuple):
     shape: tuple[int, ...]
     shared: bool
     kind: type = float  # of each number: one of Python's four types, or NumPy's for it
-    nesting: tuple[type, ...] = ()  # the leading axes that are lists or tuples, and not an array's
+    nesting: tuple[type, ...] = ()  # the leading axes that are lists or tuples; or `np.matrix`, for both
 
     @property
     def is_complex(self) -> bool:
@@ -71,8 +71,7 @@ class Parameter(NamedTuple):
             return self.example
         form = self.form.as_array() if as_array else self.form
         is_list = form.nesting and isinstance(self.example, (list, tuple))
-        has_own_rules = isinstance(self.example, np.matrix) or hasattr(self.example, "iloc")
-        if (is_list or has_own_rules) and not as_array:
+        if (is_list or hasattr(self.example, "iloc")) and not as_array:
             return copied(self.example)
         numbers = self.rows[:, min(row, self.rows.shape[1] - 1)].astype(float)
         if form.is_complex:
@@ -89,6 +88,8 @@ def kind_of(value: Any, numpy: bool) -> type:
 
 def nested(array: Any, nesting: Sequence[type], number: Callable[[Any], Any]) -> Any:
     """`array`, with lists or tuples for its leading axes, and `number` applied to each element that stands alone."""
+    if nesting == (np.matrix,):
+        return array.view(np.matrix)
     if nesting:
         return nesting[0](nested(part, nesting[1:], number) for part in array)
     return array if np.ndim(array) else number(array)
@@ -107,6 +108,24 @@ def arguments(
         else:
             values[name] = value(parameter)
     return values
+
+
+def readings(parameters: Mapping[str, Parameter]) -> Iterator[Mapping[str, Parameter]]:
+    """The parameters as they are written, then in the forms to try if the function cannot take them so.
+
+    A list may be meant as an array, as in `-k * u`. An integer that is a count must be compiled in, and so must what
+    goes into a library's function, as the knots of a spline do.
+    """
+    numeric = {name: p for name, p in parameters.items() if p.form is not None}
+    shared = {name: p for name, p in numeric.items() if p.example is not None}
+    counts = {name for name, p in shared.items() if p.may_be_compiled_in}
+    tables = counts | {name for name, p in shared.items() if p.form and p.form.shape}
+    has_lists = any(p.form and p.form.nesting for p in numeric.values())
+    for fixed in dict.fromkeys(map(frozenset, ((), counts, tables, shared))):
+        yield {**parameters, **{name: Parameter(shared[name].example) for name in fixed}}
+        if has_lists:
+            arrays = {name: p._replace(form=p.form.as_array()) for name, p in numeric.items() if p.form}
+            yield {**parameters, **arrays, **{name: Parameter(shared[name].plain(0, as_array=True)) for name in fixed}}
 
 
 def copied(value: Any) -> Any:

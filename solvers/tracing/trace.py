@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import dis
+import functools
 import math
 import traceback
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,17 +17,19 @@ import numpy as np
 
 from solvers.errors import TraceError
 from solvers.memo import Memo
+from solvers.rows import as_pairs, from_pairs
 from solvers.signatures import Binding, Declared, ModelFunction
-from solvers.tracing import branches, checking
-from solvers.tracing.graph import Node, cast, gather, variable
+from solvers.tracing import branches, checking, libraries
+from solvers.tracing.graph import Node, cast, concat, const, gather, variable
 from solvers.tracing.operations import REAL
-from solvers.tracing.parameter import Parameter, arguments, copied, nested
+from solvers.tracing.parameter import Form, Parameter, arguments, copied, nested, readings
 from solvers.tracing.rebinding import rebind
-from solvers.tracing.values import from_node, shape_of, to_node
+from solvers.tracing.values import adopt, as_kind, from_node, from_parts, is_complex, shape_of, to_node, to_parts
 from solvers.validation import Array
 
 TIME = variable("model_time")
 _OURS_OR_NUMPYS = (str(Path(__file__).parents[1]), str(Path(np.__file__).parent))
+_COMPLEX_RESULT = "complex result"
 _CHECKED = Memo[tuple[checking.Checked, ModelFunction]]()  # the function keeps its address in the key alive
 
 
@@ -39,21 +43,33 @@ class Trace(NamedTuple):
     binding: Binding
     own: Mapping[str, Parameter]
     node: Node
+    is_complex: bool
+    reads_values: bool  # of parameters that are otherwise inputs, so that it holds for these values alone
 
 
 @dataclass(frozen=True)
 class Tracer:
-    """Traces functions of `(t, u, **parameters)` for one solve, whose inputs give the points to check them at."""
+    """Traces functions of `(t, u, **parameters)` for one solve, whose inputs give the points to check them at.
+
+    Complex values are pairs: a node has all the real parts, then all the imaginary parts.
+    """
 
     u0: Array  # states, or states x trajectories
     tspan: tuple[Any, Any]  # numbers, or one for each trajectory
     parameters: Mapping[str, Parameter]
     hidden: int = 0  # states after those of `u0`
+    is_complex: bool = False
     own: Mapping[str, Parameter] = field(default_factory=dict)
     traces: list[Trace] = field(default_factory=list)  # all that were checked
 
     def __call__(
-        self, role: str, function: ModelFunction, takes: Sequence[str] | Binding, size: int | None = None
+        self,
+        role: str,
+        function: ModelFunction,
+        takes: Sequence[str] | Binding,
+        size: int | None = None,
+        *,
+        or_complex: bool = False,
     ) -> tuple[Node, tuple[int, ...]]:
         """The function's result in terms of `TIME`, `state` and the parameters' nodes, and its shape.
 
@@ -62,7 +78,7 @@ class Tracer:
         binding = takes if isinstance(takes, Binding) else Binding({name: name for name in takes})
         parameters = self._used(binding, self.own)
         error: Exception | None = None
-        for reading in _readings(parameters):
+        for reading in readings(parameters):
             try:
                 node, shape = self._trace(function, binding, reading)
             except Exception as failure:
@@ -71,14 +87,30 @@ class Tracer:
                 if isinstance(failure, (TypeError, LookupError, ValueError, AttributeError)):
                     continue
                 break
-            if size in (None, math.prod(shape)):
-                if not isinstance(function, Declared):
-                    self.traces.append(Trace(role, function, binding, self.own, node))
-                    self._check_if_new(self.traces[-1], parameters)
-                return node, shape
-            error = ValueError(f"{role} returned {math.prod(shape)} values, but must return {size}")
+            if size not in (None, math.prod(shape)):
+                error = ValueError(f"{role} returned {math.prod(shape)} values, but must return {size}")
+                continue
+            is_complex = node.size > math.prod(shape)
+            if is_complex and not or_complex:
+                remedy = "" if self.is_complex else ", or make the problem's u0 complex: np.array(u0, complex)"
+                raise TraceError(f"{role} returned complex numbers, but must be real; take .real or abs(){remedy}")
+            if not isinstance(function, Declared):
+                reads_values = any(
+                    reading[name].form is None and not p.may_be_compiled_in for name, p in parameters.items()
+                )
+                self.traces.append(Trace(role, function, binding, self.own, node, is_complex, reads_values))
+                self._check_if_new(self.traces[-1], parameters)
+            return node, shape
         assert error is not None
         raise error
+
+    def of_states(self, role: str, function: ModelFunction, binding: Binding) -> Node:
+        """A result with a value for each state, as the solver keeps states. An action leaves hidden ones alone."""
+        seen, whole = self._seen_by(function), self._state
+        node, _ = self(role, function, binding, seen // 2 if self.is_complex else seen, or_complex=self.is_complex)
+        if node.size < seen:
+            node = concat([node, const(np.zeros(node.size))])
+        return node if seen == whole.size else concat([node, gather(whole, range(seen, whole.size))])
 
     def with_parameters(self, own: Mapping[str, Parameter]) -> Tracer:
         """For a function that gets these arguments from elsewhere than the solve's parameters."""
@@ -92,10 +124,6 @@ class Tracer:
         }
         return dataclasses.replace(self, u0=self._starts()[0][:, :1].copy(), parameters=parameters)
 
-    def seen_by(self, function: ModelFunction) -> int:
-        """How many of the solver's states a function takes, and returns if it is an action."""
-        return len(self.u0) + (self.hidden if isinstance(function, Declared) else 0)
-
     def check(self, trace: Trace) -> None:
         """Refuse the trace if it differs from its function."""
         parameters = self._used(trace.binding, trace.own)
@@ -107,8 +135,15 @@ class Tracer:
             for leaf, x in rows.items()
         }
         leaves[TIME] = np.array([[point.t] for point in points])
-        leaves[state(len(self.u0) + self.hidden)] = np.pad([point.u for point in points], ((0, 0), (0, self.hidden)))
+        leaves[self._state] = np.pad([point.u for point in points], ((0, 0), (0, self.hidden)))
         checking.compare(trace.role, trace.node, leaves, expected, points)
+
+    @property
+    def _state(self) -> Node:
+        return state(len(self.u0) + self.hidden)
+
+    def _seen_by(self, function: ModelFunction) -> int:
+        return len(self.u0) + (self.hidden if isinstance(function, Declared) else 0)
 
     def _used(self, binding: Binding, own: Mapping[str, Parameter]) -> dict[str, Parameter]:
         used = {name: own[name] if name in own else self.parameters[name] for name in binding.parameters}
@@ -121,7 +156,12 @@ class Tracer:
     def _trace(
         self, function: ModelFunction, binding: Binding, parameters: Mapping[str, Parameter]
     ) -> tuple[Node, tuple[int, ...]]:
-        u = gather(state(len(self.u0) + self.hidden), range(self.seen_by(function)))
+        u = gather(self._state, range(self._seen_by(function)))
+        u_form = (
+            Form("u", (u.size // 2,), False, np.complex128)
+            if self.is_complex
+            else Form("u", (u.size,), False, np.float64)
+        )
         shapes: set[tuple[int, ...]] = set()
         raised: list[Exception] = []
 
@@ -130,7 +170,7 @@ class Tracer:
                 callee, values = function, arguments(parameters, binding.parameters, _traced)
                 if not isinstance(function, Declared):
                     callee, values = rebind(function), {name: rebind(value) for name, value in values.items()}
-                result = binding.partial(callee, values)(from_node(TIME, ()), from_node(u, (u.size,)))
+                result = binding.partial(callee, values)(from_node(TIME, ()), _as_value(u, u_form))
             except Exception as error:
                 if not (branches.in_branch() and _raised_by_user(error)):
                     raise
@@ -147,6 +187,10 @@ class Tracer:
                 raise ValueError(f"its branches return different shapes: {sorted(shapes)}")
             if 0 in shape_of(result):
                 raise ValueError("it returned no values")
+            if is_complex(result):
+                branches.learn(_COMPLEX_RESULT)  # so that all paths return pairs
+            if _COMPLEX_RESULT in branches.current().lessons:
+                return concat(to_parts(result))
             return cast(to_node(result), REAL)
 
         node = branches.explore(run)
@@ -167,44 +211,34 @@ class Tracer:
 
     def _expected(self, trace: Trace, parameters: Mapping[str, Parameter], point: checking.Point) -> Array:
         """What the function itself gives; NaN outside its domain."""
+        u = from_pairs(point.u) if self.is_complex else point.u
         for as_array in (False, True):
-            try:
-                with np.errstate(all="ignore"):
-                    values = arguments(parameters, trace.binding.parameters, lambda p: p.plain(point.row, as_array))  # noqa: B023
-                    result = trace.binding.partial(trace.function, values)(np.float64(point.t), point.u.copy())
-                    numbers = np.asarray(result).ravel()
-                    if numbers.size == trace.node.size and numbers.dtype.kind != "c":
-                        return numbers.astype(float)
-            except Exception:
-                continue
+            plain = functools.partial(Parameter.plain, row=point.row, as_array=as_array)
+            with contextlib.suppress(Exception), np.errstate(all="ignore"):
+                call = trace.binding.partial(trace.function, arguments(parameters, trace.binding.parameters, plain))
+                numbers = np.asarray(call(np.float64(point.t), u.copy())).ravel()
+                numbers = as_pairs(numbers.astype(complex)) if trace.is_complex else numbers
+                if numbers.size == trace.node.size and numbers.dtype.kind != "c":
+                    return numbers.astype(float)
         return np.full(trace.node.size, np.nan)
-
-
-def _readings(parameters: Mapping[str, Parameter]) -> Iterator[Mapping[str, Parameter]]:
-    """The parameters as they are written, then in the forms to try if the function cannot take them so.
-
-    A list may be meant as an array, as in `-k * u`. An integer that is a count must be compiled in.
-    """
-    yield parameters
-    arrays = {name: p._replace(form=p.form.as_array()) for name, p in parameters.items() if p.form}
-    fixed = {name: Parameter(p.example) for name, p in parameters.items() if p.form and p.may_be_compiled_in}
-    has_lists = any(p.form.nesting for p in parameters.values() if p.form)
-    if has_lists:
-        yield {**parameters, **arrays}
-    if fixed:
-        yield {**parameters, **fixed}
-    if fixed and has_lists:
-        lists = {
-            name: Parameter(np.array(p.example)) for name, p in fixed.items() if isinstance(p.example, (list, tuple))
-        }
-        yield {**parameters, **arrays, **fixed, **lists}
 
 
 def _traced(parameter: Parameter) -> Any:
     form, node = parameter.form, parameter.node
-    if form is None or node is None:
-        return parameter.example
-    return nested(from_node(node, form.shape, form.kind), form.nesting, lambda number: number)
+    return parameter.example if form is None or node is None else _as_value(node, form)
+
+
+def _as_value(node: Node, form: Form) -> Any:
+    if form.is_complex:
+        real, imag = (gather(node, half) for half in np.arange(node.size).reshape(2, -1))
+        array = from_parts(real, imag, form.shape, form.kind)
+    else:
+        array = from_node(node, form.shape, form.kind)
+    if form.nesting == (np.matrix,):
+        matrix = adopt(np.zeros(form.shape, form.kind).view(np.matrix))
+        matrix[...] = array
+        return matrix
+    return nested(array, form.nesting, lambda number: as_kind(number, form.kind))
 
 
 def _raised_by_user(error: Exception) -> bool:
@@ -212,6 +246,8 @@ def _raised_by_user(error: Exception) -> bool:
     while last and last.tb_next:
         last = last.tb_next
     if last is None or last.tb_frame.f_code.co_filename.startswith(_OURS_OR_NUMPYS):
+        return False
+    if libraries.is_library(type("Probe", (), {"__module__": last.tb_frame.f_globals.get("__name__", "")})):
         return False
     return dis.opname[last.tb_frame.f_code.co_code[last.tb_lasti]] == "RAISE_VARARGS"
 

@@ -9,10 +9,14 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.linalg
+from hypothesis import given
+from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy.integrate import odeint, solve_ivp
 
 from solvers import ODE, SDE, Event, SolverWarning, Summary, prepare, solve
+from solvers.fields import fields_of, with_fields
 
 CPU = {"backend": "numba", "device": "cpu"}
 TIGHT = {"rtol": 1e-10, "atol": 1e-12, **CPU}
@@ -289,3 +293,33 @@ def test_solve_shows_and_describes_its_arguments():
     assert all(f"\n    {name}: " in inspect.getdoc(solve) for name in arguments)
     del arguments["on_device"]
     assert arguments == inspect.signature(prepare).parameters
+
+
+def test_a_matrix_stays_a_matrix():
+    swap = np.array([[0.0, 1], [1, 0]])
+    problem = ODE(lambda t, u, A: np.asarray(A * A)[0], [0, 0], (0, 1), {"A": swap.view(np.matrix)})
+    assert_allclose(solve(problem, **CPU).u[0, 0], [1, 0])
+    assert_allclose(solve(problem, params={"A": [swap, 2 * swap]}, **CPU).u[:, 0], [[1, 0], [4, 0]])
+
+
+def test_what_a_library_needs_is_compiled_in_and_followed():
+    problem = ODE(lambda t, u, A, k: k * scipy.linalg.expm(A)[0, 0], [0], (0, 1), args=(np.zeros((2, 2)), 1.0))
+    for a in (0.0, 1.0):
+        assert_allclose(
+            solve(problem, params={"A": a * np.eye(2), "k": [1, 2]}, **CPU).u.ravel(), np.exp(a) * np.r_[1, 2]
+        )
+
+
+@given(st.data())
+def test_setting_fields_changes_them_alone(data):
+    kinds = st.sampled_from([dict, Pair, Frozen, types.SimpleNamespace])
+    containers = st.recursive(
+        st.integers(),
+        lambda inner: st.builds(lambda kind, k, level: kind(k=k, level=level), kinds, inner, inner),
+        max_leaves=6,
+    )
+    p = {"inner": data.draw(containers)}
+    before = fields_of("p", p)
+    new = data.draw(st.dictionaries(st.sampled_from(sorted(before)), st.integers()))
+    assert fields_of("p", with_fields("p", p, new)) == before | new
+    assert fields_of("p", p) == before

@@ -8,7 +8,10 @@ import solvers
 ROOT = Path(__file__).parents[2]
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/solver.md", "docs/solver-parameters.md", "docs/solver-models.md", "docs/solver-events.md"])
+@pytest.mark.parametrize(
+    "page",
+    ["README.md", "docs/solver.md", "docs/solver-parameters.md", "docs/solver-models.md", "docs/solver-events.md"],
+)
 def test_the_examples_run_and_print_what_they_say(page, capsys, monkeypatch, kernel_on_host):
     prepared = solvers.api._prepared
     monkeypatch.setattr(solvers.api, "_prepared", lambda arguments: prepared(arguments | kernel_on_host))
