@@ -27,7 +27,7 @@ _HARMLESS = {
     libsbml.EmptyListOfUnits,
     libsbml.MissingXMLEncoding,
 }
-_ABOUT_DRAWING = re.compile(rf"package '?({'|'.join(_DRAWING)})\b", re.IGNORECASE)
+_ABOUT_DRAWING = re.compile(rf"package '?({'|'.join(_DRAWING)})", re.IGNORECASE)
 
 
 def read_document(path: Path) -> Any:
