@@ -17,7 +17,7 @@ RTOL = 1e-12
 ATOLS = (1e-18, 1e-12)  # the second is for models in which a jump from zero defeats the first
 LOOSER = 100  # the other run's factor on both
 MAX_STEP = 0.1  # of the tighter run alone, so that the two differ if one steps over a brief input
-RELIABLE = 1e-5
+RELIABLE = 1e-4  # between the two; the tighter is then good to about a hundredth of that
 
 
 class Reference(NamedTuple):

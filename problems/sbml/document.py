@@ -6,11 +6,10 @@ import re
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
-from xml.parsers import expat
 
 import libsbml
 
-MOST_DEPTH = 2000  # of XML elements; libSBML recurses, and a much deeper file would crash the process
+from problems.sbml.xml_check import check_xml
 
 _DRAWING = ("layout", "render", "groups")
 _UNDERSTOOD = ("comp", "l3v2extendedmath", *_DRAWING)
@@ -26,6 +25,8 @@ _HARMLESS = {
     libsbml.EmptyListInKineticLaw,
     libsbml.EmptyListOfUnits,
     libsbml.MissingXMLEncoding,
+    libsbml.BadXMLDecl,
+    libsbml.NotUTF8,
 }
 _ABOUT_DRAWING = re.compile(rf"package '?({'|'.join(_DRAWING)})", re.IGNORECASE)
 
@@ -42,39 +43,13 @@ def read_document(path: Path) -> Any:
 
 
 def _open(path: Path) -> Any:
-    _check_xml(path)
+    check_xml(path)
     document = libsbml.readSBMLFromFile(str(path))
     if document.getLevel() == 1:
         raise ValueError("SBML Level 1 is not supported; convert the file to Level 2 or 3")
     _check_packages(document)
     _raise_first_error(document)
     return document
-
-
-def _check_xml(path: Path) -> None:
-    parser, depth = expat.ParserCreate(), 0
-
-    def enter(name: str, _: Any) -> None:
-        nonlocal depth
-        if depth == 0 and name.rpartition(":")[2] != "sbml":
-            raise ValueError(f"the outermost element is <{name}>, not <sbml>")
-        depth += 1
-        if depth > MOST_DEPTH:
-            raise ValueError(f"line {parser.CurrentLineNumber}: <{name}> is nested more than {MOST_DEPTH} deep")
-
-    def leave(_: str) -> None:
-        nonlocal depth
-        depth -= 1
-
-    def refuse_entity(name: str, *_: Any) -> None:
-        raise ValueError(f"line {parser.CurrentLineNumber}: XML entities are not supported, and it declares {name!r}")
-
-    parser.StartElementHandler, parser.EndElementHandler, parser.EntityDeclHandler = enter, leave, refuse_entity
-    try:
-        with path.open("rb") as file:
-            parser.ParseFile(file)
-    except (expat.ExpatError, LookupError) as error:
-        raise ValueError(f"malformed XML: {error}") from None
 
 
 def _check_packages(document: Any) -> None:

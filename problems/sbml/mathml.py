@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from decimal import Decimal
 from typing import Any, NamedTuple
 
 import libsbml
@@ -12,7 +13,7 @@ from problems.sbml.recursion import Recursive, run
 from problems.sbml.symbols import TIME, name_of, rate_of, symbol
 from solvers.tracing.graph import Node, const
 
-MOST_CALLS = 200_000  # a few nested definitions can ask for exponentially many
+MOST_CALLS = 10_000  # in one formula; a few nested definitions can ask for exponentially many
 
 # COPASI and others mark functions whose body is only a stand-in for what Level 2 cannot say.
 _DERIVATIVE = "en.wikipedia.org/wiki/Derivative"
@@ -36,10 +37,12 @@ class Translator:
             for definition in model.getListOfFunctionDefinitions()
         }
         self._results: dict[tuple[str | Node, ...], Node] = {}
+        self._most_results = 0
         self._calling: set[str] = set()
 
     def __call__(self, tree: Any, scope: Mapping[str, Node], place: str) -> Node:
         """`scope` says what each id stands for, and `place` is for messages."""
+        self._most_results = len(self._results) + MOST_CALLS
         try:
             return run(self._translate(tree, scope))
         except ValueError as error:
@@ -54,7 +57,7 @@ class Translator:
         if kind == libsbml.AST_NAME_TIME:
             return TIME
         if kind == libsbml.AST_REAL_E:  # libSBML's own product can be a rounding off
-            return const(float(f"{tree.getMantissa():.17f}e{tree.getExponent()}"))
+            return const(float(f"{Decimal(repr(tree.getMantissa())):f}e{tree.getExponent()}"))
         if tree.isNumber():
             return const(tree.getValue())
         if kind == libsbml.AST_FUNCTION_DELAY:
@@ -66,7 +69,7 @@ class Translator:
             return (yield self._call(tree.getName(), operands))
         if kind == libsbml.AST_FUNCTION_RATE_OF:
             return _rate(operands)
-        name = tree.getName() or tree.getOperatorName()
+        name = tree.getName() or tree.getOperatorName() or "(none)"
         if kind not in OPERATORS:
             raise ValueError(f"the operator {name!r} is not supported")
         operator = OPERATORS[kind]
@@ -89,7 +92,7 @@ class Translator:
             raise ValueError(f"random distributions are not supported, and the function {name!r} draws from one")
         if name in self._calling:
             raise ValueError(f"the function {name!r} calls itself")
-        if len(self._results) > MOST_CALLS:
+        if len(self._results) > self._most_results:
             raise ValueError(f"writing out the function {name!r} takes more than {MOST_CALLS:,} different calls")
         self._calling.add(name)
         self._results[key] = yield self._translate(function.body, dict(zip(function.arguments, operands, strict=True)))

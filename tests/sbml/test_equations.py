@@ -3,7 +3,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.integrate import solve_ivp
 
-from solvers import SolverWarning, solve
+from solvers import SolverWarning, TraceError, solve
 from tests.sbml.support import (
     algebraic,
     assign,
@@ -62,7 +62,7 @@ def test_values_given_on_loading_are_the_defaults(load):
     assert problem.params["J.k"] == 2
     assert_allclose(run(problem, T)["A"][0], np.exp(-2 * T), 1e-8)
     assert_allclose(run(problem, [0], params={"[A]": [6]})["A"], 3)
-    with pytest.raises(ValueError, match="not both"):
+    with pytest.raises(TraceError, match="not both"):
         run(problem, T, params={"[A]": 1.0, "A": 1.0})
 
 

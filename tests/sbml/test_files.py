@@ -38,6 +38,8 @@ REFUSED = {
     "<html>, not <sbml>": "<html></html>",
     "entities .* 'a'": GOOD.replace("<sbml", '<!DOCTYPE sbml [<!ENTITY a "b">]><sbml'),
     "nested more than": document(X, rate("x", "<apply><abs/>" * 2000 + "<cn>1</cn>" + "</apply>" * 2000)),
+    "'1,5', which is no number": document(X, rate("x", "<cn>1,5</cn>")),
+    "'1.5', .* 'integer'": document(X, rate("x", "<cn type='integer'>1.5</cn>")),
     "Level 1": '<?xml version="1.0"?><sbml xmlns="http://www.sbml.org/sbml/level1" level="1" version="2"/>',
     "no model": GOOD.partition("<model")[0] + "</sbml>",
     "line 2: .*value": GOOD.replace("value='1'", "value='one'"),
@@ -113,12 +115,11 @@ def _whole(definitions):
     return document(constant("two", 2), packages=COMP, inside=submodels, beside=definitions)
 
 
-INTERNAL = "<comp:listOfModelDefinitions><comp:modelDefinition id='part'>{}</comp:modelDefinition></comp:listOfModelDefinitions>"
+INTERNAL = f"""<comp:listOfModelDefinitions>
+    <comp:modelDefinition id="part">{body(*DECAY)}</comp:modelDefinition></comp:listOfModelDefinitions>"""
 
 
-@pytest.mark.parametrize(
-    "definitions", [INTERNAL.format(body(*DECAY)), _external("parts/decay.xml")], ids=["in", "out"]
-)
+@pytest.mark.parametrize("definitions", [INTERNAL, _external("parts/decay.xml")], ids=["in", "out"])
 def test_submodels_are_flattened(load, tmp_path, definitions):
     (tmp_path / "parts").mkdir()
     (tmp_path / "parts/decay.xml").write_text(GOOD)

@@ -9,8 +9,9 @@ from numpy.testing import assert_allclose
 from tests.sbml.support import assign, constant, function, rate, run, variable
 
 X = 0.3
+AS_IN_PYTHON = "exp sin cos tan sinh cosh tanh asin acos atan"
 VALUES = {
-    **{f"{name}(x)": getattr(math, name)(X) for name in ["exp", "sin", "cos", "tan", "sinh", "cosh", "tanh", "asin", "acos", "atan"]},
+    **{f"{name}(x)": getattr(math, name)(X) for name in AS_IN_PYTHON.split()},
     "sec(x) + 2 * csc(x) + 4 * cot(x)": 1 / math.cos(X) + 2 / math.sin(X) + 4 / math.tan(X),
     "sech(x) + 2 * csch(x) + 4 * coth(x)": 1 / math.cosh(X) + 2 / math.sinh(X) + 4 / math.tanh(X),
     **{f"arc{name}({name}(x))": X for name in ["sec", "csc", "cot", "sech", "csch", "coth", "sinh", "cosh", "tanh"]},
@@ -52,7 +53,7 @@ def _combined(parts):
         "({} - {})": lambda a, b: a - b,
         "({} * {})": lambda a, b: a * b,
         "({} / (1 + abs({})))": lambda a, b: a / (1 + abs(b)),
-        "({} >= {})": lambda a, b: float(a >= b),
+        "geq({}, {})": lambda a, b: float(a >= b),
         "({} || !{})": lambda a, b: float(bool(a) or not b),
         "pick({}, {})": lambda a, b: b if a else -b,
         "min({}, {})": min,
