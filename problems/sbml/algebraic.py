@@ -45,4 +45,5 @@ def _slope(residual: Node, unknown: Node) -> Node | None:
             return node.args[0] * known[1] if free[0] else known[0] * node.args[1]
         return known[0] / node.args[1] if node.op == Op.TRUEDIV and free[1] else None
 
-    return fold([residual], rule, {unknown: const(1)})[0]
+    seed: dict[Node, Node | None] = {unknown: const(1)}
+    return fold([residual], rule, seed)[0]

@@ -36,7 +36,8 @@ class Formula(Declared):
     def __init__(
         self, result: Node | Sequence[Node], states: Mapping[str, int], defaults: Mapping[str, float | None]
     ) -> None:
-        self._nodes, self._shape = ([result], ()) if isinstance(result, Node) else (list(result), (len(result),))
+        self._nodes = [result] if isinstance(result, Node) else list(result)
+        self._shape: tuple[int, ...] = () if isinstance(result, Node) else (len(result),)
         leaves = [node for node in ordered(self._nodes) if node.op in (Op.INPUT, Op.VARIABLE)]
         names = [leaf.name.removeprefix(_VALUE) for leaf in leaves if leaf.name.startswith(_VALUE)]
         self._own_values = {name: defaults[name] for name in names}

@@ -36,7 +36,7 @@ class Translator:
             )
             for definition in model.getListOfFunctionDefinitions()
         }
-        self._results: dict[tuple[str | Node, ...], Node] = {}
+        self._results: dict[tuple[object, ...], Node] = {}
         self._most_results = 0
         self._calling: set[str] = set()
 
