@@ -64,18 +64,24 @@ class SuiteCase:
 
 
 def find_cases(folder: Path) -> list[SuiteCase]:
-    """The features come from an index.tsv in `folder`, or else from each case's own description."""
-    indexed = {}
-    if (folder / "index.tsv").exists():
-        with (folder / "index.tsv").open(newline="") as file:
-            indexed = {row["case"]: row["tags"].split() for row in csv.DictReader(file, delimiter="\t")}
+    """The features come from the suite's index.tsv if it has one, or else from each case's own description."""
+    paths = sorted(folder.resolve().rglob("*-settings.txt"))
+    paths = [path for path in paths if path.parent.parent.name not in ("stochastic", "syntactic")]
+    indexed = _indexed_features(paths[0]) if paths else {}
     cases = []
-    for path in sorted(folder.rglob("*-settings.txt")):
+    for path in paths:
         name = path.name.removesuffix("-settings.txt")
-        if not {"stochastic", "syntactic"} & set(path.relative_to(folder).parts):
-            features = indexed[name] if name in indexed else _described_features(path.with_name(f"{name}-model.m"))
-            cases.append(SuiteCase(name, path.parent, tuple(features)))
+        features = indexed[name] if name in indexed else _described_features(path.with_name(f"{name}-model.m"))
+        cases.append(SuiteCase(name, path.parent, tuple(features)))
     return cases
+
+
+def _indexed_features(settings: Path) -> dict[str, list[str]]:
+    for folder in settings.parents[:4]:  # as far up as the root of ROOT/cases/semantic/00001
+        if (folder / "index.tsv").exists():
+            with (folder / "index.tsv").open(newline="") as file:
+                return {row["case"]: row["tags"].split() for row in csv.DictReader(file, delimiter="\t")}
+    return {}
 
 
 def _described_features(path: Path) -> list[str]:

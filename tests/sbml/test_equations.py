@@ -52,9 +52,10 @@ def test_a_given_value_replaces_a_formula(load, settings):
     assert_allclose(run(load(*CONVERSION), T, **settings)["[A]"][0], 8 * np.exp(-0.7 * T), 1e-8)
 
 
-def test_a_constant_follows_the_initial_value_that_it_is_computed_from(load):
+def test_a_constant_follows_an_initial_value_in_params_but_not_in_u0(load):
     problem = load(variable("x", 1), constant("x0"), initially("x0", "x"), rate("x", "x0"))
-    assert_allclose(run(problem, [2], u0={"x": [1, 5]})["x"][:, 0], [3, 15])
+    assert_allclose(run(problem, [2], params={"x": [1, 5]})["x"][:, 0], [3, 15])
+    assert_allclose(run(problem, [2], u0={"x": [1, 5]})["x"][:, 0], [3, 7])
 
 
 def test_values_given_on_loading_are_the_defaults(load):
