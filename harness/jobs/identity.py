@@ -42,6 +42,7 @@ def shared_values(request: Request, sweep: Sweep) -> dict[str, Any]:
 def settings(request: Request, own_times: Mapping[str, Any]) -> dict[str, Any]:
     """Times that each trajectory has for itself appear as a digest, and their span as the one that covers them all."""
     adaptive = request.dt is None
+    scale = 1 if request.problem.scales is None else request.problem.scales[0]  # a loader's, on the atol that was given
     spans = own_times.get("tspan", np.array([[request.t0[0], request.t1[0]]]))
     return {
         "method": request.method.name,
@@ -49,7 +50,7 @@ def settings(request: Request, own_times: Mapping[str, Any]) -> dict[str, Any]:
         "tspan": [spans[:, 0].min().item(), spans[:, 1].max().item()],
         **({"own_tspan": _times(spans, listed=False)} if "tspan" in own_times else {}),
         "rtol": request.rtol[0].item() if adaptive else None,
-        "atol": request.atol[0].item() if adaptive else None,
+        "atol": (request.atol[0] / scale).item() if adaptive else None,
         **{name: getattr(request, name) for name in ("dt", "first_step", "max_step", "max_steps", "keep_paths")},
         **{
             name: _times(own_times.get(name, getattr(request, name)), listed=name not in own_times)

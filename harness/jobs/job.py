@@ -104,9 +104,9 @@ class Job:
             solution = prepared.download(on_device=stays and not needs_host)
             arrays = [field.read(solution) for field in self.fields]
         last = np.maximum(np.isfinite(self.times_of(rows)).sum(axis=1) - 1, 0) if self.has_own_times else None
-        quantities = [
-            x for field, array in zip(self.fields, arrays, strict=True) for x in field.quantities(array, last)
-        ]
+        quantities: list[Any] = []
+        for field, array in zip(self.fields, arrays, strict=True):
+            quantities += field.quantities(array, last)
         tally = tally_of(solution, quantities, np.nan if self.has_own_times else self.times[-1], seconds)
         if self.map:
             tally["map"] = self.map.cells(self.sweep.values(rows), quantities, solution.ok)
