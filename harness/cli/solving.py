@@ -90,7 +90,7 @@ def summaries_of(
 ) -> tuple[dict[str, Summary], dict[str, Sequence[str]]]:
     """The model's summaries and those of the options, with the states that each of the latter is of."""
     summaries, states = dict(benchmark.extras.get("summaries", {})), benchmark.problem.states
-    outputs, is_complex = benchmark.problem.outputs, benchmark.problem.u0.dtype.kind == "c"
+    outputs, is_complex = benchmark.problem.outputs, benchmark.problem.is_complex
     elements: dict[str, Sequence[str]] = {}
 
     def add(kind: str, names: Sequence[str], **options: Any) -> None:

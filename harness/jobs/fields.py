@@ -12,9 +12,10 @@ import numpy as np
 from harness.jobs.inputs import Input, unique
 from solvers import Solution
 from solvers.loaded import LoadedODE
-from solvers.model import Model
+from solvers.model import Model, tracer_of
 from solvers.request import Request
 from solvers.summaries import ALONG_PATH
+from solvers.tracing.graph import Node
 from solvers.validation import Array
 
 _COMPLEX_PARTS = ("real", "imag")
@@ -74,7 +75,7 @@ def real_columns(values: Mapping[Input, Array]) -> dict[str, Array]:
 
 
 def states_of(request: Request) -> list[str]:
-    return real_names(request.problem.states, request.problem.u0.dtype.kind == "c")
+    return real_names(request.problem.states, request.problem.is_complex)
 
 
 def elements_of(request: Request, model: Model, known: Mapping[str, Sequence[str]]) -> dict[str, Sequence[str]]:
@@ -85,17 +86,23 @@ def elements_of(request: Request, model: Model, known: Mapping[str, Sequence[str
     return elements
 
 
+def traced_outputs(request: Request, names: Sequence[str]) -> dict[str, tuple[Node, tuple[int, ...]]]:
+    """Each with its shape. The node of a complex one has twice as many numbers."""
+    tracer, functions = tracer_of(request), {name: request.problem.outputs[name] for name in names}
+    return {
+        name: tracer(f"the output {name!r}", function, request.binding(function), or_complex=True)
+        for name, function in functions.items()
+    }
+
+
 def fields_of(
     request: Request,
     elements: Mapping[str, Sequence[str]],
     varied: Sequence[Input],
-    outputs: Mapping[str, Array],
+    outputs: Mapping[str, tuple[Node, tuple[int, ...]]],
     event_states: bool,
 ) -> list[Field]:
-    """`outputs` has a value of each output that is wanted, to show its shape and type.
-
-    A label that is taken already gets underscores. States and inputs come first, so they keep their names.
-    """
+    """A label that is taken already gets underscores. States and inputs come first, so they keep their names."""
     states, fields = states_of(request), list[Field]()
     taken = {target.label for target in varied}
 
@@ -119,8 +126,8 @@ def fields_of(
         )
 
     add("u", lambda solution: solution.u, states, states, is_path=True)
-    for name, value in outputs.items():
-        add(name, reader("outputs", name), real_names(_numbered(value.shape), value.dtype.kind == "c"), is_path=True)
+    for name, (node, shape) in outputs.items():
+        add(name, reader("outputs", name), real_names(_numbered(shape), node.size > math.prod(shape)), is_path=True)
     for name in request.sensitivities:
         labels = [f"d{x}/d{name}" for x in states]
         add(f"sensitivity_{name}", reader("sensitivities", name), states, labels, is_path=True)

@@ -4,26 +4,24 @@ from __future__ import annotations
 
 import dataclasses
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from harness.jobs.sweep import Sweep
-from solvers.model import Model, tracer_of
+from solvers.model import Model
 from solvers.request import Request
 from solvers.tracing.graph import Node, fold
 
 _LONGEST_LISTED = 32  # times
 
 
-def digest(request: Request, model: Model, outputs: Sequence[str], own_times: Mapping[str, Any]) -> str:
+def digest(request: Request, model: Model, outputs: Mapping[str, Any], own_times: Mapping[str, Any]) -> str:
     """Of the traced equations and the arrays that they read. It follows imported helpers and data, but not comments."""
     arrays = {name: x for name, x in request.values.items() if request.is_shared(name) and x.size > 1}
     times = [(event.times, event.values) for event in (request.events | own_times.get("events", {})).values()]
-    tracer, functions = tracer_of(request), [request.problem.outputs[name] for name in outputs]
-    traced = [tracer("an output", function, request.binding(function)) for function in functions]
-    return _digest((model, traced, arrays, times, request.problem.hidden))
+    return _digest((model, outputs, arrays, times, request.problem.hidden))
 
 
 def shared_values(request: Request, sweep: Sweep) -> dict[str, Any]:

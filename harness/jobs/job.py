@@ -15,7 +15,6 @@ from harness.jobs import fields, identity
 from harness.jobs.maps import ParameterMap
 from harness.jobs.sweep import Sweep
 from harness.jobs.tally import Tally, statistics_of, tally_of
-from problems.own.rows import Rows
 from solvers import BACKENDS, ODE, SDE, Prepared, SolverWarning, prepare, why_unavailable
 from solvers.model import trace_model
 from solvers.request import Request
@@ -54,10 +53,10 @@ class Job:
         self.has_own_times = self._times_from in sweep.times
         self.states = fields.states_of(request)
         self.elements = fields.elements_of(request, model, wanted.elements)
-        self._outputs = self._examples(wanted.outputs)
+        self._outputs = fields.traced_outputs(request, wanted.outputs)
         self.fields = fields.fields_of(request, self.elements, sweep.varied, self._outputs, wanted.event_states)
         self.quantities = [label for field in self.fields for label in field.labels[: field.described]]
-        self._digest = identity.digest(request, model, list(self._outputs), sweep.times)
+        self._digest = identity.digest(request, model, self._outputs, sweep.times)
 
     def times_of(self, rows: range) -> Array:
         """Trajectories x the saves that are kept, padded with NaN."""
@@ -137,19 +136,8 @@ class Job:
         return prepare(self.problem, **self._arguments(rows))
 
     def _request(self) -> Request:
-        """For the first rows. Until "auto" has chosen, the default method stands in."""
-        arguments = _DEFAULTS | self._arguments(range(min(self.sweep.n, 2)))
-        return Request(self.problem, arguments)
-
-    def _examples(self, outputs: Sequence[str]) -> dict[str, Array]:
-        """Each output at the first trajectory's start."""
-        if not outputs:
-            return {}
-        problem, first = self.problem, Rows(self.problem, self._arguments(range(1)), {}).one(0)
-        with np.errstate(all="ignore"):
-            start = first.start(problem)
-            values = (problem.call(problem.outputs[name], first.tspan[0], start, first.params) for name in outputs)
-            return dict(zip(outputs, map(np.asarray, values), strict=True))
+        """For the first rows."""
+        return Request(self.problem, _DEFAULTS | self._arguments(range(min(self.sweep.n, 2))))
 
     def _arguments(self, rows: range) -> dict[str, Any]:
         inputs = self.sweep.arguments(rows, self.settings["dtype"])
