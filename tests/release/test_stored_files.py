@@ -23,26 +23,31 @@ SETTINGS = "--method rk4 --dt 0.0625 --saveat 0,1,2 --backend numba --device cpu
 SUMMARIES = "--maximum z --moments y --quantiles y --histogram y=0:1.25:5"
 JOB = f"solve model.py:job --params subjects.csv --sample c=uniform:1:2 {SETTINGS} {SUMMARIES} --sensitivities k"
 CUT_SHORT = f"solve model.py:plain --grid k=1,2 --sample c=uniform:1:2 -n 3 {SETTINGS} {SUMMARIES}"
-# Keys that say when, where and by which code a job ran.
-CIRCUMSTANCES = ("provenance", "total_seconds", "solver_seconds", "compile_seconds", "sha256")
+# These must be there, with any value: they say when, where and in how many steps a job ran.
+CIRCUMSTANCES = {"provenance", "total_seconds", "solver_seconds", "compile_seconds", "sha256"}
+CIRCUMSTANCES |= {"accepted", "rejected", "n_accepted", "n_rejected"}
+# The release split a step at the event, and a later one need not. One RK4 step errs by up to (k dt)^5 / 120 = 2.5e-7.
+ONE_STEP = 1e-6
 
 
-def assert_holds(present, released, place=""):
+def assert_holds(present, released, rel=1e-12, place=""):
     """`present` has all that `released` has, and may have more keys."""
     if isinstance(released, dict):
         assert set(released) <= set(present), place
-        for key in set(released) - set(CIRCUMSTANCES):
-            assert_holds(present[key], released[key], f"{place}/{key}")
+        for key in set(released) - CIRCUMSTANCES:
+            assert_holds(present[key], released[key], rel, f"{place}/{key}")
     elif isinstance(released, list):
         assert len(present) == len(released), place
         for index, (now, then) in enumerate(zip(present, released, strict=True)):
-            assert_holds(now, then, f"{place}/{index}")
+            assert_holds(now, then, rel, f"{place}/{index}")
     else:
-        assert present == (pytest.approx(released, rel=1e-9) if isinstance(released, float) else released), place
+        assert present == (pytest.approx(released, rel=rel) if isinstance(released, float) else released), place
 
 
 def assert_same_table(present, released):
-    pd.testing.assert_frame_equal(present[list(released)], released, rtol=1e-9, check_categorical=False)
+    assert list(present[list(released)].dtypes.map(str)) == list(released.dtypes.map(str))
+    compared = [name for name in released if name not in CIRCUMSTANCES]
+    pd.testing.assert_frame_equal(present[compared], released[compared], rtol=ONE_STEP, check_categorical=False)
 
 
 def test_benchmark_results_give_the_same_table():
@@ -90,7 +95,7 @@ def test_csv_and_json_outputs_keep_their_layout(folder):
         assert_same_table(*(pd.read_csv(file, dtype={"id": str}) for file in both(folder, name)))
     for name in ("out.csv.json", "out.json"):
         present, released = (json.loads(file.read_text()) for file in both(folder, name))
-        assert_holds(present, released)
+        assert_holds(present, released, ONE_STEP)
         assert set(released["provenance"]) <= set(present["provenance"])
 
 
@@ -109,8 +114,8 @@ def test_netcdf_outputs_keep_their_layout(folder):
     for name, variable in released.variables.items():
         assert present[name].dims == variable.dims, name
         if variable.dtype.kind == "f":
-            np.testing.assert_allclose(present[name], variable, rtol=1e-9, err_msg=name)
-        else:
+            np.testing.assert_allclose(present[name], variable, rtol=ONE_STEP, err_msg=name)
+        elif name not in CIRCUMSTANCES:
             np.testing.assert_array_equal(present[name], variable, err_msg=name)
     assert_holds(*(json.loads(dataset.attrs["odefleet"]) for dataset in (present, released)))
 
