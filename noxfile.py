@@ -58,7 +58,8 @@ def install(session: nox.Session, *extras: str) -> None:
 def install_torch(session: nox.Session, *options: str) -> None:
     """The build for this machine, if PyPI lacks it. Only this one package is looked for on torch's index."""
     if index := installing.torch_index(CUDA):
-        session.install(*options, "--no-deps", "--retries=1", "--extra-index-url", index, "torch")
+        impatient = ("--retries=1", "--timeout=10")  # behind a mirror, the index may be out of reach
+        session.install(*options, *impatient, "--no-deps", "--extra-index-url", index, "torch")
 
 
 def run_module(session: nox.Session, *words: str) -> None:

@@ -175,7 +175,7 @@ def _try_mpi() -> tuple[bool, str]:
 
 
 def _version(module: str) -> str:
-    for name in (module, f"{module}-cuda13x", f"{module}-cuda12x", f"python-{module}"):
+    for name in (module, f"{module}-cuda13x", f"{module}-cuda12x", f"python-{module}", f"lib{module}"):
         try:
             return metadata.version(name)
         except metadata.PackageNotFoundError:

@@ -64,10 +64,10 @@ STOCHASTIC = ("test_heterogeneous_adaptive_scaling",)
 LAGGING_CLOCK = {"test_time": "x_builtin"}  # in its rates, run_network advances time() only at each output
 
 
-def test_rate_laws_amounts_and_volumes_follow_a_sweep(tmp_path, target):
+def test_rate_laws_amounts_and_volumes_follow_a_sweep(tmp_path, kernel):
     (tmp_path / "laws.net").write_text(LAWS)
     problem = load_network(tmp_path / "laws.net", (0, 2))
-    sol = solve(problem, params={"vol": [2, 5], "k": [0.7, 0.9]}, method="rodas4", rtol=1e-8, **target)
+    sol = solve(problem, params={"vol": [2, 5], "k": [0.7, 0.9]}, method="rodas4", rtol=1e-8, **kernel)
     np.testing.assert_allclose(sol.u[:, -1], [AS_WRITTEN, GENERATED_AGAIN], rtol=1e-6)
     assert sol["wave"][0] == pytest.approx(WAVE, rel=1e-6)
     assert sol["Qt"].tolist() == sol.u[..., 3].tolist()
@@ -104,7 +104,7 @@ def test_a_published_network_gives_the_published_results(networks, name):
         pytest.skip("it loads, and has no deterministic results to compare with")
     t = (groups if species is None else species)[0]
     u0 = species[1:, 0] if name in LAST_STAGE else None
-    settings = {"method": "rodas5p" if len(problem.states) <= 128 else "tsit5", "rtol": 1e-8, "max_steps": 10**7}
+    settings = {"method": "auto", "rtol": 1e-8, "max_steps": 10**7}
     sol = solve(problem, u0=u0, tspan=t[[0, -1]], saveat=t, backend="numba", device="cpu", **settings)
     for state, theirs in zip(problem.states, species[1:], strict=True) if species is not None else ():
         assert_close(sol[state][0], theirs, state)
