@@ -13,11 +13,14 @@ from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
 from solvers.tracing import frames
+from solvers.tracing.feasibility import is_impossible
 from solvers.tracing.graph import Node, ordered, where
 from solvers.tracing.operations import Op
 
 MOST_PATHS = 256
+FEW_PATHS = 8  # with more, it pays to rewrite the source
 MOST_RESTARTS = 16
+MERGED_CHOICES = "merged choices"  # a lesson: whether to run both sides of simple choices in one call
 KEPT = "kept:"  # begins the name of a variable that stands for what an earlier call left behind
 TWIN = "\0"  # ends a name that something else has too
 _TOO_MANY_PATHS = (
@@ -43,6 +46,7 @@ class Run:
     met: list[Node] = field(default_factory=list)
     errors: dict[Node, Exception] = field(default_factory=dict)  # what Python raises where a condition holds
     required: list[Node] = field(default_factory=list)
+    choices: list[tuple[Node | bool, bool]] = field(default_factory=list)  # tests and sides; see `merging`
     refusal: TypeError | None = None
     learnt: bool = False
     afterwards: list[Callable[[], None]] = field(default_factory=list)
@@ -78,13 +82,22 @@ def decide(condition: Node) -> bool:
     if condition not in run.taken:
         run.taken[condition] = False
         run.met.append(condition)
-        if run.paths + len(run.met) - len(run.errors) > MOST_PATHS:
+        paths = run.paths + len(run.met) - len(run.errors)
+        if paths > FEW_PATHS and MERGED_CHOICES not in run.lessons:
+            learn(MERGED_CHOICES)
+        if paths > MOST_PATHS:
             refuse(_TOO_MANY_PATHS)
     return run.taken[condition]
 
 
 def in_branch() -> bool:
     return bool(current().taken)
+
+
+def guard() -> Node | None:
+    """Where Python would run this code, if both sides of a choice are running."""
+    tests = [test if side else ~test for test, side in current().choices if isinstance(test, Node)]
+    return functools.reduce(operator.and_, tests) if tests else None
 
 
 def in_try() -> bool:
@@ -105,7 +118,8 @@ def may_raise(condition: Node, error: Exception) -> None:
 def require(condition: Node, error: Exception) -> None:
     """Python raises `error` unless `condition` holds. Unless the model catches it, the whole result is NaN."""
     may_raise(~condition, error)
-    current().required.append(condition)
+    running = guard()
+    current().required.append(condition if running is None else condition | ~running)
 
 
 class _Restart(Exception):
@@ -124,10 +138,11 @@ def _call(function: Callable[[], Node | None], run: Run) -> Node | None:
             task()
     except Exception as error:
         if not (run.learnt or run.refusal):
-            if not (run.taken and error in run.errors.values()):
-                raise
-            if not run.met:
+            is_implied = run.taken and error in run.errors.values()
+            if is_implied and not run.met:
                 raise _Uncaught from error
+            if not (is_implied or is_impossible(run.taken)):
+                raise
         result = None
     finally:
         _RUN.reset(token)
@@ -170,10 +185,16 @@ def _merge_paths(function: Callable[[], Node | None], lessons: dict[Hashable, An
 def explore(function: Callable[[], Node | None]) -> Node | None:
     """The merged result of every path. A path may give None, which becomes NaN."""
     lessons: dict[Hashable, Any] = {}
+    merging_failed: Exception | None = None
     for _ in range(MOST_RESTARTS):
         try:
             result = _merge_paths(function, lessons)
         except _Restart:
+            continue
+        except Exception as error:
+            if not lessons.get(MERGED_CHOICES):
+                raise merging_failed if merging_failed and str(error) == _TOO_MANY_PATHS else error  # noqa: B904
+            lessons[MERGED_CHOICES], merging_failed = False, error  # a merged number may have been a count
             continue
         for node in ordered([result]) if lessons and result is not None else ():
             if node.op == Op.VARIABLE and node.name.startswith(KEPT):

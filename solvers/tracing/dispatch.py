@@ -16,6 +16,7 @@ import numpy as np
 
 from solvers.tracing import array_functions, indexing, linear_algebra, tables, ufuncs
 from solvers.tracing.branches import refuse
+from solvers.tracing.selections import call_on_selections
 from solvers.tracing.values import NUMBERS, Scalar, Traced, adopt, as_traced, is_traced, plain
 
 Function = Callable[..., Any]
@@ -39,6 +40,8 @@ _ARGUMENTS: dict[Any, tuple[str, ...]] = {
 
 
 def call_numpy(function: Function, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
+    if (result := call_on_selections(function, args, options)) is not NotImplemented:
+        return result
     ufunc = function if isinstance(function, np.ufunc) else getattr(function, "__self__", None)
     traced = is_traced(args) or is_traced(options)
     if function in _UNTRIED and (traced or function in array_functions.ALWAYS):
@@ -197,6 +200,8 @@ def _on_objects(function: Function, args: tuple[Any, ...], options: dict[str, An
             return array.objects() if array.dtype.kind in "fc" else array.data
         return (array.converted(trial.dtype) if counts and array.dtype == bool else array).objects()
 
+    if function in (np.pad, np.insert):  # which put traced values into a copy of their first argument
+        args = (as_traced(args[0]) * 1.0, *args[1:])
     reason = ""
     if trial is not None and not str(getattr(function, "__module__", "")).startswith(("numpy.linalg", "numpy.fft")):
         try:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from collections.abc import Iterator
 from typing import Any
@@ -14,11 +15,13 @@ from solvers.tracing.complexes import Complex, by_parts, pair
 from solvers.tracing.elementwise import seam
 from solvers.tracing.graph import Node
 from solvers.tracing.operations import BOOL, INT, REAL, Op
+from solvers.tracing.selections import Selection, has_mask, is_open
 from solvers.tracing.ufuncs import choose, elementwise, scatter
 from solvers.tracing.values import (
     NUMBERS,
     Scalar,
     Traced,
+    adopt,
     as_kind,
     as_traced,
     from_value,
@@ -32,6 +35,8 @@ from solvers.tracing.values import (
 
 def fetch(array: Traced, key: Any) -> Any:
     if type(key) is not int:
+        if (mask := _whole_mask(array, key)) is not None:
+            return Selection(copy.copy(array), copy.copy(mask))
         key = _with_masks_decided(key)
         if is_traced(key):
             return _fetch_at_run_time(array, key)
@@ -42,18 +47,19 @@ def fetch(array: Traced, key: Any) -> Any:
         return Scalar(mark, type(data)) if mark else data
     if np.may_share_memory(data, array.data):
         return array.view_like(data)
-    copy = Traced(np.array(data, subok=True), np.zeros_like(data, object, subok=False))
+    copied = adopt(data)
     if array.marks is not None:
-        copy.marks[...] = array.marks[key].reshape(data.shape)  # type: ignore[index]
-    return copy
+        copied.marks[...] = array.marks[key].reshape(data.shape)
+    return copied
 
 
 def store(array: Traced, key: Any, value: Any) -> None:
     if array.marks is None:
         refuse("it writes to an array that is only a constant or a copy here; write to a `.copy()` of it instead")
     if type(key) is not int:
-        if _is_traced_mask(key) and shape_of(key) == array.shape and not shape_of(value):
-            key, value = ..., choose(key, as_traced(value).converted(array.dtype), array)
+        if (mask := _whole_mask(array, key)) is not None and (has_mask(value, mask) or not shape_of(value)):
+            new = value.whole if has_mask(value, mask) else as_traced(value)
+            key, value = ..., choose(mask, new.converted(array.dtype), array)
         key = _with_masks_decided(key)
         if is_traced(key):
             _store_at_run_time(array, key, value)
@@ -126,6 +132,14 @@ def _positions(array: Traced) -> Any:
 
 def _is_traced_mask(key: Any) -> bool:
     return is_traced(key) and not isinstance(key, (slice, tuple)) and as_traced(key).dtype == bool
+
+
+def _whole_mask(array: Traced, key: Any) -> Traced | None:
+    """The key as a traced mask of the array's shape, if it is one or gives the positions of one."""
+    key = key[0] if isinstance(key, tuple) and len(key) == 1 else key
+    key = key.mask if is_open(key) and key.are_positions else key
+    is_mask = _is_traced_mask(key) and shape_of(key) == array.shape and not isinstance(array.data, np.matrix)
+    return as_traced(key) if is_mask and array.ndim else None
 
 
 def _with_masks_decided(key: Any) -> Any:
@@ -212,7 +226,7 @@ def _store_at_run_time(array: Traced, key: Any, value: Any) -> None:
 
 def subscript(container: Any, key: Any) -> Any:
     """`container[key]`, for Python's containers and plain arrays too."""
-    if not is_traced(key) or isinstance(container, (Traced, Scalar)):
+    if isinstance(container, (Traced, Scalar)) or not is_traced(key):
         return container[key]
     if isinstance(container, np.ndarray):
         return as_traced(container)[key]

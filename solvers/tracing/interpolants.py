@@ -1,4 +1,4 @@
-"""SciPy's one-dimensional interpolants, each rewritten as a table of polynomials or of steps."""
+"""SciPy's interpolants, each rewritten as a table of polynomials or of steps."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from solvers.tracing.complexes import by_parts
 from solvers.tracing.elementwise import seam
 from solvers.tracing.graph import Node, cast, const, stack, take
 from solvers.tracing.operations import INT
-from solvers.tracing.tables import interval, points_of, searchsorted
+from solvers.tracing.tables import interval, lookup, points_of, searchsorted
 from solvers.tracing.ufuncs import choose, elementwise
 from solvers.tracing.values import as_traced, from_value, is_traced, plain, shape_of, to_node, to_real, to_value
 
@@ -191,6 +191,26 @@ def _spline_of_traced_values(make: Any, x: Any, y: Any, *args: Any, **options: A
     return lambda x, nu=0, extrapolate=None: np.dot(_spline(basis, x, nu, extrapolate), values)
 
 
+def _on_grid(curve: Any, xi: Any) -> Any:
+    """A `RegularGridInterpolator`."""
+    if (
+        curve.method != "linear"
+        or curve.values.ndim != len(curve.grid)
+        or not (curve.bounds_error or curve.fill_value is not None)
+    ):
+        refuse("only a linear RegularGridInterpolator of numbers that does not extrapolate is supported; use `lookup`")
+    points = np.stack(np.broadcast_arrays(*map(as_traced, xi)), axis=-1) if isinstance(xi, tuple) else as_traced(xi)
+    points = points.reshape(-1, len(curve.grid)) if points.ndim == 1 and not isinstance(xi, tuple) else points
+    rows = points.reshape(-1, len(curve.grid))
+    values = as_traced([lookup(curve.grid, curve.values, *row) for row in rows])
+    low, high = (np.array([grid[end] for grid in curve.grid]) for end in (0, -1))
+    if curve.bounds_error:
+        _require_inside(rows, low, high)
+    else:
+        values = choose(np.any((rows < low) | (rows > high), axis=1), curve.fill_value, values)
+    return values.reshape(points.shape[:-1]).copy()
+
+
 _CONSTANT_DATA = (
     "this interpolant needs constant data; build it outside the model, or use np.interp, which takes parameters"
 )
@@ -200,6 +220,7 @@ METHODS: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(("PPoly.__call__", "BPoly.__call__", "BSpline.__call__"), _spline),
     "UnivariateSpline.__call__": _univariate_spline,
     "interp1d.__call__": _interp1d,
+    "RegularGridInterpolator.__call__": _on_grid,
 }
 FUNCTIONS: dict[str, Callable[..., Any]] = {"splev": _splev}
 # For data that are traced. Each takes SciPy's constructor first.

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from solvers.tracing import branches, interpolants, python_functions, scipy_functions
+from solvers.tracing import branches, interpolants, python_functions, scipy_functions, sparse_matrices
 from solvers.tracing.branches import refuse
 from solvers.tracing.dispatch import call_numpy
 from solvers.tracing.values import Wrapper, adopt, as_traced, is_traced, plain, to_node
@@ -22,12 +22,12 @@ from solvers.tracing.values import Wrapper, adopt, as_traced, is_traced, plain, 
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
 _FRAMEWORKS = {"jax", "jaxlib", "torch", "tensorflow", "keras", "flax", "equinox", "autograd", "cupy", "casadi"}
 _LIBRARIES = {"numpy", "scipy", "pandas", "xarray", "sklearn", *_FRAMEWORKS}
-_METHODS = interpolants.METHODS | scipy_functions.METHODS
+_METHODS = interpolants.METHODS | scipy_functions.METHODS | sparse_matrices.METHODS
 _METHODS["poly1d.__call__"] = lambda polynomial, val: np.polyval(polynomial.coeffs, as_traced(val))
 _METHODS["_iLocIndexer.__getitem__"] = lambda indexer, key: _by_position(indexer.obj, key)
 _METHODS["_LocIndexer.__getitem__"] = lambda indexer, key: _by_label(indexer.obj, key)
 _METHODS["Series.__getitem__"] = lambda series, key: _by_label(series, key)
-_FUNCTIONS = interpolants.FUNCTIONS | scipy_functions.FUNCTIONS
+_FUNCTIONS = interpolants.FUNCTIONS | scipy_functions.FUNCTIONS | sparse_matrices.FUNCTIONS
 _RANDOM = (
     "it draws random numbers, but a model must depend on its arguments alone; write noise as an `SDE`, "
     "or draw the numbers outside and pass them in `params`"
@@ -51,6 +51,8 @@ def _by_label(table: Any, key: Any) -> Any:
 
 def module_of(value: Any) -> str:
     """The module that defines a function or a class, or else the value's class."""
+    if isinstance(value, types.MethodType) and isinstance(value.__func__, types.FunctionType):
+        return module_of(value.__func__)
     if isinstance(value, types.BuiltinMethodType | types.MethodType | types.MethodWrapperType):
         owner = value.__self__
         if owner is not None and not isinstance(owner, types.ModuleType):
@@ -97,11 +99,11 @@ def call(function: Any, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
         refuse(_RANDOM)
     if _is_numpy_function(function):
         return call_numpy(function, args, options)
-    if isinstance(function, types.BuiltinFunctionType) and function in python_functions.REPLACEMENTS:
-        return python_functions.REPLACEMENTS[function](*args, **options)
+    if any(type(arg) is sparse_matrices.SparseMap for arg in args) and name.startswith("__"):
+        return NotImplemented
     has_traced_owner = package == "scipy" and is_traced([getattr(owner, part, None) for part in ("args", "kwds")])
     if not (is_traced(args) or is_traced(options) or has_traced_owner):
-        return function(*plain(args), **plain(options))
+        return _call_on_constants(function, args, options)
     if translation := _translation(function):
         try:
             inspect.signature(translation).bind(*args, **options)
@@ -125,6 +127,21 @@ def call(function: Any, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
         refuse(f"{_title(function)} is not supported on traced values ({_summary(error)}); {hint}")
 
 
+def _call_on_constants(function: Any, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
+    """A function that is passed to it may still give traced values."""
+    try:
+        return function(*plain(args), **plain(options))
+    except Exception:
+        for module, advice in _ITERATIONS.items():
+            if branches.current().refusal and module_of(function).startswith(module):
+                refuse(f"{_title(function)} iterates on plain numbers, so it cannot be traced; {advice}")
+        raise
+
+
+_ITERATIONS = {
+    "scipy.optimize": "make the unknown a state with a zero in `mass`, or take a fixed number of Newton steps",
+    "scipy.integrate": "use a fixed rule, as `weights @ f(nodes)`, or make the integral a state",
+}
 _ARITHMETIC = ("add", "sub", "mul", "truediv", "pow", "matmul", "lt", "le", "gt", "ge", "dot")
 
 
@@ -153,8 +170,8 @@ def _translation(function: Any) -> Callable[..., Any] | None:
     elif package_of(function) == "scipy":
         if name in interpolants.CONSTRUCTORS:
             return functools.partial(interpolants.CONSTRUCTORS[name], function)
-        if name in scipy_functions.AFFINE:
-            return functools.partial(scipy_functions.affine_function, function)
+        if name in sparse_matrices.AFFINE:
+            return functools.partial(sparse_matrices.affine_function, function)
         return _FUNCTIONS.get(name)
     return None
 

@@ -56,7 +56,7 @@ def operate(function: Callable[..., Any], args: tuple[Any, ...]) -> Any:
                 operator.index(arg)  # it repeats the list
     if _is_matrix_product(function, args):
         return call_numpy(np.dot, args, {})
-    if function is operator.pow and isinstance(plain(args[0]), np.matrix):
+    if function is operator.pow and _is_matrix(args[0]):
         return call_numpy(np.linalg.matrix_power, args, {})
     if function is operator.pow and type(args[1]) is int and args[1] == 2:  # as NumPy, which matters for the type
         return call_numpy(np.square, args[:1], {})
@@ -70,9 +70,12 @@ def operate_in_place(function: Callable[..., Any], array: Traced, other: Any) ->
     return call_numpy(_UFUNCS[function], (array, other), {"out": array})
 
 
+def _is_matrix(value: Any) -> bool:
+    return isinstance(value.data if type(value) is Traced else value, np.matrix)
+
+
 def _is_matrix_product(function: Callable[..., Any], args: tuple[Any, ...]) -> bool:
-    has_matrix = any(isinstance(arg.data if isinstance(arg, Traced) else arg, np.matrix) for arg in args)
-    return function is operator.mul and has_matrix and all(map(shape_of, args))
+    return function is operator.mul and any(map(_is_matrix, args)) and all(map(shape_of, args))
 
 
 @functools.cache

@@ -38,10 +38,10 @@ class Proxy(Wrapper):
             return np.dtype(original)  # so that NumPy takes the stand-in of a number's type for that type
         surroundings, owner = _own(self, "_surroundings"), _own(self, "_name")
         definition = getattr(type(original), name, None)
-        if isinstance(definition, property) and _is_users(definition.fget):
+        if isinstance(definition, property) and is_users(definition.fget):
             return surroundings.rebind(definition.fget, name)(self)
         value = getattr(original, name)
-        if isinstance(value, types.MethodType) and value.__self__ is original and _is_users(value.__func__):
+        if isinstance(value, types.MethodType) and value.__self__ is original and is_users(value.__func__):
             return types.MethodType(surroundings.rebind(value.__func__, name), self)
         value = surroundings.rebind(value, owner and f"{owner}.{name}")
         attributes[name] = _own(self, "_before")[name] = value
@@ -50,7 +50,7 @@ class Proxy(Wrapper):
     def __setattr__(self, name: str, value: Any) -> None:
         original, surroundings = _own(self, "_original"), _own(self, "_surroundings")
         definition = getattr(type(original), name, None)
-        if isinstance(definition, property) and _is_users(definition.fset):
+        if isinstance(definition, property) and is_users(definition.fset):
             surroundings.rebind(definition.fset, name)(self, value)
         elif _own(self, "_name") is None:
             setattr(original, name, value)
@@ -68,7 +68,7 @@ class Proxy(Wrapper):
         return repr(_own(self, "_original"))
 
 
-def _is_users(function: Any) -> bool:
+def is_users(function: Any) -> bool:
     return inspect.isfunction(function) and not (libraries.is_library(function) or libraries.is_standard(function))
 
 
@@ -76,7 +76,7 @@ def _forward(name: str) -> Any:
     def method(self: Proxy, /, *args: Any, **options: Any) -> Any:
         original, surroundings = _own(self, "_original"), _own(self, "_surroundings")
         definition = getattr(type(original), name)
-        if _is_users(definition):
+        if is_users(definition):
             return surroundings.rebind(definition, name)(self, *args, **options)
         if name == "__array__":
             return original.__array__(*args, **options)

@@ -15,6 +15,7 @@ from solvers.tracing import branches, special
 from solvers.tracing.complexes import COMPLEX_RULES
 from solvers.tracing.elementwise import RULES
 from solvers.tracing.indexing import List, Tuple, common_kind, make_complex
+from solvers.tracing.selections import is_open
 from solvers.tracing.tables import searchsorted
 from solvers.tracing.ufuncs import choose, elementwise
 from solvers.tracing.values import Scalar, Traced, as_kind, as_traced, is_traced, plain, to_node, whole
@@ -96,6 +97,8 @@ TRANSLATIONS: dict[Any, Callable[..., Any]] = {
 
 def _extreme(original: Callable[..., Any], beats: np.ufunc) -> Callable[..., Any]:
     def extreme(*args: Any, **options: Any) -> Any:
+        if len(args) == 1 and is_open(args[0]) and not options:
+            return getattr(np, original.__name__)(args[0])
         items = list(args[0] if len(args) == 1 else args)
         numbers = [x[()] if isinstance(x, Traced) and not x.ndim else x for x in items]
         if "key" in options or not is_traced(items) or any(isinstance(x, (list, tuple)) for x in items):
@@ -127,6 +130,8 @@ def _hasattr(value: Any, name: str) -> bool:
 REPLACEMENTS: dict[Any, Callable[..., Any]] = {
     min: _extreme(min, np.less),
     max: _extreme(max, np.greater),
+    len: lambda sized: as_kind(sized.size, int) if is_open(sized) else len(sized),
+    sum: lambda terms, start=0: start + np.sum(terms) if is_open(terms) else sum(terms, start),
     isinstance: _isinstance,
     issubclass: lambda kind, kinds: issubclass(plain(kind), plain(kinds)),
     hasattr: _hasattr,

@@ -12,17 +12,17 @@ import contextlib
 import copy
 import enum
 import functools
-import inspect
+import sys
 import types
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from solvers.tracing import branches, frames, kept_state, libraries, python_functions, subscripts
-from solvers.tracing.branches import TWIN, keeping, refuse
-from solvers.tracing.indexing import List, Tuple, subscript
-from solvers.tracing.proxies import Proxy, proxy
+from solvers.tracing import branches, frames, kept_state, libraries, python_functions, rewriting
+from solvers.tracing.branches import MERGED_CHOICES, TWIN, keeping, refuse
+from solvers.tracing.indexing import List, Tuple
+from solvers.tracing.proxies import Proxy, is_users, proxy
 from solvers.tracing.values import (
     NUMBERS,
     PLAIN_BOOLEANS,
@@ -40,7 +40,7 @@ MOST_COPIED = 2**20  # a larger array is only read
 _PLAIN = {type(None), bool, int, float, complex, str, bytes, range, slice, np.float64, Scalar, Traced}
 _UNCHANGING = (*NUMBERS, str, bytes, enum.Enum, np.generic, np.dtype, BaseException)
 _MAPPINGS = (dict, collections.OrderedDict, collections.defaultdict, collections.Counter)
-_BUILTINS = ("min", "max", "float", "int", "complex", "type", "isinstance", "issubclass", "hasattr", "__import__")
+_BUILTINS = (min, max, len, sum, float, int, complex, type, isinstance, issubclass, hasattr, __import__)
 
 
 def rebind(value: Any) -> Any:
@@ -57,11 +57,11 @@ class Surroundings:
     def __init__(self) -> None:
         self.copies: dict[int, tuple[Any, Any]] = {}  # with the originals, whose addresses must not be reused
         self.uses: collections.Counter[str] = collections.Counter()
-        self.builtins = {**vars(builtins), subscripts.HOOK: subscript}
-        self.builtins |= {name: self.rebind(getattr(builtins, name)) for name in _BUILTINS}
+        self.builtins = {**vars(builtins), **rewriting.HOOKS, "super": self._super}
+        self.builtins |= {builtin.__name__: self.rebind(builtin) for builtin in _BUILTINS}
 
     def rebind(self, value: Any, name: str | None = None) -> Any:
-        if type(value) in _PLAIN or isinstance(value, (Proxy, *_UNCHANGING)):
+        if type(value) in _PLAIN or isinstance(value, (Proxy, Traced, *_UNCHANGING)):
             return value
         if id(value) in self.copies:
             return self.copies[id(value)][1]
@@ -96,19 +96,19 @@ class Surroundings:
             return proxy(value, self, name if _is_users_module(value) else None)
         if libraries.module_of(value).startswith("solvers."):
             return value
+        if isinstance(value, type) and issubclass(value, (BaseException, enum.Enum, tuple)):
+            return value
         if hasattr(kind, "py_func") or libraries.package_of(kind) == "numba" or kind is _CACHED_FUNCTION:
             inner = getattr(value, "py_func", None) or getattr(value, "__wrapped__", None)
             return value if inner is None else self.rebind(inner, name)
         if libraries.is_random(value) or libraries.is_library(value):
-            return value if _is_error_class(value) else proxy(value, self, None)
+            return proxy(value, self, None)
         if libraries.is_standard(value):
             return self._standard(value, name)
         if kind is types.FunctionType:
             return self._function(value, name)
         if kind is types.MethodType:
             return types.MethodType(self.rebind(value.__func__, name), self.rebind(value.__self__, "self"))
-        if isinstance(value, type) and not _is_namespace(value):
-            return value
         return proxy(value, self, name)
 
     def _standard(self, value: Any, name: str | None) -> Any:
@@ -120,7 +120,9 @@ class Surroundings:
             owner = getattr(value, "__self__", None)
             if type(owner) in (list, dict):  # such as `log.append`
                 return getattr(self.rebind(owner, name), value.__name__)
-            if value in python_functions.TRANSLATIONS or value in python_functions.REPLACEMENTS or value in _SPECIAL:
+            if value in python_functions.REPLACEMENTS:
+                return python_functions.REPLACEMENTS[value]
+            if value in python_functions.TRANSLATIONS or value in (type, __import__):
                 return proxy(value, self, None)
         return value
 
@@ -168,8 +170,9 @@ class Surroundings:
         code = function.__code__
         if frames.tests_identity_of_booleans(code):
             branches.learn(PLAIN_BOOLEANS)
-        if TRACED_SUBSCRIPTS in branches.current().lessons:
-            code = subscripts.with_subscripts_as_calls(function)
+        lessons = branches.current().lessons
+        if TRACED_SUBSCRIPTS in lessons or lessons.get(MERGED_CHOICES):
+            code = rewriting.rewritten_code(function, lessons.get(MERGED_CHOICES, False))
         source, closure = function.__globals__, function.__closure__ or ()
         if -id(source) not in self.copies:  # apart from the copy of the dictionary itself
             self.copies[-id(source)] = source, _Globals(source, self)
@@ -207,16 +210,22 @@ class Surroundings:
             return self.rebind(module, module.__name__)
         if function is np.vectorize:
             return self.rebind(function(*args, **plain(options)))
-        result = libraries.call(function, args, options)
-        if type(result) is list:
-            return List(map(self.rebind, result))
-        is_plain_function = (
-            isinstance(function, types.BuiltinFunctionType) and function in python_functions.REPLACEMENTS
-        )
-        return result if is_plain_function else self.rebind(result)
+        if isinstance(function, type) and is_users(function.__init__):  # type: ignore[misc]
+            instance = (
+                function.__new__(function, *args, **options) if is_users(function.__new__) else object.__new__(function)
+            )
+            self.rebind(function.__init__)(instance, *args, **options)  # type: ignore[misc]
+            return self.rebind(instance)
+        return self.rebind(libraries.call(function, args, options))
+
+    def _super(self, *args: Any) -> Any:
+        """`super`, whose methods are rebound too."""
+        if not args:
+            frame = sys._getframe(1)
+            args = frame.f_locals["__class__"], frame.f_locals[frame.f_code.co_varnames[0]]
+        return proxy(super(plain(args[0]), args[1]), self, None)
 
 
-_SPECIAL = (type, __import__)
 _CACHED_FUNCTION = type(functools.cache(len))
 
 
@@ -238,15 +247,6 @@ class _Globals(dict[str, Any]):
 def _is_users_module(module: types.ModuleType) -> bool:
     probe = type("Probe", (), {"__module__": module.__name__})
     return not (libraries.is_library(probe) or libraries.is_standard(probe))
-
-
-def _is_error_class(value: Any) -> bool:
-    return isinstance(value, type) and issubclass(value, BaseException)
-
-
-def _is_namespace(kind: type) -> bool:
-    """Whether a class only holds constants and functions. Any other must stay a class, for `super` and `except`."""
-    return type(kind) is type and kind.__bases__ == (object,) and not inspect.isfunction(kind.__init__)  # type: ignore[misc]
 
 
 def _vectorized(function: Callable[..., Any], settings: Any, *args: Any, **options: Any) -> Any:

@@ -13,9 +13,7 @@ from solvers.tracing.branches import refuse
 from solvers.tracing.elementwise import seam
 from solvers.tracing.indexing import make_complex
 from solvers.tracing.ufuncs import choose, elementwise
-from solvers.tracing.values import as_traced, is_traced, plain
-
-MOST_PROBES = 4096  # elements of an array that a linear filter is tried on, one by one
+from solvers.tracing.values import as_traced, is_traced
 
 # What each method gives below and above the distribution's support.
 _OUTSIDE = {
@@ -120,45 +118,10 @@ def _comb(N: Any, k: Any) -> Any:
     return choose((_real(k) <= N) & (_real(k) >= 0), binomial, 0.0)
 
 
-def affine_function(function: Callable[..., Any], array: Any, *args: Any, **options: Any) -> Any:
-    """A function that is linear in its first argument, but for a constant, as a sparse product."""
-    from scipy import sparse
-
-    array = as_traced(array)
-    if is_traced((args, options)) or array.size > MOST_PROBES or "output" in options:
-        refuse(
-            f"{function.__name__} is supported for at most {MOST_PROBES} traced numbers, all in its first argument; "
-            "write it with slices or a sparse matrix"
-        )
-    probe = np.zeros(array.shape)
-    constant = np.array(function(probe, *plain(args), **plain(options)))
-    rows = []
-    for index in range(array.size):
-        probe.flat[index] = 1
-        rows.append(sparse.csr_array((function(probe, *plain(args), **plain(options)) - constant).reshape(1, -1)))
-        probe.flat[index] = 0
-    result = linear_algebra.sparse_product(sparse.vstack(rows).T, array.ravel()).reshape(constant.shape)
-    return (result + constant if constant.any() else result)[()]
-
-
-def _sparse_times(matrix: Any, other: Any) -> Any:
-    if type(matrix).__name__.endswith("_array") or not as_traced(other).ndim:
-        refuse("a sparse matrix must be constant; write k * (A @ u) for (k * A) @ u")
-    return linear_algebra.sparse_product(matrix, other)
-
-
-def _times_sparse(product: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda matrix, other: product(matrix.T, as_traced(other).T).T
-
-
 # Methods, by class and name. Each takes the object first.
 METHODS: dict[str, Callable[..., Any]] = {
     **{f"rv_continuous.{method}": functools.partial(_distribution, method) for method in _OUTSIDE},
     **{f"rv_continuous_frozen.{method}": functools.partial(_frozen, method) for method in _OUTSIDE},
-    **dict.fromkeys(("_spbase.__matmul__", "_spbase.dot"), linear_algebra.sparse_product),
-    "_spbase.__rmatmul__": _times_sparse(linear_algebra.sparse_product),
-    "_spbase.__mul__": _sparse_times,
-    "_spbase.__rmul__": _times_sparse(_sparse_times),
 }
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     "square": _square,
@@ -175,5 +138,3 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "det": linear_algebra.determinant,
     "norm": lambda a, ord=None, axis=None: np.linalg.norm(as_traced(a), ord, axis),
 }
-AFFINE = {"trapezoid", "cumulative_trapezoid", "simpson", "laplace", "gaussian_filter", "gaussian_filter1d"}
-AFFINE |= {"convolve", "convolve1d", "convolve2d", "correlate", "correlate1d", "uniform_filter", "uniform_filter1d"}

@@ -87,6 +87,10 @@ def choose(condition: Any, yes: Any, no: Any) -> Any:
     def rule(test: Node, a: Any, b: Any) -> Value:
         if dtype.kind == "c":
             return pair(graph.where(test, a.real, b.real), graph.where(test, a.imag, b.imag))
+        if dtype.kind == "b" and a.equals(False) and b.equals(True):
+            return ~test
+        if dtype.kind == "b" and (a.equals(True) or b.equals(False)):
+            return test | b if a.equals(True) else test & a
         return graph.where(test, a, b)
 
     operands = (as_traced(x).converted(dtype) for x in (yes, no))

@@ -15,6 +15,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import byte_bounds
 from numpy.lib.stride_tricks import as_strided
 
 from solvers.tracing import branches, frames, graph
@@ -258,7 +259,9 @@ class Traced(_Operand):
     __repr__ = __format__
 
     def __deepcopy__(self, _: Any = None) -> Traced:
-        return self.astype(self.dtype)
+        copied: Traced = adopt(self.data)
+        copied.marks[...] = 0 if self.marks is None else self.marks  # type: ignore[index]
+        return copied
 
     __copy__ = __deepcopy__
 
@@ -290,7 +293,11 @@ class Traced(_Operand):
 
     def reshaped(self, shape: tuple[int, ...]) -> Traced:
         """The same elements, to be read, and never as an `np.matrix`."""
-        return Traced(np.asarray(self.data).reshape(shape), None if self.marks is None else self.marks.reshape(shape))
+        data = np.asarray(self.data).reshape(shape)
+        if self.marks is None:
+            return Traced(data)
+        base = self if self.base is None else self.base
+        return Traced(data, self.marks.reshape(shape), base if np.may_share_memory(data, self.data) else None)
 
     def converted(self, dtype: Any) -> Traced:
         """Itself, or a copy with another type."""
@@ -310,11 +317,14 @@ class Traced(_Operand):
         if self.marks is None:
             return Traced(view)
         base = self if self.base is None else self.base
-        start = (view.ctypes.data - (base.data if whole is None else whole).ctypes.data) // view.itemsize
+        memory = base.data if whole is None else whole
+        low, high = byte_bounds(memory)
+        assert memory.size == (high - low) // view.itemsize and low == memory.ctypes.data, "a window could leave it"
+        start = (view.ctypes.data - memory.ctypes.data) // view.itemsize
 
-        def window(memory: Any) -> Array:
-            strides = [stride // view.itemsize * memory.itemsize for stride in view.strides]
-            return as_strided(np.asarray(memory).ravel("K")[start:], view.shape, strides)
+        def window(array: Any) -> Array:
+            strides = [stride // view.itemsize * array.itemsize for stride in view.strides]
+            return as_strided(np.asarray(array).ravel("K")[start:], view.shape, strides)
 
         return Traced(view if whole is None else window(base.data), window(base.marks), base)
 
@@ -363,7 +373,7 @@ def whole(rule: str, number: Any) -> Any:
 def is_traced(value: Any) -> bool:
     """Whether there is a traced number anywhere in `value`."""
     kind = type(value)
-    if kind is Traced:
+    if issubclass(kind, Traced):
         return value.marks is not None and bool(np.count_nonzero(value.marks))
     if issubclass(kind, np.ndarray):
         return value.dtype == object and any(map(is_traced, value.flat))
@@ -379,7 +389,7 @@ def _items(sequence: Any) -> Iterator[Any]:
 def plain(value: Any) -> Any:
     """What `value` stands for, with 1 for each traced number."""
     kind = type(value)
-    if kind is Traced:
+    if issubclass(kind, Traced):
         return value.data
     if kind is Scalar:
         return value.kind(1)
@@ -413,7 +423,7 @@ def as_traced(value: Any) -> Traced:
     if not is_traced(value) and (data := np.asarray(plain(value))).dtype.kind in "biufc":
         return Traced(data)
     objects = np.asarray(plain(value) if isinstance(value, Wrapper) else value, object)
-    items = [x[()] if type(x) in (np.ndarray, Traced) else x for x in objects.flat]
+    items = [x[()] if isinstance(x, (np.ndarray, Traced)) else x for x in objects.flat]
     for kind in set(map(type, items)):
         if not issubclass(kind, (Scalar, *NUMBERS)):
             refuse(f"expected numbers, but found {_NOT_NUMBERS.get(kind, kind.__name__)}")

@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose
 from solvers import ODE, SolverWarning, TraceError, solve
 from solvers.tracing.graph import ordered
 from solvers.tracing.operations import Op
-from tests.solvers.traces import assert_same, graph_of, value_of
+from tests.solvers.traces import assert_same, graph_of, script, value_of
 
 POINTS = np.random.default_rng(0).uniform([0, -2, -2, -2, -2], [10, 2, 2, 2, 2], (16, 5))
 POINTS[:2, 0], POINTS[0, 1] = (0, 9), 0
@@ -53,6 +53,23 @@ class Tank:
     def __getitem__(self, x):
         return math.cos(x)
 
+class Leaky(Tank):
+    def flow(self, x):
+        return super().flow(x) + super(Leaky, self).flow(-2 * x)
+
+def ramp(x):
+    if x < 0:
+        return 0
+    elif x < 1:
+        return math.sqrt(x)
+    return 1
+
+def halves(x):
+    if x < 5:
+        return 1
+    elif 5 <= x:
+        return 2
+
 tank = Tank()
 """
 
@@ -61,8 +78,7 @@ def model(body):
     """A function of `t, u` with these lines, in a script of its own. The last line is what it returns."""
     *lines, result = textwrap.dedent(body).strip().split("\n")
     source = "def rhs(t, u):\n" + textwrap.indent("\n".join([*lines, f"return {result}"]), "    ")
-    exec(SURROUNDINGS + source, scope := {"__name__": __name__})
-    return scope["rhs"]
+    return script(SURROUNDINGS + source, {"__name__": __name__})["rhs"]
 
 
 TYPES = [
@@ -99,6 +115,7 @@ VIEWS = [
     "u[1:] += u[:-1]; u[::-1] = u; x = u[0]; u[0] = 5\nu + x",
     "buffer[:] = u; half[0] = t\nbuffer",
     "du = np.zeros(4); np.copyto(du, u, where=u > 0); np.put(du, [0], t); np.putmask(du, u > 1, 7); du[:1].fill(u[3])\ndu",
+    "x = np.flip(u); y = np.outer(u, u)[::2, 1:]\nx.sum() + np.max(y, axis=0)[0] + np.cumsum(x)",
     "u.shape = (2, 2); u.sort()\nu.T",
 ]
 ARRAYS = [
@@ -111,6 +128,7 @@ ARRAYS = [
     "A = np.matrix(W); x = np.matrix(u).T\nnp.asarray(A * x + (x.T * A * x)[0, 0] + (A + np.diag(u)).I[:, 0]).ravel()",
     "np.vectorize(lambda x: x if x > 0 else 0.5)(u) + np.poly1d([1, 2])(u) + np.polynomial.Polynomial([1, 2, 3])(t)",
     "S @ u + S.dot(u) + u @ S + S.T @ u + scipy.sparse.csr_matrix(S) * u + (S @ np.outer(u, u))[0] + (2 * S) @ u",
+    "t * S @ u + (S / (1 + t) - scipy.sparse.diags(u) + S @ S).dot(u) + (S @ (t * S)) @ u",
     "du = np.ones(4); np.add.at(du, [0, 0, 2, 3], u); np.maximum.at(du, [1, 1], u[:2])\ndu + np.bincount([0, 3, 3, 1], u)",
     "np.piecewise(u, [u < 0, u > 1], [lambda x: -x, 5, np.sin]) + np.piecewise(t, [t < 3, t < 2], [1, lambda x: x * u[0]])",
     "u[u > 0] *= 2; u[u < 0] = t\nu + u[u > 1].sum()",
@@ -122,6 +140,8 @@ TABLES = [
     "table[int(t)] + table[int(t), 1] + table[:4, int(t) % 4] + p.table[int(t)][2] + Constants.table[int(t), ..., 0]",
     "table[(u + 3).astype(int), [0, 1, 2, 3]] + u[int(t) % 4] + np.take(rain, int(t), mode='clip')",
     "frame['a'].values[int(t)] + frame.b.to_numpy()[math.floor(t)] + frame['c'].iloc[int(t)] + frame['d'][int(t)]",
+    "doses, rates = [1, 2.5, u[0], 0, 4], {0: u, 1: -u}\ndoses[int(t / 2)] * rates[int(t > 5)]",
+    "[[1, 2], [3, 4]][int(t > 2)][int(t > 7)] + (np.sin, np.cos)[int(t > 4)](u)",
     "i = int(t)\nif i >= len(rain): i = len(rain) - 1\nrain[i]",
     "du = np.zeros(5); du[int(t / 2)] = u[0]; du[int(t > 5)] += 1\ndu",
     "[np.searchsorted([0, 2, 9, 9], t), np.searchsorted([0, 2, 9, 9], t, 'right'), bisect.bisect([1, 5], t)]",
@@ -139,11 +159,22 @@ ERRORS = [
     "try: x = np.linalg.solve(np.diag(u), u)\nexcept np.linalg.LinAlgError: x = 7 + u\nx",
     "try: n = len(t)\nexcept TypeError: n = 1\nn * u",
 ]
+MANY_CHOICES = [
+    "x = np.outer(u, u - t / 9).ravel()\nfor i in range(16):\n if x[i] < 0: x[i] = 0\n elif x[i] > 1 and not t < 3: x[i] /= 2\nx",
+    "[ramp(x) + (x if x > t - 5 else 0) for x in np.outer(u, u).ravel()]",
+    "x = 0\nfor start in range(30):\n if start <= t < start + 0.5: x += rain[int(t)] if t < 5 else 1\nx",
+    "sum(math.exp(start - t) for start in np.arange(0, 10, 0.3) if t >= start)",
+    "x = np.outer(u, u).ravel(); m = x > 0.5; x[m] = np.sqrt(x[m]) + np.arange(16)[m]; x[~m] *= t\nx + x[m].sum()",
+    "ts = np.arange(0, 10, 0.5); past = np.where(ts <= t)[0]\n[ts[past[-1]], len(past), max(ts[past]), np.mean(ts[ts <= t])]",
+    "n = 1\nfor x in u:\n if x > 0: n += 1\nsum(range(n))",
+    "if t < 2: x = 1\nelif t >= 2 and t < 5: x = 2\nelif t >= 5: x = 3\nx * halves(t)",
+]
 HARMLESS_STATE = [
     "global calls\ncalls += 1\nif calls % 100 == 0: print('%d' % calls)\nu",
     "log.append(u.copy()); memo['t'] = t\nu",
     "global last\nif last is None: last = np.linalg.inv(W + np.eye(4))\nlast @ u",
     "[tank.flow(t), tank[t], Constants.rate(t), *dataclasses.astuple(tank), isinstance(tank, Tank)]",
+    "[Leaky(t).flow(u[0]), type(Leaky()) is Leaky, isinstance(Leaky(), Tank)]",
     "np.random.default_rng(1).normal(size=4) * u",
 ]
 COMPLEX = [
@@ -157,22 +188,9 @@ COMPLEX = [
 ]
 
 
-@pytest.mark.parametrize("body", [*TYPES, *VIEWS, *ARRAYS, *TABLES, *ERRORS, *HARMLESS_STATE, *COMPLEX])
+@pytest.mark.parametrize("body", [*TYPES, *VIEWS, *ARRAYS, *TABLES, *ERRORS, *MANY_CHOICES, *HARMLESS_STATE, *COMPLEX])
 def test_the_graph_gives_what_python_gives(body):
     assert_same(model(body), POINTS, rtol=1e-9)
-
-
-def scheduled(t, u):
-    doses, rates = [1, 2.5, u[0], 0, 4], {0: u, 1: -u}
-    return (
-        doses[int(t / 2)] * rates[int(t > 5)]
-        + [[1, 2], [3, 4]][int(t > 2)][int(t > 7)]
-        + (np.sin, np.cos)[int(t > 4)](u)
-    )
-
-
-def test_containers_that_the_model_builds_take_traced_indices():
-    assert_same(scheduled, POINTS)
 
 
 def test_an_index_out_of_range_fails_even_if_only_compared():
@@ -213,6 +231,8 @@ def test_nan_passes_as_in_python(body):
         ("np.take(u, [0]) + np.var(u, mean=np.ones(1))", "var is not supported in this form.*mean"),
         ("x = table[int(t)]; x += 1\nx[0]", "read-only"),
         ("u * table[: int(t), 0].sum()", "slice's ends must be constant"),
+        ("if t < 2: x = 1\nelif t > 3: x = 2\nx * u", "line.*'x'"),
+        ("import scipy.integrate\nscipy.integrate.quad(lambda s: s * t, 0, 1)[0]", "quad iterates.*fixed rule"),
         ("[u[0], u]", "side by side.*np.hstack"),
     ],
 )

@@ -74,6 +74,7 @@ CURVES = [
     interpolate.interp1d(X, ROWS, "cubic", bounds_error=False, fill_value=(ROWS[:, 0], ROWS[:, -1])),
     lambda t: interpolate.interp1d(X, ROWS, bounds_error=False, fill_value=0)([t, t / 2, 1]),
     lambda t: interpolate.PchipInterpolator(X, ROWS, axis=1)(np.array([[t, 1], [2, t / 2], [0, 0]])),
+    lambda t: interpolate.RegularGridInterpolator(([0, 9], X), ROWS, bounds_error=False, fill_value=3)((t / 2, t)),
     lambda t: interpolate.CubicSpline(X, t * Y, bc_type="clamped")(t),
     lambda t: interpolate.interp1d(X * (2 + np.sin(t)), t * Y, bounds_error=False, fill_value=(t, 0))(t),
 ]

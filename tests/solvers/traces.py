@@ -1,5 +1,6 @@
 """Compares a function with its graph, through the interpreter and with no solve."""
 
+import linecache
 import warnings
 
 import numpy as np
@@ -13,6 +14,14 @@ from solvers.tracing.rebinding import rebind
 from solvers.tracing.scalarize import scalarize
 from solvers.tracing.trace import TIME, state
 from solvers.tracing.values import from_node, to_parts
+
+
+def script(source, scope):
+    """Run `source` as a notebook runs a cell, so that its lines can be found."""
+    name = f"<cell {hash(source)}>"
+    linecache.cache[name] = len(source), None, source.splitlines(keepends=True), name
+    exec(compile(source, name, "exec"), scope)
+    return scope
 
 
 def graph_of(function, size):
