@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import ctypes
 import functools
 import importlib
 import importlib.util
 import re
-import sys
 from collections.abc import Mapping
 from types import ModuleType
 from typing import Any
 
+from solvers.compiling import ONE_AT_A_TIME
+from solvers.cuda_driver import device_count
 from solvers.engine import Device, Engine
 from solvers.errors import BackendUnavailableError
 from solvers.ranking import by_expected_speed
@@ -26,14 +26,15 @@ def why_unavailable(backend: str, device: str = "auto") -> str | None:
     """What keeps `backend` from running on `device` here, and what to install; None if it can."""
     if backend not in BACKENDS:
         raise ValueError(unknown_name("backend", backend, (*BACKENDS, "auto")))
-    reasons = [_why_not(backend, candidate) for candidate in _devices(device)]
+    with ONE_AT_A_TIME.held:
+        reasons = [_why_not(backend, candidate) for candidate in _devices(device)]
     return None if None in reasons else "; ".join(dict.fromkeys(map(str, reasons)))
 
 
 @functools.cache
 def _why_not(backend: str, device: Device) -> str | None:
-    if device.kind == "cuda" and device.index >= _cuda_devices():
-        return f"there is no {device}: the NVIDIA driver finds {_cuda_devices()} devices"
+    if device.kind == "cuda" and device.index >= device_count():
+        return f"there is no {device}: the NVIDIA driver finds {device_count()} devices"
     if backend == "cupy" and device.kind == "cpu":
         return "cupy needs a CUDA device; use numba on the CPU"
     extra = backend if device.kind == "cpu" or backend == "torch" else f"{backend}-cuda13 (or {backend}-cuda12)"
@@ -45,16 +46,6 @@ def _why_not(backend: str, device: Device) -> str | None:
     except Exception as error:  # a broken installation can raise anything
         reason = f"{backend} cannot use {device} ({type(error).__name__}: {error})"
     return reason and f"{reason}; {install}"
-
-
-@functools.cache
-def _cuda_devices() -> int:
-    try:
-        driver = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
-    except OSError:
-        return 0
-    count = ctypes.c_int()
-    return 0 if driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count)) else count.value
 
 
 def _devices(name: str) -> list[Device]:
@@ -74,8 +65,9 @@ def choose(
     if options is not None and not isinstance(options, (dict, Mapping)):
         raise TypeError(f"backend_options must be a mapping, not {type(options).__name__}")
     hashable = isinstance(backend, str) and isinstance(device, str)
-    name, chosen, package = (_fastest if hashable else _fastest.__wrapped__)(backend, device, program)
-    return name, chosen, package.create(program, chosen, options or {})
+    with ONE_AT_A_TIME.held:
+        name, chosen, package = (_fastest if hashable else _fastest.__wrapped__)(backend, device, program)
+        return name, chosen, package.create(program, chosen, options or {})
 
 
 @functools.lru_cache(maxsize=128)
@@ -83,7 +75,7 @@ def _fastest(backend: str, device: str, program: Program) -> tuple[str, Device, 
     names = BACKENDS if backend == "auto" else (backend,)
     if backend == "auto" or why_unavailable(backend, device) is None:
         for candidate in _devices(device):
-            if candidate.kind == "cuda" and candidate.index >= _cuda_devices():
+            if candidate.kind == "cuda" and candidate.index >= device_count():
                 continue  # before ranking, which takes time
             for name in by_expected_speed(program, candidate.kind) if backend == "auto" else names:
                 if _why_not(name, candidate) is None:

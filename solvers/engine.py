@@ -63,6 +63,9 @@ class Engine(abc.ABC):
         shares_memory = on_device or self.outputs_on_host
         return self.copy_of(array) if shares_memory and not final else array
 
+    def check_use_on_device(self) -> None:  # noqa: B027
+        """Warns if the caller's settings would spoil a solution that stays on the device."""
+
     def copy_of(self, array: Any) -> Any:
         return array.copy()
 

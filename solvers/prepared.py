@@ -90,6 +90,8 @@ class Prepared:
 
     def _solution(self, on_device: bool, final: bool) -> Solution:
         if self._outputs is not None:
+            if on_device:
+                self._engine.check_use_on_device()
             return self._report.solution(self._report.results(self._outputs, self.n, on_device, final), on_device)
         if self._gathered is None:
             raise RuntimeError("call run() before download()")

@@ -4,6 +4,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from solvers import BACKENDS, backends, why_unavailable
+from solvers.cuda_driver import device_count
 from tests.solvers.stand_ins import HostEngine
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
@@ -12,7 +13,7 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-HAS_GPU = backends._cuda_devices() > 0
+HAS_GPU = device_count() > 0
 
 
 def pytest_collection_modifyitems(items):

@@ -4,18 +4,22 @@ from __future__ import annotations
 
 import functools
 import math
+import os
+import tempfile
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
+from solvers.compiling import compiling, interruptibly
+from solvers.cuda_driver import Gpu, StoppableKernel
 from solvers.cupy_fused.memory import Arena, Output, host_buffer
 from solvers.cupy_fused.source import CudaSource
 from solvers.engine import Device, Engine, Outputs, Run, read_options
 from solvers.lowering.lower import Batch, Lowered
 from solvers.lowering.statements import lower_for_kernel
 from solvers.lowering.teams.choice import TEAM_SIZES, lower_for_team
-from solvers.lowering.warps import resident_grid
+from solvers.lowering.warps import SIGNALS, resident_grid, whole_warps
 from solvers.stepping.program import Program
 from solvers.validation import Array
 
@@ -24,10 +28,19 @@ _LIMITS = 16, 81  # cudaDevAttrMultiProcessorCount and cudaDevAttrMaxSharedMemor
 
 
 def why_unavailable(device: Device) -> str | None:
+    _find_a_cache_folder()
     import cupy
 
     cupy.cuda.nvrtc.getVersion()
     return None if device.index < cupy.cuda.runtime.getDeviceCount() else f"CuPy does not see {device}"
+
+
+def _find_a_cache_folder() -> None:
+    """CuPy keeps its kernels on disk, with checksums, but cannot be imported if it cannot make their folder."""
+    try:
+        os.makedirs(os.environ.get("CUPY_CACHE_DIR") or os.path.expanduser("~/.cupy/kernel_cache"), exist_ok=True)
+    except OSError:
+        os.environ |= {"CUPY_CACHE_DIR": tempfile.gettempdir(), "CUPY_CACHE_IN_MEMORY": "1"}
 
 
 def create(program: Program, device: Device, options: Mapping[str, Any]) -> Engine:
@@ -44,14 +57,27 @@ class CupyEngine(Engine):
         import cupy
 
         self.xp, self.index, self.lowered = cupy, device.index, lowered
-        self.source = CudaSource(lowered, block_size, refill)
+        with compiling("cupy"):
+            self.source = CudaSource(lowered, block_size, refill)
+            self.kernel, spilled = interruptibly(self._compiled)
+        self.working_bytes = self.source.workspace_bytes * self.source.threads // self.source.lanes
         with self.context() as here:
-            compiled = cupy.RawKernel(self.source.text, "solve")
-            self.kernel, self.indices = compiled.kernel, cupy.asarray(self.source.indices)
+            self.gpu, self.indices = Gpu(self.index), cupy.asarray(self.source.indices)
             self.most_blocks, self.threads = 2**31, self.source.threads
             if self.source.refills:
                 limits = (cupy.cuda.runtime.deviceGetAttribute(attribute, here.id) for attribute in _LIMITS)
-                self.most_blocks, self.threads = resident_grid(block_size, compiled.local_size_bytes, *limits)
+                self.most_blocks, self.threads = resident_grid(block_size, spilled, *limits)
+
+    def _compiled(self) -> tuple[Any, int]:
+        """The kernel, and the bytes of local memory that each thread needs."""
+        with self.context():
+            self.xp.cuda.runtime.free(0)  # gives a new thread the device's context
+            compiled = self.xp.RawKernel(self.source.text, "solve")
+            try:
+                compiled.compile()
+            except OSError:  # the cache cannot be read or written
+                os.environ["CUPY_CACHE_IN_MEMORY"] = "1"
+            return compiled.kernel, compiled.local_size_bytes
 
     def context(self) -> Any:
         return self.xp.cuda.Device(self.index)
@@ -60,24 +86,29 @@ class CupyEngine(Engine):
         """The kernel serves every batch."""
 
     def upload(self, batch: Batch) -> Run:
-        arrays = [np.zeros(1, np.uint32), *batch.tables, *batch.columns]
+        arrays = [np.zeros(SIGNALS, np.uint32), *batch.tables, *batch.columns]
         layouts, device = self.lowered.output_shapes(batch), self.context()
+        blocks = min(-(-batch.n // min(self.source.lanes, self.threads)), self.most_blocks)
         with device:
             inputs = Arena(self.xp, (array.nbytes for array in arrays))
             results = Arena(self.xp, (math.prod(shape) * np.dtype(dtype).itemsize for shape, dtype in layouts.values()))
+            workspace = self.xp.cuda.alloc(self.source.workspace_bytes * whole_warps(blocks * self.threads))
             inputs.fill(arrays)
         outputs = {name: Output(results, at, *layouts[name]) for name, at in zip(layouts, results.offsets, strict=True)}
-        taken, *addresses = inputs.addresses
-        arguments = (self.source.pack(batch, [taken, self.indices.data.ptr, *addresses, *results.addresses]),)
-        blocks = -(-batch.n // min(self.source.lanes, self.threads))
-        grid, block = (min(blocks, self.most_blocks),), (self.threads,)
+        signals, *addresses = inputs.addresses
+        packed = self.source.pack(
+            batch, [signals, workspace.ptr, self.indices.data.ptr, *addresses, *results.addresses]
+        )
+        kernel = StoppableKernel(
+            self.gpu, signals, functools.partial(self.kernel, (blocks,), (self.threads,), (packed,))
+        )
         current_stream = self.xp.cuda.get_current_stream
 
-        def run(_alive: Arena = inputs) -> Outputs:  # the kernel holds only its address
+        def run(_alive: Any = (inputs, workspace)) -> Outputs:  # the kernel holds only their addresses
             with device:
-                self.kernel(grid, block, arguments)
-                results.mirror = None
-                current_stream().synchronize()
+                stream, results.mirror = current_stream(), None
+                kernel(stream.ptr)
+                stream.synchronize()
             return outputs
 
         return run

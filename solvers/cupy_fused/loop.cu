@@ -10,14 +10,25 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS) solve(const Argume
     }
 
     path.start(in, row);
+    Poll poll(in.signals);
     for (long long slot = 0; slot < in.slots; ++slot) {
         path.aim(in, row);
         while (due(path.v_behind)) {
 #if CRUISES
+#pragma unroll 1
+            for (int left = path.v_plain; left > 0; left -= STEPS_PER_POLL) {
+                const int steps = minimum(left, STEPS_PER_POLL);
 #pragma unroll UNROLL
-            for (int left = path.v_plain; left > 0; --left) path.cruise(in, row);
-#endif
+                for (int step = steps; step > 0; --step) path.cruise(in, row);
+                poll.after(steps);
+            }
             path.proceed(in, row);
+            poll.after(1);
+#else
+            do path.proceed(in, row);
+            while (--poll.countdown > 0 && due(path.v_behind));  // which costs a short step less than `after`
+            poll.after(0);
+#endif
         }
 #if INTERPOLATES
         if (due(path.v_stale)) path.dense(in, row);

@@ -7,6 +7,40 @@
 INLINE bool due(bool flag) { return LANES == THREADS ? flag : __syncthreads_or(flag); }
 constexpr unsigned WHOLE_WARP = 0xffffffff;
 
+#ifdef __CUDA_ARCH__
+INLINE void exit_thread() { asm volatile("exit;"); }  // a `return` could change where a warp's threads meet again
+#endif
+
+INLINE void exit_if_asked(const volatile unsigned* signals) {
+    if (due(signals[STOP])) exit_thread();
+}
+
+// Looks whether the host has asked the kernel to stop: at first, and then every so many steps.
+struct Poll {
+    const unsigned* const signals;
+    int countdown;
+
+    INLINE Poll(const unsigned* signals) : signals(signals) { look(); }
+    INLINE void look() {
+        countdown = STEPS_PER_POLL;
+        exit_if_asked(signals);
+    }
+    INLINE void after(int steps) {
+        if (__builtin_expect((countdown -= steps) <= 0, 0)) look();
+    }
+};
+
+// An array in the workspace, where a warp's threads have each element side by side.
+template <class T> struct Strided {
+    T* first;
+
+    INLINE Strided(T* workspace, long long per_thread, long long start) {
+        const long long thread = (long long)blockIdx.x * blockDim.x + threadIdx.x;
+        first = workspace + (thread / WARP * per_thread + start) * WARP + thread % WARP;
+    }
+    INLINE T& operator[](int index) const { return first[index * WARP]; }
+};
+
 INLINE float4 load_wide(const float* place) { return __ldg((const float4*)place); }
 INLINE double2 load_wide(const double* place) { return __ldg((const double2*)place); }
 

@@ -1,9 +1,9 @@
 // The loop of loop.cu for trajectories that save once and may differ in length; see lowering/warps.py.
 
 INLINE unsigned next_row(const Arguments& in) {
-    const unsigned row = atomicAdd(in.taken, 1u);
+    const unsigned row = atomicAdd(in.signals + TAKEN, 1u);
     // Each thread asks once too often. The last to do so readies the counter for the next launch.
-    if (row + 1 == (unsigned)in.n + gridDim.x * blockDim.x) *in.taken = 0;
+    if (row + 1 == (unsigned)in.n + gridDim.x * blockDim.x) in.signals[TAKEN] = 0;
     return row;
 }
 
@@ -21,9 +21,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS) solve(const Argume
             if (!busy) break;
             wasted += warpSize - busy;
 #pragma unroll 1
-            for (int left = BURST; left > 0 && path.v_behind; --left) {
-                path.proceed(in, row);
-            }
+            for (int left = BURST; left > 0 && path.v_behind; --left) path.proceed(in, row);
+            exit_if_asked(in.signals);
         }
         if (row < n && !path.v_behind) {
             path.sample(in, row);

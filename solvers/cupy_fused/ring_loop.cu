@@ -9,10 +9,12 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS) solve(const Argume
 
     path.start(in, row);
     path.aim(in, row);
+    Poll poll(in.signals);
     for (int slot = 0, written = 0; written < slots;) {
         if (path.v_behind) {
             do {
                 path.proceed(in, row);
+                poll.after(1);
             } while (path.v_behind && slot == written);  // the warp waits only for its slowest
 #if INTERPOLATES
             if (!path.v_behind) path.dense(in, row);

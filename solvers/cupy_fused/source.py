@@ -12,6 +12,7 @@ import numpy as np
 
 from solvers.lowering import warps
 from solvers.lowering.lower import VALUE_TYPES, Batch, Lowered, size_of
+from solvers.lowering.teams.board import WARP
 from solvers.lowering.teams.writing import TeamWriter
 from solvers.stepping.program import POSITION, STEPPING
 from solvers.tracing.graph import Node, ordered
@@ -33,7 +34,8 @@ class CudaSource(TeamWriter):
         self.ring = warps.ring_slots(lowered, block_size)
         loop = "refilling_loop.cu" if self.refills else "ring_loop.cu" if self.ring else "loop.cu"
         self.pointers = {
-            "taken": "unsigned",
+            "signals": "unsigned",
+            "workspace": real,
             "indices": "const int",
             **{f"table{i}": f"const {self.types[node.dtype]}" for i, node in enumerate(lowered.tables)},
             **{f"column{i}": f"const {self.types[node.dtype]}" for i, node in enumerate(lowered.columns)},
@@ -55,8 +57,12 @@ class CudaSource(TeamWriter):
             "LANES": self.lanes,
             # With 1, the plain loop keeps an adaptive step's constants in registers.
             "BLOCKS": warps.fewest_blocks(lowered) or int(program.adaptive and loop == "loop.cu"),
-            "BURST": warps.BURST,
+            "BURST": warps.burst(lowered),
             "PATIENCE": warps.PATIENCE,
+            "STEPS_PER_POLL": warps.steps_per_poll(lowered),
+            "TAKEN": warps.TAKEN,
+            "STOP": warps.STOP,
+            "WARP": WARP,
             "RING": self.ring,
             "ROWS": program.rows("saved"),
             "CRUISES": int("cruise" in program.blocks),
@@ -78,7 +84,7 @@ class CudaSource(TeamWriter):
         )
 
     def pack(self, batch: Batch, addresses: Sequence[int]) -> np.ndarray:
-        """The `Arguments`, given the addresses of a counter, the indices, the tables, the columns and the outputs."""
+        """The `Arguments`, given an address for each of `pointers`."""
         return np.array(
             [(*addresses, batch.n, batch.slots, *(batch.values[dtype] for dtype in VALUE_TYPES))], self.layout
         )
@@ -122,9 +128,15 @@ class CudaSource(TeamWriter):
         lines = ["const int member = threadIdx.x / LANES, lane = threadIdx.x % LANES;"]
         types = {**self.types, BOOL: "int"}  # a `bool` would be packed into a byte at each pass of a loop
         lines += [f"{types[v.dtype]} {self.variable(v)};" for v in self.lowered.program.variables if v.size == 1]
-        lines += [f"{self.types[dtype]} {name}[{size}];" for name, (dtype, size) in self.arrays.items()]
+        arrays = {name: array for name, array in self.arrays.items() if name not in self.workspace}
+        lines += [f"{self.types[dtype]} {name}[{size}];" for name, (dtype, size) in arrays.items()]
+        placed = [
+            f"const Strided<{self.types[REAL]}> {name}(in.workspace, {self.workspace_size}, {start});"
+            for name, start in self.workspace.items()
+        ]
         for name, body in methods.items():
-            lines += _braced(f"INLINE void {name}({_SIGNATURE}{', long long slot' * (name == 'store_saved')})", body)
+            header = f"INLINE void {name}({_SIGNATURE}{', long long slot' * (name == 'store_saved')})"
+            lines += _braced(header, [*placed, *body])
         return lines
 
     def literal(self, value: Any, dtype: str) -> str:

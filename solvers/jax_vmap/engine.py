@@ -3,24 +3,48 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import functools
+import os
+import time
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
+from solvers.compiling import compiling, interruptibly
+from solvers.cuda_driver import Gpu
 from solvers.engine import Device, Engine, Run, array_working_bytes, read_options, uses_components
+from solvers.errors import warn
 from solvers.jax_vmap.loop import solve_one
 from solvers.lowering.lower import Batch, lower, size_of
 from solvers.stepping.program import Program
+from solvers.validation import Array
 
 COMPONENT_BUDGET = 2500  # scalar operations in a block
 ORDERS = ("jit(vmap)", "vmap(jit)", "jit(vmap(jit))")
+_PREALLOCATE = "XLA_PYTHON_CLIENT_PREALLOCATE"
+_BRIEF_SECONDS = 0.5
 
 
 def why_unavailable(device: Device) -> str | None:
-    return None if device.index < len(jax.devices(device.kind)) else f"JAX does not see {device}"
+    with _without_preallocation():
+        return None if device.index < len(jax.devices(device.kind)) else f"JAX does not see {device}"
+
+
+@contextlib.contextmanager
+def _without_preallocation() -> Iterator[None]:
+    """When it starts, JAX takes 75% of each GPU's memory. That stays so only if the user has said anything about it."""
+    if any(name in os.environ for name in (_PREALLOCATE, "XLA_PYTHON_CLIENT_MEM_FRACTION", "XLA_CLIENT_MEM_FRACTION")):
+        yield
+        return
+    os.environ[_PREALLOCATE] = "false"
+    try:
+        yield
+    finally:
+        del os.environ[_PREALLOCATE]
 
 
 def create(program: Program, device: Device, options: Mapping[str, Any]) -> Engine:
@@ -38,6 +62,7 @@ class JaxEngine(Engine):
     def __init__(self, program: Program, device: Device, flat: bool, unroll: int, order: str) -> None:
         self.lowered, self.unroll, self.order = lower(program, flat), unroll, order
         self.device = jax.devices(device.kind)[device.index]
+        self.gpu = Gpu(self.device.local_hardware_id) if device.kind == "cuda" else None
         self.working_bytes = array_working_bytes(self.lowered)
         self._compiled: dict[tuple[Any, ...], Callable[..., Any]] = {}
 
@@ -46,44 +71,91 @@ class JaxEngine(Engine):
         with jax.enable_x64(True), jax.default_device(self.device):
             yield
 
+    @contextlib.contextmanager
+    def _standard_settings(self) -> Iterator[None]:
+        """The caller's would refuse the program, or raise an error for a failed trajectory's NaN."""
+        with (
+            self.context(),
+            jax.numpy_dtype_promotion("standard"),
+            jax.numpy_rank_promotion("allow"),
+            jax.debug_nans(False),
+            jax.debug_infs(False),
+            jax.disable_jit(False),
+        ):
+            yield
+
     def compile(self, batch: Batch) -> None:
         self._solver(batch)
 
     def _solver(self, batch: Batch) -> Callable[..., Any]:
         key = (batch.n, batch.slots, *(array.shape for array in (*batch.tables, *batch.columns)))
-        if key in self._compiled:
-            return self._compiled[key]
-        n, one = batch.n, functools.partial(solve_one, self.lowered, self.unroll, batch.slots)
-        mapped = jax.vmap(one if self.order == "jit(vmap)" else jax.jit(one), in_axes=(None, None, 1, 0), out_axes=-1)
+        if key not in self._compiled:
+            with compiling("jax"):
+                if key not in self._compiled:
+                    self._compiled[key] = interruptibly(functools.partial(self._new_solver, batch))
+        return self._compiled[key]
 
-        def solve_all(values: Any, tables: Any, columns: Any) -> Any:
-            return mapped(values, tables, columns, jnp.arange(n, dtype=jnp.uint32))
+    def _new_solver(self, batch: Batch) -> Callable[..., Any]:
+        n, one = batch.n, functools.partial(solve_one, self.lowered, self.unroll, batch.slots)
+        axes = (None, None, None, 1, 0)
+        mapped = jax.vmap(one if self.order == "jit(vmap)" else jax.jit(one), in_axes=axes, out_axes=-1)
+
+        def solve_all(*arguments: Any) -> Any:
+            return mapped(*arguments, jnp.arange(n, dtype=jnp.uint32))
 
         def mapped_at_every_call(*arguments: Any) -> Any:
-            with self.context():
+            with self._standard_settings():
                 return solve_all(*arguments)
 
         if self.order == "vmap(jit)":
-            solver = mapped_at_every_call  # JAX compiles it at the first run
-        else:
-            place = jax.sharding.SingleDeviceSharding(self.device)
-            with self.context():
-                shapes = jax.tree.map(
-                    lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=place), _arguments(batch)
-                )
-                solver = jax.jit(solve_all).lower(*shapes).compile()
-        return self._compiled.setdefault(key, solver)
+            return mapped_at_every_call  # JAX compiles it at the first run
+        with self._standard_settings():
+            place = jax.device_put(np.int32(0), self.device).sharding
+            shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=place), _arguments(batch))
+            solver: Callable[..., Any] = jax.jit(solve_all).lower(*shapes).compile()
+        return solver
 
     def upload(self, batch: Batch) -> Run:
-        solver = self._solver(batch)
+        solver, is_brief, was_stopped = self._solver(batch), False, False
         with self.context():
             arguments = jax.block_until_ready(jax.device_put(_arguments(batch), self.device))
+        address = arguments[0].unsafe_buffer_pointer()
 
-        def run() -> Any:
-            with jax.enable_x64(True):
+        def solve() -> Any:
+            with jax.enable_x64(True), jax.debug_nans(False), jax.debug_infs(False):
                 return jax.block_until_ready(solver(*arguments))
 
+        def stop() -> None:
+            nonlocal was_stopped
+            was_stopped = True
+            self._write(address, np.zeros(2, np.int32))
+
+        def run() -> Any:
+            nonlocal is_brief, was_stopped
+            if is_brief:  # the same work takes as long again, so Ctrl-C can wait for it
+                return solve()
+            if was_stopped:
+                self._write(address, _switch())
+                was_stopped = False
+            start = time.perf_counter()
+            outputs = interruptibly(solve, stop)
+            is_brief = time.perf_counter() - start < _BRIEF_SECONDS
+            return outputs
+
         return run
+
+    def _write(self, address: int, array: Array) -> None:
+        if self.gpu:
+            self.gpu.write(address, array)
+        else:
+            ctypes.memmove(address, array.ctypes.data, array.nbytes)
+
+    def check_use_on_device(self) -> None:
+        if self.lowered.program.dtype == "float64" and not jax.config.jax_enable_x64:
+            warn(
+                "the solution is in float64, but JAX rounds whatever is computed from it to float32; "
+                "call jax.config.update('jax_enable_x64', True), or solve with dtype='float32'"
+            )
 
     def to_host(self, output: Any) -> Any:
         array = super().to_host(output)
@@ -102,4 +174,8 @@ class JaxEngine(Engine):
 
 
 def _arguments(batch: Batch) -> tuple[Any, ...]:
-    return batch.values, batch.tables, batch.columns
+    return _switch(), batch.values, batch.tables, batch.columns
+
+
+def _switch() -> Array:
+    return np.array([0, 1], np.int32)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -18,8 +19,9 @@ _LOG = variable("log")
 
 
 def solve_one(
-    lowered: Lowered, unroll: int, slots: int, values: Any, tables: Any, columns: Any, row: Any
+    lowered: Lowered, unroll: int, slots: int, switch: Any, values: Any, tables: Any, columns: Any, row: Any
 ) -> dict[str, Any]:
+    """The long loops read their conditions from `switch`, which is [0, 1]. Zeroing it while they run ends them."""
     program, rule = lowered.program, JaxInterpreter(lowered.types, values, tables, columns, row)
 
     def run(name: str, state: State) -> State:
@@ -40,7 +42,16 @@ def solve_one(
         return whole(how(whole, lambda carry: [*map(body(whole(carry)).get, changing)], [*map(state.get, changing)]))
 
     def while_set(flag: Node, names: list[str], body: Callable[[State], State], state: State) -> State:
-        return loop(names, body, state, lambda whole, step, c: lax.while_loop(lambda c: whole(c)[flag], step, c))
+        def repeat(whole: Callable[..., State], step: Callable[..., Any], carry: list[Any]) -> Any:
+            return lax.while_loop(lambda carry: goes_on(whole(carry)[flag]), step, carry)
+
+        return loop(names, body, state, repeat)
+
+    def counted(rounds: Any, _: Any, step: Callable[..., Any], carry: list[Any]) -> Any:
+        return lax.while_loop(lambda c: goes_on(c[0] > 0), lambda c: (c[0] - 1, step(c[1])), (rounds, carry))[1]
+
+    def goes_on(condition: Any) -> Any:
+        return switch.at[condition.astype(jnp.uint32)].get(mode="promise_in_bounds") > 0
 
     def cruise(state: State) -> State:
         for _ in range(unroll):
@@ -49,8 +60,7 @@ def solve_one(
 
     def step(state: State) -> State:
         if "cruise" in program.blocks:
-            rounds = state[PLAIN] // unroll
-            state = loop(["cruise"], cruise, state, lambda _, f, c: lax.fori_loop(0, rounds, lambda _, c: f(c), c))
+            state = loop(["cruise"], cruise, state, functools.partial(counted, state[PLAIN] // unroll))
         state = run("advance", state)
         for flag, name in program.detours:
             state = while_set(flag, [name], lambda state, name=name: run(name, state), state)  # type: ignore[misc]

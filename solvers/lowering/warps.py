@@ -12,8 +12,10 @@ import numpy as np
 from solvers.lowering.lower import Lowered, size_of
 from solvers.lowering.teams.board import MOST_BYTES, WARP
 
-BURST = 16  # steps between looks at the warp's other threads
 PATIENCE = 16  # bursts that its threads sit out, in all, before a refill is worth its cost
+# Host and kernel share a few words: the count of rows taken and, in a cache line of its own, the request to stop.
+TAKEN, STOP, SIGNALS = 0, 32, 64
+_BETWEEN_POLLS = 2**18  # operations
 _MOST_RESIDENT = 2048  # threads on a multiprocessor
 _WORTH_THINNING = range(2, 8)  # warps whose spills fill the cache
 _SHORT_STEP, _LONG_STEP = 600, 2500  # operations
@@ -25,6 +27,20 @@ def refills(lowered: Lowered, wanted: bool | None) -> bool:
     if wanted is None:  # beside a short float32 step, the bookkeeping shows
         wanted = program.dtype == "float64" or size_of(program) > _SHORT_STEP
     return wanted and program.adaptive and not program.has_saves and lowered.board is None
+
+
+def steps_per_poll(lowered: Lowered) -> int:
+    """How long a thread goes without looking whether it should stop."""
+    return max(1, _BETWEEN_POLLS // size_of(lowered.program))
+
+
+def burst(lowered: Lowered) -> int:
+    """The steps between a refilled thread's looks at the warp's others, and at whether it should stop."""
+    return min(16, steps_per_poll(lowered))
+
+
+def whole_warps(threads: int) -> int:
+    return -(-threads // WARP) * WARP
 
 
 def ring_slots(lowered: Lowered, block_size: int) -> int:

@@ -18,7 +18,7 @@ from solvers.numba_kernel.llvm.translation import Meaning, Translator
 from solvers.numba_kernel.llvm.values import Value, constant, from_lanes, type_name
 from solvers.numba_kernel.source import PythonWriter
 from solvers.stepping.program import POSITION
-from solvers.tracing.operations import INT, REAL
+from solvers.tracing.operations import REAL
 
 # All threads share an array of 64-bit words: these four, and then the address of each of `Blocks.arguments`.
 CURSOR, STOP, ROWS, SLOTS, ADDRESSES = range(5)
@@ -63,22 +63,18 @@ class Blocks:
     def __init__(self, lowered: Lowered, lanes: bool) -> None:
         self.lowered, self.statements, self.module = lowered, _Statements(lowered), Module()
         program = lowered.program
-        self.dtypes = {dtype: np.dtype(kind).name for dtype, kind in lowered.types.items()}
         self.itemsize, self.real_pointer = np.dtype(program.dtype).itemsize, f"{type_name(program.dtype)}*"
-        self.arguments = {
-            **{f"{dtype}_values": dtype for dtype in VALUE_TYPES},
-            "indices": INT,
-            **{f"table{i}": node.dtype for i, node in enumerate(lowered.tables)},
-            **{f"column{i}": node.dtype for i, node in enumerate(lowered.columns)},
-            **{name: parts[0].dtype for name, parts in program.outputs.items()},
-        }
+        self.arguments = {f"{dtype}_values": dtype for dtype in VALUE_TYPES} | self.statements.arguments
         self._argument_words = {name: ADDRESSES + i for i, name in enumerate(self.arguments)}
-        self._values = {f"{dtype}{i}": (dtype, i) for dtype in VALUE_TYPES for i in range(len(lowered.values[dtype]))}
+        self._values, self._scalars, self.dtypes = (
+            self.statements.values,
+            self.statements.scalars,
+            self.statements.dtypes,
+        )
         self.literals = {name: number for name, (number, dtype) in self.statements.constants.items() if dtype == REAL}
         reals = [*self.literals, *(name for name, (dtype, _) in self._values.items() if dtype == REAL)]
         self._reals = {name: position for position, name in enumerate(reals)}
 
-        self._scalars = {self.statements.variable(v): (v.dtype, 1) for v in program.variables if v.size == 1}
         self._places: dict[str, tuple[str, int]] = {}  # the type, and how many of a lane's numbers come before
         numbers = 0
         for name, (dtype, size) in (self._scalars | self.statements.arrays).items():
@@ -97,7 +93,7 @@ class Blocks:
     def call(self, name: str, pack: Pack) -> None:
         pointers = f"i64* {pack.words.pointer}, {self.real_pointer} {pack.reals}, i8* {pack.workspace}"
         arguments = f"{pointers}, {pack.first_row.typed}, {pack.slot.typed}"
-        pack.words.function.do(f"call fastcc void @{self._functions[name]}({arguments})")
+        pack.words.function.do(f"call void @{self._functions[name]}({arguments})")
 
     def meaning(self, pack: Pack, name: str) -> Meaning:
         """Of a name that the statements use and do not define."""
@@ -146,6 +142,8 @@ class Blocks:
             function.value_parameter("int64"),
         )
         meaning = functools.partial(self.meaning, pack)
-        Translator(function, self.width, on_cpu(machine.has_fma()), meaning, self._scalars.__contains__).block(lines)
+        Translator(function, self.width, on_cpu(machine.has_fma()), meaning, self._scalars.__contains__).statements(
+            lines, share_loops=True
+        )
         function.leave()
         return self.module.define(function)

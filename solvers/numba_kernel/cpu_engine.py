@@ -12,6 +12,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 
 import numpy as np
 
+from solvers.compiling import compiling
 from solvers.engine import Engine, Outputs, Run
 from solvers.lowering.lower import VALUE_TYPES, Batch, Lowered
 from solvers.numba_kernel.cpu_blocks import CACHE_LINE, CURSOR, STOP, Blocks
@@ -50,14 +51,15 @@ class CpuEngine(Engine):
     xp = np
 
     def __init__(self, lowered: Lowered, lanes: bool) -> None:
-        blocks = Blocks(lowered, lanes)
-        packs = _GROUP // blocks.width if lowered.flat and blocks.width > 1 else 1
-        Loop(blocks, packs).write()
+        with compiling("numba"):
+            blocks = Blocks(lowered, lanes)
+            packs = _GROUP // blocks.width if lowered.flat and blocks.width > 1 else 1
+            Loop(blocks, packs).write()
+            self._library = Library(blocks.module)
         self.lowered, self.width, self.group = lowered, blocks.width, packs * blocks.width
         self.seconds_per_row = math.inf  # as in the last run
         self._workspace_bytes, self._indices = packs * blocks.pack_bytes, blocks.statements.indices
         self._literals = np.array(list(blocks.literals.values()), lowered.program.dtype)
-        self._library = Library(blocks.module)
         self._solve = ctypes.PYFUNCTYPE(*[ctypes.c_int64] * 5)(self._library.address("solve"))
 
     def compile(self, batch: Batch) -> None:

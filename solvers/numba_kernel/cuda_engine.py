@@ -5,19 +5,21 @@ from __future__ import annotations
 import functools
 import importlib.util
 import math
-import warnings
+import threading
 from typing import Any
 
 import numpy as np
 
+from solvers.compiling import compiling, interruptibly
+from solvers.cuda_driver import Gpu, StoppableKernel
 from solvers.engine import Device, Engine, Outputs, Run
 from solvers.errors import BackendUnavailableError
 from solvers.lowering.lower import VALUE_TYPES, Batch, Lowered
-from solvers.lowering.warps import resident_grid
-from solvers.numba_kernel.cuda_source import CudaPythonSource
-from solvers.numba_kernel.loading import load
-from solvers.tracing.operations import BOOL, INT
+from solvers.lowering.warps import SIGNALS, resident_grid, whole_warps
+from solvers.numba_kernel.cuda_source import CudaPythonSource, defined
 from solvers.validation import Array
+
+_CONFIGURING = threading.Lock()
 
 
 def why_no_cuda() -> str | None:
@@ -30,21 +32,6 @@ def why_no_cuda() -> str | None:
     return None if cuda.is_available() else "Numba cannot use CUDA"
 
 
-def signature(lowered: Lowered) -> Any:
-    """Fixed types and bare pointers spare each launch most of Numba's work on the arguments."""
-    from numba import from_dtype, types
-
-    kinds = {dtype: from_dtype(np.dtype(kind)) for dtype, kind in lowered.types.items()}
-    values = [types.UniTuple(kinds[dtype], len(lowered.values[dtype]) + 1) for dtype in VALUE_TYPES]
-    arrays = [kinds[dtype][::1] if dtype == BOOL else types.CPointer(kinds[dtype]) for dtype in _array_types(lowered)]
-    return types.void(types.int64, types.int64, types.uint32[::1], *values, *arrays)
-
-
-def _array_types(lowered: Lowered) -> list[str]:
-    outputs = (parts[0] for parts in lowered.program.outputs.values())
-    return [INT, *(node.dtype for node in (*lowered.tables, *lowered.columns, *outputs))]
-
-
 @functools.lru_cache(maxsize=64)
 class CudaEngine(Engine):
     outputs_on_host = False
@@ -55,17 +42,24 @@ class CudaEngine(Engine):
         self.cuda, self.index, self.simulated = cuda, device.index, SIMULATED
         self.lowered, self.source = lowered, CudaPythonSource(lowered, refill)
         self.most_blocks, self.threads = 2**31, self.source.threads
-        solve = load(f"# Launch bounds, which Numba's cache ignores: {self.source.bounds}\n{self.source.text}").solve
+        self.working_bytes = self.source.workspace_bytes * self.source.threads // self.source.rows
         if SIMULATED:
-            self.kernel = cuda.jit(solve)
+            self.kernel = cuda.jit(defined(self.source.with_blocks(), {}))
             return
         self._keep_a_context()
+        with compiling("numba"):
+            self.kernel = interruptibly(self._compiled)
         with self.context():
-            self.kernel = cuda.jit(signature(lowered), cache=True, launch_bounds=self.source.bounds)(solve)
-            spilled, here = self.kernel.get_local_mem_per_thread(), cuda.get_current_device()
+            self.gpu, here, spilled = Gpu(self.index), cuda.get_current_device(), self.kernel.get_local_mem_per_thread()
             limits = here.MULTIPROCESSOR_COUNT, here.MAX_SHARED_MEMORY_PER_MULTIPROCESSOR
         if self.source.refills:
             self.most_blocks, self.threads = resident_grid(self.threads, spilled, *limits)
+
+    def _compiled(self) -> Any:
+        from solvers.numba_kernel.cuda_compiling import cached_kernel
+
+        with self.context():
+            return cached_kernel(self.source, self.cuda.get_current_device().compute_capability)
 
     def _keep_a_context(self) -> None:
         """Leaving `context` must not leave the thread without one, since CuPy looks for one only once."""
@@ -88,30 +82,43 @@ class CudaEngine(Engine):
 
     def upload(self, batch: Batch) -> Run:
         cuda, layouts = self.cuda, self.lowered.output_shapes(batch)
-        with self.context(), warnings.catch_warnings():
-            warnings.filterwarnings("ignore", message=".*Grid size")  # a small ensemble is the user's choice
-            inputs = (np.zeros(1, np.uint32), self.source.indices, *batch.tables, *batch.columns)
-            taken, *arrays = (cuda.to_device(array.reshape(-1)) for array in inputs)
+        blocks = min(-(-batch.n // min(self.source.rows, self.threads)), self.most_blocks)
+        with self.context():
+            inputs = (np.zeros(SIGNALS, np.uint32), self.source.indices, *batch.tables, *batch.columns)
+            signals, *arrays = (cuda.to_device(array.reshape(-1)) for array in inputs)
             outputs = {
                 name: (cuda.device_array(math.prod(shape), kind), shape) for name, (shape, kind) in layouts.items()
             }
-            blocks = -(-batch.n // min(self.source.rows, self.threads))
-            launch = self.kernel[min(blocks, self.most_blocks), self.threads]
+            room = self.source.workspace_bytes * whole_warps(blocks * self.threads)
+            workspace = cuda.device_array(room, np.uint8) if room else signals
             cuda.synchronize()
         arrays += [array for array, _ in outputs.values()]
-        n, slots, *rest = self.source.arguments(batch, list(map(self._as_argument, arrays)))
+        values = [tuple(batch.values[dtype]) for dtype in VALUE_TYPES]
+        addresses = self._address(workspace), tuple(map(self._address, arrays))
+        launch = functools.partial(self._configured(blocks), batch.n, batch.slots, signals, *addresses, *values)
+        kernel = (lambda _: launch()) if self.simulated else StoppableKernel(self.gpu, self._address(signals), launch)
 
-        def run(_alive: Any = arrays) -> Outputs:  # the kernel holds only their addresses
+        def run(_alive: Any = (arrays, workspace)) -> Outputs:  # the kernel holds only their addresses
             with self.context():
-                launch(n, slots, taken, *rest)
+                kernel(0)
                 cuda.synchronize()
             return outputs
 
         return run
 
-    def _as_argument(self, array: Any) -> Any:
-        # Numba cannot read a boolean through a pointer.
-        return array if self.simulated or array.dtype == bool else array.__cuda_array_interface__["data"][0]
+    def _configured(self, blocks: int) -> Any:
+        """Without Numba's warning of a small grid, since a small ensemble is the user's choice."""
+        from numba.cuda.core import config
+
+        with _CONFIGURING, self.context():
+            before, config.CUDA_LOW_OCCUPANCY_WARNINGS = config.CUDA_LOW_OCCUPANCY_WARNINGS, 0
+            try:
+                return self.kernel[blocks, self.threads]
+            finally:
+                config.CUDA_LOW_OCCUPANCY_WARNINGS = before
+
+    def _address(self, array: Any) -> Any:
+        return array if self.simulated else array.__cuda_array_interface__["data"][0]
 
     def as_array(self, output: Any) -> Any:
         return self.xp.asarray(output[0]).reshape(output[1])

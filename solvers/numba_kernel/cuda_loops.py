@@ -1,45 +1,87 @@
-"""The time loops on CUDA, as templates. A line `@name` stands for the statements of that block, or for none."""
+"""The time loops on CUDA, as templates. A line `@name` stands for the statements of that block or part, or for none.
 
-ONE_TRAJECTORY = """
+They are the loops of `cupy_fused`, whose files explain them.
+"""
+
+_LOOK = """
+countdown = numpy.int32({steps_per_poll})
+if {asked_to_stop}:
+    exit_thread()
+"""
+
+_POLL = """
+if countdown <= 0:
+    @look
+"""
+
+_CRUISING = """
+left = v_plain
+while left > 0:
+    steps = numpy.int32(min(left, {steps_per_poll}))
+    for _ in range(steps):
+        @cruise
+    left, countdown = numpy.int32(left - steps), numpy.int32(countdown - steps)
+    @poll
+@proceed
+countdown = numpy.int32(countdown - 1)
+"""
+
+_STEPPING = """
+while True:
+    @proceed
+    countdown = numpy.int32(countdown - 1)
+    if not ((countdown > 0) & ({behind} != 0)):
+        break
+"""
+
+_TRAJECTORY = """
 @start
+@look
 for slot in range(slots):
     @aim
     while {behind}:
-        for _ in range({plain}):
-            @cruise
-        @advance
-        @detours
+        @steps
+        @poll
     if {stale}:
         @dense
     @sample
     @store_saved
+slot = 0
 @finish
 @store_results
 """
 
-ALONE = """
-def solve(n, slots, taken, {arguments}):
+
+def parts(cruises: bool) -> dict[str, str]:
+    """Each may use those before it."""
+    return {"look": _LOOK, "poll": _POLL, "steps": _CRUISING if cruises else _STEPPING, "trajectory": _TRAJECTORY}
+
+
+_ALONE = """
+def solve({arguments}):
     row = numpy.int64(cuda.blockIdx.x) * {rows} + cuda.threadIdx.x
     if row >= n:
         return
+    slot = lane = member = 0
     @setup
     @trajectory
 """
 
 # Spare teams repeat the last trajectory, since the others will wait for them.
-TEAMS = """
-def solve(n, slots, taken, {arguments}):
+_TEAMS = """
+def solve({arguments}):
     member, lane = numpy.int32(cuda.threadIdx.x // {rows}), numpy.int32(cuda.threadIdx.x % {rows})
-    row = min(numpy.int64(cuda.blockIdx.x) * {rows} + lane, n - 1)
+    slot, row = 0, min(numpy.int64(cuda.blockIdx.x) * {rows} + lane, n - 1)
     @setup
     @trajectory
 """
 
 # For trajectories that save once and may differ in length; see lowering/warps.py.
-REFILLING = """
-def solve(n, slots, taken, {arguments}):
+_REFILLING = """
+def solve({arguments}):
+    slot = lane = member = 0
     @setup
-    slot, row = 0, next_row(taken, n)
+    row = next_row(signals, n)
     while any_in_warp(row < n):
         if (row < n) & (not v_behind):
             @start
@@ -53,30 +95,33 @@ def solve(n, slots, taken, {arguments}):
             left = numpy.int32({burst})
             while (left > 0) & v_behind:
                 left = numpy.int32(left - 1)
-                @advance
-                @detours
+                @proceed
+            if {asked_to_stop}:
+                exit_thread()
         if (row < n) & (not v_behind):
             @sample
             @store_saved
             @finish
             @store_results
-            row = next_row(taken, n)
+            row = next_row(signals, n)
 """
 
 # For trajectories that save often and take different steps; see lowering/warps.py.
-RING = """
-def solve(n, slots, taken, {arguments}):
-    lane = numpy.int32(cuda.threadIdx.x)
+_RING = """
+def solve({arguments}):
+    member, lane = 0, numpy.int32(cuda.threadIdx.x)
     row = min(numpy.int64(cuda.blockIdx.x) * {rows} + lane, n - 1)
+    slot, written, slots = numpy.int32(0), numpy.int32(0), numpy.int32(slots)
     @setup
     @start
     @aim
-    slot, written, slots, place = numpy.int32(0), numpy.int32(0), numpy.int32(slots), row
+    @look
     while written < slots:
         if v_behind:
             while True:
-                @advance
-                @detours
+                @proceed
+                countdown = numpy.int32(countdown - 1)
+                @poll
                 if (not v_behind) | (slot > written):  # the warp waits only for its slowest
                     break
             if not v_behind:
@@ -88,12 +133,14 @@ def solve(n, slots, taken, {arguments}):
             slot = numpy.int32(slot + 1)
             if slot < slots:
                 @aim
-        while not any_in_warp(slot == written):
-            for i in range({saved_rows}):
-                held = ((written & {ring} - 1) * {saved_rows} + i) * {rows} + lane
-                saved[numpy.uint64(place)] = ring[numpy.uint64(held)]
-                place += n
+        reached = slot
+        while not any_in_warp(reached == written):
+            slot = written
+            @write_out
             written = numpy.int32(written + 1)
+        slot = reached
     @finish
     @store_results
 """
+
+KERNELS = {"alone": _ALONE, "teams": _TEAMS, "refilling": _REFILLING, "ring": _RING}

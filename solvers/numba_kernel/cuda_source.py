@@ -1,4 +1,4 @@
-"""Writes the Python module of a CUDA kernel."""
+"""Writes the Python of a CUDA kernel: the statements of its blocks, and the loop around them."""
 
 from __future__ import annotations
 
@@ -7,15 +7,18 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from solvers.lowering import warps
-from solvers.lowering.lower import VALUE_TYPES, Batch, Lowered
+from solvers.lowering.lower import VALUE_TYPES, Lowered
+from solvers.lowering.teams.board import WARP
 from solvers.lowering.teams.writing import TeamWriter
-from solvers.numba_kernel.cuda_loops import ALONE, ONE_TRAJECTORY, REFILLING, RING, TEAMS
+from solvers.numba_kernel import cuda_loops
 from solvers.numba_kernel.source import PythonWriter
 from solvers.stepping.program import BEHIND, PLAIN, POSITION, STALE, STEPPING
 from solvers.tracing.graph import Node
 from solvers.tracing.operations import BOOL, REAL, Op
 
 BLOCK_SIZE = 128
+_VALUES = [f"{dtype}_values" for dtype in VALUE_TYPES]
+_IMPORTS = {"any_in_warp", "asked_to_stop", "count_in_warp", "cuda", "exit_thread", "next_row"}
 
 
 class CudaPythonSource(PythonWriter, TeamWriter):
@@ -27,85 +30,91 @@ class CudaPythonSource(PythonWriter, TeamWriter):
         self.rows, self.threads = (board.lanes, board.threads) if board else (BLOCK_SIZE, BLOCK_SIZE)
         blocks = warps.fewest_blocks(lowered)
         self.bounds = (self.threads, blocks) if blocks else self.threads
-        self.functions |= {"any_in_warp", "count_in_warp", "cuda", "next_row"}
+        self.blocks = self._blocks()
+        self.shared = {"board": board.places * board.lanes} if board else {}
+        self.shared |= {"ring": self.ring * self.saved_rows * BLOCK_SIZE} if self.ring else {}
+        self.context = ["n", "row", "slot", "lane", "member", "workspace", "arrays", *_VALUES, *self.shared]
+        steering = [BEHIND, *program.flags.values()]
+        steering += [flag for name, flag in (("cruise", PLAIN), ("dense", STALE)) if name in program.blocks]
+        self.steering = {self.variable(node): node.dtype for node in steering}
 
-        parts, fields = self._parts(), self._fields()
-        parts["trajectory"] = _fill(ONE_TRAJECTORY.format(**fields), parts)
-        template = TEAMS if board else REFILLING if self.refills else RING if self.ring else ALONE
-        self.text = "\n".join(
-            [
-                "import numpy",
-                f"from {__package__}.cuda_operations import {', '.join(sorted(self.functions))}",
-                *(f"{name} = {self._spelt(*constant)}" for name, constant in self.constants.items()),
-                *_fill(template.format(**fields), parts),
-                "",
-            ]
-        )
+    def calling_blocks(self) -> str:
+        """The module, for a namespace that has each block as a function of `context`, which gives `steering`."""
+        results, context = ", ".join(self.steering), ", ".join(self.context)
+        setup = [f"{name} = {self.types[dtype]}(0)" for name, dtype in self.steering.items()]
+        if self.workspace:
+            itemsize, thread = self.workspace_bytes // self.workspace_size, "numpy.int64(cuda.grid(1))"
+            setup.append(
+                f"workspace += {thread} // {WARP} * {WARP * self.workspace_bytes} + {thread} % {WARP} * {itemsize}"
+            )
+        calls = {name: [f"{results}, = run_{name}(({context}))"] for name in self.blocks}
+        return self._module(calls, setup, _IMPORTS, [])
 
-    def arguments(self, batch: Batch, arrays: Sequence[Any]) -> list[Any]:
-        """All arguments from `n` on, given the indices, the tables, the columns and the outputs, each flattened."""
-        return [batch.n, batch.slots, *(tuple(batch.values[dtype]) for dtype in VALUE_TYPES), *arrays]
+    def with_blocks(self) -> str:
+        """The module in plain Python, for Numba's simulator."""
+        setup = [f"{', '.join(self.arguments)}, = arrays"]
+        setup += [f"{name} = cuda.local.array({size}, {self.types[d]})" for name, (d, size) in self.arrays.items()]
+        setup += [f"{self.variable(BEHIND)} = False"]
+        for dtype, values in self.lowered.values.items():
+            setup.append(f"{''.join(f'{dtype}{i}, ' for i in range(len(values)))}zero_{dtype}, = {dtype}_values")
+        constants = [f"{name} = {self._spelt(*constant)}" for name, constant in self.constants.items()]
+        return self._module(self.blocks, setup, _IMPORTS | self.functions, constants)
 
     def _spelt(self, number: float, dtype: str) -> str:
         return f"{self.types[dtype]}({number!r})" if math.isfinite(number) else f"{self.types[dtype]}('{number}')"
 
-    def _parts(self) -> dict[str, list[str]]:
+    def _blocks(self) -> dict[str, list[str]]:
         program = self.lowered.program
-        parts = {name: self.block(self.block_of(name)) for name in program.blocks}
+        blocks = {name: self.block(self.block_of(name)) for name in program.blocks}
         for name in filter(program.logs_after, program.blocks):
             entry = f"{self.variable(POSITION)} * {program.rows('logged')}"
-            parts[name] += self.store("logged", self.element("logged", f"({entry} + {{}}) * n + row"))
-        if program.detours:
-            parts["advance"] = [f"if {self._test(STEPPING)}:", *_indented(parts["advance"])]
-        parts["detours"] = [
-            line for flag, name in program.detours for line in (f"while {self._test(flag)}:", *_indented(parts[name]))
-        ]
+            blocks[name] += self.store("logged", self.element("logged", f"({entry} + {{}}) * n + row"))
+        saved = held = self.element("saved", f"(slot * {self.saved_rows} + {{}}) * n + row")
         if self.ring:
-            place = self.element("ring", f"((slot & {self.ring - 1}) * {self.saved_rows} + {{}}) * {BLOCK_SIZE} + lane")
-        else:
-            place = self.element("saved", f"(slot * {self.saved_rows} + {{}}) * n + row")
-        parts["store_saved"] = self.store("saved", place)
-        parts["store_results"] = [
+            held = self.element("ring", f"((slot & {self.ring - 1}) * {self.saved_rows} + {{}}) * {BLOCK_SIZE} + lane")
+            blocks["write_out"] = [self.assignment(saved.format(i), held.format(i)) for i in range(self.saved_rows)]
+        blocks["store_saved"] = self.store("saved", held)
+        blocks["store_results"] = [
             line for name in program.results for line in self.store(name, self.element(name, "{} * n + row"))
         ]
-        return parts | {"setup": self._setup()}
+        return blocks
+
+    def _module(self, blocks: Mapping[str, list[str]], setup: list[str], imports: set[str], top: list[str]) -> str:
+        program, fields = self.lowered.program, self._fields()
+        parts = {**blocks, "proceed": self._step_and_detours(blocks)}
+        shared = [f"{name} = cuda.shared.array({size}, {self.types[REAL]})" for name, size in self.shared.items()]
+        parts["setup"] = [*shared, *setup]
+        for name, template in cuda_loops.parts(cruises="cruise" in program.blocks).items():
+            parts[name] = _fill(template.format(**fields), parts)
+        loop = "teams" if self.lowered.board else "refilling" if self.refills else "ring" if self.ring else "alone"
+        header = ["import numpy", f"from {__package__}.cuda_operations import {', '.join(sorted(imports))}", *top]
+        return "\n".join([*header, *_fill(cuda_loops.KERNELS[loop].format(**fields), parts), ""])
+
+    def _step_and_detours(self, blocks: Mapping[str, list[str]]) -> list[str]:
+        detours = self.lowered.program.detours
+        lines = [f"if {self._test(STEPPING)}:", *_indented(blocks["advance"])] if detours else [*blocks["advance"]]
+        for flag, name in detours:
+            lines += [f"while {self._test(flag)}:", *_indented(blocks[name])]
+        return lines
 
     def _fields(self) -> dict[str, Any]:
-        lowered, program = self.lowered, self.lowered.program
-        inputs = [f"table{i}" for i in range(len(lowered.tables))] + [f"column{i}" for i in range(len(lowered.columns))]
         return {
-            "arguments": ", ".join([*(f"{d}_values" for d in VALUE_TYPES), "indices", *inputs, *program.outputs]),
-            "plain": self.variable(PLAIN) if "cruise" in program.blocks else 0,
+            "arguments": ", ".join(["n", "slots", "signals", "workspace", "arrays", *_VALUES]),
             "behind": self._test(BEHIND),
-            "stale": self._test(STALE) if "dense" in program.blocks else False,
+            "stale": self._test(STALE) if "dense" in self.blocks else False,
+            "asked_to_stop": self._for_the_team("asked_to_stop(signals)"),
+            "steps_per_poll": warps.steps_per_poll(self.lowered),
             "rows": self.rows,
             "ring": self.ring,
-            "saved_rows": self.saved_rows,
-            "burst": warps.BURST,
+            "burst": warps.burst(self.lowered),
             "patience": warps.PATIENCE,
         }
 
-    def _setup(self) -> list[str]:
-        lines = [f"{name} = cuda.local.array({size}, {self.types[d]})" for name, (d, size) in self.arrays.items()]
-        if board := self.lowered.board:
-            lines.append(f"board = cuda.shared.array({board.places * board.lanes}, {self.types[REAL]})")
-        if self.ring:
-            lines.append(f"ring = cuda.shared.array({self.ring * self.saved_rows * BLOCK_SIZE}, {self.types[REAL]})")
-        if self.refills:  # Numba wants a value on every path
-            scalars = (v for v in self.lowered.program.variables if v.size == 1)
-            lines += [self.assignment(self.variable(v), self.literal(0, v.dtype)) for v in scalars]
-        for dtype, values in self.lowered.values.items():
-            numbered = "".join(f"{dtype}{i}, " for i in range(len(values)))
-            lines.append(f"{numbered}zero_{dtype}, = {dtype}_values")
-        return lines
-
     def _test(self, flag: Node) -> str:
-        name = self.variable(flag)
-        return f"cuda.syncthreads_or(numpy.int32({name}))" if self.lowered.board else name
+        return self._for_the_team(self.variable(flag))
 
-    def element(self, array: str, index: int | str) -> str:
-        # An unsigned index cannot count from the end, so Numba need not test it.
-        return f"{array}[{index}]" if str(index).isdigit() else f"{array}[numpy.uint64({index})]"
+    def _for_the_team(self, condition: str) -> str:
+        return f"cuda.syncthreads_or(numpy.int32({condition}))" if self.lowered.board else condition
 
     def column(self, number: int, index: str) -> str:
         return self.element(f"column{number}", "row" if index == "0" else f"({index}) * n + row")
@@ -134,7 +143,7 @@ class CudaPythonSource(PythonWriter, TeamWriter):
 
 
 def _indented(lines: Sequence[str]) -> list[str]:
-    return [f"    {line}" for line in lines]
+    return [f"    {line}" for line in lines or ["pass"]]
 
 
 def _fill(template: str, parts: Mapping[str, list[str]]) -> list[str]:
@@ -143,3 +152,10 @@ def _fill(template: str, parts: Mapping[str, list[str]]) -> list[str]:
         indent, marker, name = line.partition("@")
         lines += [indent + statement for statement in parts.get(name) or ["pass"]] if marker else [line]
     return lines
+
+
+def defined(text: str, names: dict[str, Any]) -> Any:
+    """The function `solve` of a module's text."""
+    namespace = {"__name__": __name__, **names}
+    exec(compile(text, "<odefleet kernel>", "exec"), namespace)
+    return namespace["solve"]

@@ -13,7 +13,7 @@ from solvers.lowering.lower import MOST_REAL_VALUES, Lowered, size_of
 from solvers.lowering.statements import Writer, lower_for_kernel
 from solvers.stepping.program import Program
 from solvers.tracing.graph import Node
-from solvers.tracing.operations import BITS, INFIX, INT, REAL, Op
+from solvers.tracing.operations import INFIX, INT, REAL, Op
 
 # Scalar operations in a block. LLVM's compile time grows faster than a function's length.
 FLAT_BUDGET, CRUISE_BUDGET = 6400, 1200
@@ -35,6 +35,15 @@ class PythonWriter(Writer):
         super().__init__(lowered)
         self.types = {dtype: f"numpy.{kind.__name__}" for dtype, kind in lowered.types.items()}
         self.constants: dict[str, tuple[float, str]] = {}  # the number and its type
+        self.arguments = {  # the kernel's arrays, with their types
+            "indices": INT,
+            **{f"table{i}": node.dtype for i, node in enumerate(lowered.tables)},
+            **{f"column{i}": node.dtype for i, node in enumerate(lowered.columns)},
+            **{name: parts[0].dtype for name, parts in lowered.program.outputs.items()},
+        }
+        self.values = {f"{dtype}{i}": (dtype, i) for dtype, nodes in lowered.values.items() for i in range(len(nodes))}
+        self.scalars = {self.variable(v): (v.dtype, 1) for v in lowered.program.variables if v.size == 1}
+        self.dtypes = {dtype: np.dtype(kind).name for dtype, kind in lowered.types.items()}
         self.functions: set[str] = set()
         self._constant_names: dict[tuple[str, str], str] = {}
 
@@ -51,8 +60,7 @@ class PythonWriter(Writer):
 
     def operation(self, op: Op, dtype: str, args: Sequence[str]) -> str:
         if op in INFIX:
-            text = f"({args[0]} {INFIX[op]} {args[1]})"
-            return f"{self.types[dtype]}{text}" if dtype in (INT, BITS) else text  # Numba widens integers
+            return f"({args[0]} {INFIX[op]} {args[1]})"
         special = {Op.NEG: "(-{})", Op.NOT: "(not {})", Op.ABS: "abs({})", Op.CAST: f"{self.types[dtype]}({{}})"}
         if op in special:
             return special[op].format(*args)

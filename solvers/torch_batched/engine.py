@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from solvers.compiling import Lock, compiling
 from solvers.engine import Device, Engine, Outputs, Run, array_working_bytes, read_options, uses_components
 from solvers.lowering.lower import VALUE_TYPES, Batch, lower, size_of
 from solvers.stepping.program import Block, Program, then
@@ -22,6 +23,7 @@ COMPONENT_BUDGET = {True: 900, False: 60}  # scalar operations in a block, compi
 MOST_GRAPHED = 2**22  # trajectories; beyond this the kernels outlast their launches
 _SURELY_FREE = 2**26  # bytes
 _TYPICAL_BATCH = {"cuda": 2**16 + 8, "cpu": 4096 + 8}  # the compiler tunes its kernels for the first size that it sees
+_IN_TURN = Lock()  # torch's precision, its compiler and the capture of a graph each concern the whole process
 _PACKED = {dtype: make(Op.VALUES, (), None, dtype, 1) for dtype in VALUE_TYPES}
 
 
@@ -39,6 +41,27 @@ def create(program: Program, device: Device, options: Mapping[str, Any]) -> Engi
     unroll = options.get("unroll", 4 if compiled and flat and size_of(program) < 400 else 1)
     graphs = device.kind == "cuda" and options.get("cuda_graphs", compiled)
     return TorchEngine(program, device, flat, compiled, unroll, graphs)
+
+
+@contextlib.contextmanager
+def _full_precision_products() -> Iterator[None]:
+    """The caller may have let torch multiply float32 matrices in TF32 or bfloat16."""
+    owners = [getattr(torch.backends.mkldnn, "matmul", None), torch.backends.cuda.matmul]
+    settings = {owner: owner.fp32_precision for owner in owners if hasattr(owner, "fp32_precision")}
+    try:
+        overall = torch.get_float32_matmul_precision()
+    except RuntimeError:  # the caller has used only `fp32_precision`, which came with torch 2.9
+        overall = "highest"
+    if overall == "highest" and set(settings.values()) <= {"none", "ieee"}:
+        yield
+        return
+    torch.set_float32_matmul_precision("highest")
+    try:
+        yield
+    finally:
+        torch.set_float32_matmul_precision(overall)
+        for owner, setting in settings.items():
+            owner.fp32_precision = setting
 
 
 @functools.lru_cache(maxsize=64)
@@ -63,6 +86,10 @@ class TorchEngine(Engine):
     @contextlib.contextmanager
     def context(self) -> Iterator[None]:
         with (
+            _IN_TURN.held,
+            _full_precision_products(),
+            torch.autocast(self.device.type, enabled=False),
+            torch.inference_mode(False),
             torch.no_grad(),
             torch.cuda.device(self.device) if self.device.type == "cuda" else contextlib.nullcontext(),
         ):
@@ -72,7 +99,7 @@ class TorchEngine(Engine):
         if not self.needs_compiling:
             return
         n = max(2, min(_TYPICAL_BATCH[self.device.type], 2**28 // self.working_bytes))
-        with self.context():
+        with compiling("torch"), self.context():
             state = self._inputs(batch.resized(n))
             for name in ("start", "aim"):
                 state |= self.functions[name](state)

@@ -77,12 +77,17 @@ class GraphedLoop(Loop):
         self.pool, self.stream = torch.cuda.graph_pool_handle(), torch.cuda.Stream()
 
     def run(self, name: str, times: int = 1) -> None:
+        earlier = None
         while times:
             count = min(self.LONGEST, 1 << (times.bit_length() - 1))
             if (name, count) not in self.graphs:
                 self.graphs[name, count] = self._capture(self.functions[name], count)
             self.graphs[name, count].replay()
             times -= count
+            if times >= self.LONGEST:  # with no more than two long replays queued, Ctrl-C need not wait for more
+                if earlier is not None:
+                    earlier.synchronize()
+                earlier = torch.cuda.current_stream().record_event()
 
     def _capture(self, function: Function, count: int) -> Any:
         graph, state = torch.cuda.CUDAGraph(), dict(self.state)

@@ -32,6 +32,7 @@ static unsigned meet(bool vote) {
     swapcontext(&contexts[threadIdx.x], &scheduler);
     return tally;
 }
+static void exit_thread() { setcontext(&scheduler); }
 static void __syncthreads() { meet(false); }
 static bool __syncthreads_or(bool vote) { return meet(vote); }
 static bool __any_sync(unsigned, bool vote) { return meet(vote); }

@@ -14,6 +14,7 @@ from solvers.cupy_fused.source import CudaSource
 from solvers.engine import Engine
 from solvers.lowering.statements import lower_for_kernel
 from solvers.lowering.teams.choice import lower_for_team
+from solvers.lowering.warps import SIGNALS, STOP, whole_warps
 
 BLOCK_SIZE, TEAM_LANES, MOST_REFILLED_BLOCKS = 4, 2, 2
 SHIM = Path(__file__).with_name("cuda_on_host.h").read_text()
@@ -54,11 +55,14 @@ class HostEngine(Engine):
         }
         blocks = -(-batch.n // self.source.lanes)
         blocks = min(blocks, MOST_REFILLED_BLOCKS) if self.source.refills else blocks
-        arrays = [np.zeros(1, np.uint32), self.source.indices, *batch.tables, *batch.columns, *outputs.values()]
+        self.signals = np.zeros(SIGNALS, np.uint32)
+        workspace = np.empty(self.source.workspace_bytes * whole_warps(blocks * self.source.threads), np.uint8)
+        arrays = [self.signals, workspace, self.source.indices, *batch.tables, *batch.columns, *outputs.values()]
 
         def run():
             arguments = self.source.pack(batch, [array.ctypes.data for array in arrays])
-            assert self.library.launch(ctypes.c_void_p(arguments.ctypes.data), blocks), "a thread left a meeting"
+            all_met = self.library.launch(ctypes.c_void_p(arguments.ctypes.data), blocks)
+            assert all_met or arrays[0][STOP], "a thread left a meeting"
             return outputs
 
         return run

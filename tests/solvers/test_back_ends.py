@@ -1,12 +1,10 @@
 """The ways in which a back end can lay a program out, and the CUDA code where there is no GPU."""
 
 import ast
-import functools
 import os
 import subprocess
 import sys
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -221,32 +219,6 @@ def test_the_cuda_source_compiles_for_sm_90(stand_in, feature, flat):
     log = bytes(nvrtc.nvrtcGetProgramLogSize(program)[1])
     nvrtc.nvrtcGetProgramLog(program, log)
     assert status == nvrtc.nvrtcResult.NVRTC_SUCCESS, log.decode()
-
-
-@pytest.mark.parametrize("name", ["adaptive", "saving", "team"])
-def test_numbas_cuda_kernel_compiles_for_sm_90(stand_in, monkeypatch, name):
-    pytest.importorskip("numba_cuda")
-    from numba.cuda import dispatcher
-
-    from solvers.numba_kernel.cuda_engine import signature
-    from solvers.numba_kernel.cuda_operations import cuda
-    from solvers.numba_kernel.cuda_source import CudaPythonSource
-    from solvers.numba_kernel.loading import load
-
-    monkeypatch.setattr(dispatcher, "get_current_device", lambda: SimpleNamespace(compute_capability=(9, 0)))
-    problem = ODE(
-        lambda t, u, k=1.0: (np.eye(4) + 1) @ u * np.where([True, False, True, k > 0], k, u), np.ones(4), (0, 1)
-    )
-    create = functools.partial(HostEngine.create, threads=2 if name == "team" else 1)
-    saves = None if name == "adaptive" else [0.5]
-    lowered = prepare(problem, method="bs3", saveat=saves, **stand_in(create))._engine.lowered
-    try:
-        ptx, _ = cuda.compile(
-            load(CudaPythonSource(lowered).text).solve, signature(lowered), cc=(9, 0), device=False, abi="numba"
-        )
-    except cuda.cudadrv.error.NvvmSupportError:
-        pytest.skip("needs NVVM")
-    assert {"adaptive": "atom.", "saving": ".shared", "team": "ld.global.nc.v2"}[name] in ptx
 
 
 SIMULATION = """

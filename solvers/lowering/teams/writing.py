@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import abc
+import functools
+import itertools
 from collections.abc import Iterator
 
 import numpy as np
@@ -13,6 +15,7 @@ from solvers.tracing.graph import Node
 from solvers.tracing.operations import INT, REAL, Op
 
 WIDE_LOAD = 16  # bytes
+_MOST_LOCAL_BYTES = 2**16  # CUDA sets this much aside for every thread that the device can hold, and allows 2**19
 _PRODUCTS_AT_ONCE = 64  # in one pass of a loop: enough to hide the loads
 
 
@@ -29,6 +32,26 @@ class TeamWriter(Writer):
     @abc.abstractmethod
     def read_wide(self, table: Node, index: str, count: int) -> list[str]:
         """Load `WIDE_LOAD` bytes, which start at a multiple of that."""
+
+    @functools.cached_property
+    def workspace(self) -> dict[str, int]:
+        """Where each array of reals starts among a thread's numbers in global memory, if they are too many for local.
+
+        Known once all blocks are written.
+        """
+        sizes = {name: size for name, (dtype, size) in self.arrays.items() if dtype == REAL}
+        if sum(sizes.values()) * np.dtype(self.lowered.program.dtype).itemsize <= _MOST_LOCAL_BYTES:
+            return {}
+        return dict(zip(sizes, itertools.accumulate(sizes.values(), initial=0), strict=False))
+
+    @property
+    def workspace_size(self) -> int:
+        return sum(self.arrays[name][1] for name in self.workspace)
+
+    @property
+    def workspace_bytes(self) -> int:
+        """For each thread."""
+        return self.workspace_size * np.dtype(self.lowered.program.dtype).itemsize
 
     def block_of(self, name: str) -> Block:
         """A team's lanes must all reach each wait, so those with nothing to do go through the motions."""

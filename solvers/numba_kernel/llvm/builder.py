@@ -12,16 +12,20 @@ from solvers.numba_kernel.llvm.values import Value, constant, type_name
 
 
 class Module:
-    def __init__(self) -> None:
+    def __init__(self, on_gpu: bool = False) -> None:
+        # A GPU's function may hold a barrier. Without a frame pointer, a CPU's spills vectors out of alignment.
+        self._attributes = "nounwind " + ("convergent" if on_gpu else '"frame-pointer"="all"')
         self.helpers: dict[tuple[object, ...], str] = {}  # for callers to note what they have defined
         self.external: dict[str, str] = {}
         self._names: dict[str, str] = {}
 
     def define(self, function: Function, result: str = "void", name: str | None = None) -> str:
         """The function's name. One without a name is private, and shared with any that has the same code."""
-        linkage = "" if name else "internal fastcc "
+        linkage = "" if name else "internal "
         body = "\n".join([*function.prologue, *function.lines])
-        header = f"define {linkage}{result} @{{}}({', '.join(function.parameters)}) {function.attributes}"
+        header = (
+            f"define {linkage}{result} @{{}}({', '.join(function.parameters)}) {self._attributes} {function.inlining}"
+        )
         text = f"{header} {{\nentry:\n{body}\n}}"
         return self._names.setdefault(text, name or f"f{len(self._names)}")
 
@@ -36,8 +40,7 @@ class Function:
 
     def __init__(self, module: Module, fuses: bool = True, inline: bool = False) -> None:
         self.module, self.flags = module, " contract" if fuses else ""
-        # Without a frame pointer, LLVM spills vectors to addresses that are not aligned.
-        self.attributes = 'nounwind "frame-pointer"="all"' + " alwaysinline" * inline
+        self.inlining = "alwaysinline" if inline else "noinline"
         self.parameters: list[str] = []
         self.prologue: list[str] = []
         self.lines: list[str] = []
@@ -72,7 +75,7 @@ class Function:
     def call(self, name: str, arguments: Sequence[Value], dtype: str, width: int) -> Value:
         """Calls one of the module's private functions."""
         listed = ", ".join(argument.typed for argument in arguments)
-        return self.value(dtype, width, f"call fastcc {type_name(dtype, width)} @{name}({listed})")
+        return self.value(dtype, width, f"call {type_name(dtype, width)} @{name}({listed})")
 
     def call_external(self, name: str, arguments: Sequence[Value], dtype: str, width: int = 1) -> Value:
         result, kinds = type_name(dtype, width), ", ".join(argument.type for argument in arguments)

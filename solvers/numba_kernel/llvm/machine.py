@@ -11,6 +11,7 @@ import llvmlite
 import llvmlite.binding as llvm
 
 from solvers.cache import cached_bytes
+from solvers.compiling import interruptibly
 from solvers.numba_kernel.llvm.builder import Module
 
 
@@ -61,7 +62,7 @@ class Library:
     def __init__(self, module: Module) -> None:
         text = module.text
         key = "\n".join([llvmlite.__version__, llvm.get_process_triple(), *_host(), text])
-        code = cached_bytes("numba", key, lambda: _object_code(text))
+        code = cached_bytes("numba", key, lambda: interruptibly(functools.partial(_object_code, text)))
         self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _target_machine())
         _find_symbols([name for name in module.external if not name.startswith("llvm.")])
         self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))

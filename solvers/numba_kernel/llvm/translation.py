@@ -16,7 +16,7 @@ from solvers.numba_kernel.llvm.memory import Array, Variable, local_variable
 from solvers.numba_kernel.llvm.values import Value
 
 Meaning = Value | Array
-Operations = Mapping[str, Callable[..., Value]]
+Operations = Mapping[str, Callable[..., Any]]
 
 _OPERATORS: dict[type, Callable[..., Value]] = {
     ast.Add: operator.add,
@@ -45,10 +45,10 @@ class Translator:
     is_outer_variable: Callable[[str], bool]
     names: dict[str, Meaning] = dataclasses.field(default_factory=dict)
 
-    def block(self, lines: Sequence[str]) -> None:
-        """Each nest of loops becomes a function. The stages of a step then share their code, and compile once."""
+    def statements(self, lines: Sequence[str], share_loops: bool = False) -> None:
+        """`share_loops` makes each nest of loops a function. A step's stages then share code that compiles once."""
         for statement in ast.parse("\n".join(lines)).body:
-            if isinstance(statement, ast.For):
+            if share_loops and isinstance(statement, ast.For):
                 self._call_nest(statement)
             else:
                 self._statement(statement)
@@ -68,6 +68,15 @@ class Translator:
                 with self.function.loop(self._value(start), self._value(stop)) as self.names[counter]:
                     for inner in body:
                         self._statement(inner)
+            # The rest is only for teams of GPU threads.
+            case ast.Assign([ast.Tuple(targets)], ast.Call(ast.Name(name), arguments)):
+                values = self.operations[name](*map(self._value, arguments))
+                self.names.update(zip(map(ast.unparse, targets), values, strict=True))
+            case ast.If(condition, [ast.Assign([ast.Subscript()]) as store], []):
+                with self.function.only_if(self._value(condition)):
+                    self._statement(store)
+            case ast.Expr(ast.Call(ast.Attribute(ast.Name("cuda"), "syncthreads"), [])):
+                self.function.call_procedure("llvm.nvvm.barrier0")
             case _:
                 raise NotImplementedError(ast.unparse(statement))
 
@@ -103,7 +112,7 @@ class Translator:
 
         Translator(callee, self.width, self.operations, as_parameter, self.names.__contains__)._statement(nest)
         callee.leave()
-        self.function.do(f"call fastcc void @{callee.module.define(callee)}({', '.join(arguments)})")
+        self.function.do(f"call void @{callee.module.define(callee)}({', '.join(arguments)})")
 
     def _meaning(self, name: str) -> Meaning:
         if name not in self.names:
@@ -128,7 +137,8 @@ class Translator:
             case ast.BinOp(left, op, right) | ast.Compare(left, [op], [right]):
                 return _OPERATORS[type(op)](self._value(left), self._value(right))
             case ast.Call(ast.Name(name), arguments):
-                return self.operations[name](*map(self._value, arguments))
+                value = self.operations[name](*map(self._value, arguments))
+                return value
             case ast.Call(ast.Attribute(ast.Name("numpy"), dtype), [argument]):
                 return self._value(argument).cast(dtype.removesuffix("_"))
             case ast.Subscript(ast.Name(name), index):

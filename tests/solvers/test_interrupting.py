@@ -1,0 +1,113 @@
+"""Ctrl-C, in solves that would otherwise take hours."""
+
+import ctypes
+import os
+import signal
+import threading
+import time
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from solvers import ODE, SolverWarning, cuda_driver, prepare, solve
+from solvers.lowering.warps import STOP
+from tests.solvers.stand_ins import HostEngine
+
+SPRINGS = ODE(lambda t, u, k=1.0: k * np.roll(u, 1) * [1, -1], [0, 1], (0, 1))
+SWEEP = {"params": {"k": [1.0, 2, 3, 4]}, "method": "bs3", "max_steps": 2 * 10**9}
+LONG = {"adaptive": {"tspan": (0, 1e7)}, "fixed": {"tspan": (0, 1e7), "dt": 0.01}}
+
+
+def assert_stops(run):
+    pressed = []
+
+    def press():
+        pressed.append(time.process_time())
+        os.kill(os.getpid(), signal.SIGINT)
+
+    threading.Timer(0.2, press).start()
+    with pytest.raises(KeyboardInterrupt):
+        run()
+    stopped = time.process_time()
+    assert stopped - pressed[0] < 2
+    time.sleep(0.3)
+    assert time.process_time() - stopped < 0.15, "the work goes on behind the scenes"
+
+
+@pytest.mark.parametrize("steps", LONG)
+def test_ctrl_c_stops_four_long_trajectories(target, steps):
+    if target["backend"] == "stand-in":
+        pytest.skip("the stand-in has no driver")
+    prepared = prepare(SPRINGS, **SWEEP, **LONG[steps], **target)
+    prepared.upload()
+    for _ in range(2):  # the second run must not find the first one's request to stop
+        assert_stops(prepared.run)
+    short = solve(SPRINGS, **SWEEP, **(LONG[steps] | {"tspan": (0, 1)}), **target)
+    assert_allclose(short.u[:, 0, 0], np.sin([1, 2, 3, 4]), atol=1e-4)
+
+
+def test_ctrl_c_stops_every_thread(monkeypatch):
+    pytest.importorskip("llvmlite")
+    monkeypatch.setattr("solvers.numba_kernel.cpu_engine._most_threads", lambda: 3)
+    prepared = prepare(
+        SPRINGS, **(SWEEP | {"params": {"k": np.ones(999)}}), tspan=(0, 1e7), backend="numba", device="cpu"
+    )
+    prepared._engine.seconds_per_row = 1.0
+    prepared.upload()
+    assert_stops(prepared.run)
+
+
+class HostDriver:
+    """Enough of NVIDIA's driver for a device that is a thread, with the host's memory."""
+
+    kernel = None
+
+    def launch(self, function):
+        self.kernel = threading.Thread(target=function)
+        self.kernel.start()
+
+    def cuStreamQuery(self, _):
+        return 600 if self.kernel.is_alive() else 0
+
+    def cuMemcpyHtoDAsync_v2(self, target, source, size, _):
+        ctypes.memmove(target, source, size.value)
+
+    def __getattr__(self, name):
+        return lambda *_: 0
+
+
+@pytest.fixture
+def launch(monkeypatch):
+    """Runs an uploaded solve of the stand-in as the GPU back ends run theirs."""
+    driver = HostDriver()
+    monkeypatch.setattr(cuda_driver, "_driver", lambda: driver)
+
+    def stoppable(prepared, has_watchdog=False):
+        gpu = cuda_driver.Gpu.__wrapped__(0)
+        gpu.has_watchdog = has_watchdog
+        prepared.upload()
+        signals = prepared._engine.signals.ctypes.data
+        return cuda_driver.StoppableKernel(gpu, signals, lambda: driver.launch(prepared.run))
+
+    return stoppable
+
+
+@pytest.mark.parametrize(
+    ("team", "arguments"),
+    [(1, LONG["fixed"]), (1, LONG["adaptive"]), (1, {**LONG["adaptive"], "saveat": [1e7]}), (2, LONG["adaptive"])],
+    ids=["fixed", "refilling", "ring", "team"],
+)
+def test_each_cuda_loop_stops_when_asked(kernel_on_host, stand_in, launch, team, arguments):
+    prepared = prepare(SPRINGS, **SWEEP, **arguments, **stand_in(lambda program: HostEngine.create(program, team)))
+    kernel = launch(prepared)
+    for _ in range(2):
+        assert_stops(lambda: kernel(0))
+        assert prepared._engine.signals[STOP]
+
+
+def test_a_long_kernel_on_a_display_gpu_warns(kernel_on_host, launch, monkeypatch):
+    monkeypatch.setattr(cuda_driver, "_WATCHDOG_SECONDS", 0.01)
+    kernel = launch(prepare(SPRINGS, **SWEEP, **LONG["fixed"], **kernel_on_host), has_watchdog=True)
+    with pytest.warns(SolverWarning, match="drives a display"):
+        assert_stops(lambda: kernel(0))

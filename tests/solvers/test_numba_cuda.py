@@ -1,0 +1,114 @@
+"""Compiles Numba's CUDA kernel for sm_90, which needs no GPU."""
+
+import functools
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from solvers import ODE, SDE, Event, backends, prepare, solve
+from solvers.lowering.teams.choice import lower_for_team
+from solvers.tracing.operations import FUNCTIONS
+
+pytest.importorskip("numba_cuda")
+
+from solvers.numba_kernel.cuda_operations import cuda  # isort: skip (it mends NumPy for numba-cuda)
+from numba.cuda import codegen, dispatcher
+
+from solvers.numba_kernel.cuda_compiling import cached_kernel
+from solvers.numba_kernel.cuda_source import CudaPythonSource
+from solvers.numba_kernel.source import FLAT_BUDGET, lowered_for_numba
+
+SM_90 = (9, 0)
+DENSE = ODE(lambda t, u, k=1.0: (np.eye(4) + 1) @ u * np.where([True, False, True, k > 0], k, u), np.ones(4), (0, 1))
+
+
+def every_function(t, u, k=0.5):
+    binary = ("pow", "atan2", "hypot", "fmod", "copysign")
+    return sum(getattr(np, name)(*(u, k * u)[: 1 + (name in binary)]) for name in FUNCTIONS)
+
+
+def reactions_one_by_one(t, u, k=1.0):
+    random, change = np.random.default_rng(0), [0.0] * len(u)
+    for a, b, c in random.integers(len(u), size=(290, 3)):
+        rate = k * u[a] * u[b]
+        change[a], change[b], change[c] = change[a] - rate, change[b] - rate, change[c] + rate
+    return change
+
+
+class ProgramBuiltError(Exception):
+    pass
+
+
+@pytest.fixture
+def source_of(monkeypatch):
+    def hand_over(backend, device, program, options):
+        raise ProgramBuiltError(program)
+
+    def source(problem, team=1, **arguments):
+        with monkeypatch.context() as patch, pytest.raises(ProgramBuiltError) as built:
+            patch.setattr(backends, "choose", hand_over)
+            prepare(problem, **arguments)
+        (program,) = built.value.args
+        return CudaPythonSource(lower_for_team(program, FLAT_BUDGET, team) or lowered_for_numba(program))
+
+    return source
+
+
+@pytest.fixture
+def compiled(monkeypatch, tmp_path):
+    """Gives the kernel's PTX. Only loading it onto a device is left out."""
+    monkeypatch.setenv("ODEFLEET_CACHE", str(tmp_path))
+    monkeypatch.setattr(dispatcher, "get_current_device", lambda: SimpleNamespace(compute_capability=SM_90))
+    monkeypatch.setattr(codegen.CUDACodeLibrary, "_ensure_cc", lambda *_: SM_90)
+    monkeypatch.setattr(dispatcher._Kernel, "bind", lambda _: None)
+
+    def ptx(source):
+        try:
+            (kernel,) = cached_kernel(source, SM_90).overloads.values()
+        except cuda.cudadrv.error.NvvmSupportError:
+            pytest.skip("needs NVVM")
+        return kernel.inspect_asm(SM_90)
+
+    return ptx
+
+
+@pytest.mark.parametrize(
+    ("problem", "arguments", "expected"),
+    [
+        (DENSE, {}, "atom."),
+        (DENSE, {"saveat": [0.5], "dtype": "float32"}, ".shared"),
+        (DENSE, {"saveat": [0.5], "team": 2}, "ld.global.nc.v2"),
+        (DENSE, {"events": {"e": Event(lambda t, u: u[0] - 2, record=3)}, "dt": 0.1}, "exit;"),
+        (SDE(lambda t, u: -u, lambda t, u: u, [1], (0, 1)), {"method": "em", "dt": 0.1}, "mul.wide.u32"),
+        (ODE(every_function, [0.5], (0, 1)), {"method": "euler", "dt": 0.1}, "sqrt.rn.f64"),
+        (ODE(every_function, [0.5], (0, 1)), {"method": "euler", "dt": 0.1, "dtype": "float32"}, "sqrt.rn.f32"),
+        (ODE(lambda t, u: -u[::-1], np.ones(3000), (0, 1)), {}, "st.global.f64"),
+    ],
+    ids=["refilling", "ring", "team", "events", "noise", "functions", "float32 functions", "workspace"],
+)
+def test_the_kernel_compiles(source_of, compiled, problem, arguments, expected):
+    assert expected in compiled(source_of(problem, **{"method": "bs3", **arguments}))
+
+
+def test_a_stiff_network_written_as_a_loop_over_reactions(source_of, compiled):
+    assert ".entry" in compiled(source_of(ODE(reactions_one_by_one, np.ones(66), (0, 1)), method="rosenbrock23"))
+
+
+@pytest.mark.gpu
+def test_that_network_on_a_gpu():
+    on = functools.partial(solve, ODE(reactions_one_by_one, np.ones(66), (0, 1)), method="rodas5p", backend="numba")
+    assert_allclose(on(device="cuda").u, on(device="cpu").u, rtol=1e-5, atol=1e-8)
+
+
+def test_a_kernel_is_kept_on_disk_and_a_damaged_one_compiled_again(source_of, compiled, tmp_path, monkeypatch):
+    source = source_of(DENSE, method="euler", dt=0.1)
+    ptx = compiled(source)
+    with monkeypatch.context() as patch:
+        patch.delattr(dispatcher, "compile_cuda")
+        assert compiled(source) == ptx
+    (path,) = tmp_path.glob("*/*")
+    path.write_bytes(path.read_bytes()[:1000])
+    assert ".entry" in compiled(source)
+    assert path.stat().st_size > 1000
