@@ -6,7 +6,7 @@ import argparse
 import copy
 import dataclasses
 import types
-from collections.abc import Iterable, Mapping, MutableMapping
+from collections.abc import Collection, Container, Iterable, Mapping, MutableMapping
 from typing import Any
 
 from solvers.validation import same_value, unknown_name
@@ -90,6 +90,11 @@ def owner_of(field: str, parameters: Mapping[str, Any], argument: str = "params"
     if field not in known:
         raise ValueError(unknown_name(argument, field, known))
     return owner
+
+
+def with_owners(names: Collection[str], parameters: Container[str]) -> set[str]:
+    """`names`, and the owners of those that are fields and not among `parameters` themselves."""
+    return {*names, *[str(name).partition(".")[0] for name in names if name not in parameters]}
 
 
 def updated(parameters: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:

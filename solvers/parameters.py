@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import numbers
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
@@ -9,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from solvers.errors import warn
-from solvers.fields import fields_of, owner_of
+from solvers.fields import fields_of, owner_of, with_owners
 from solvers.problem import Problem
 from solvers.rows import Rows, as_pairs
 from solvers.signatures import REQUIRED, Binding, Declared, ModelFunction, signature_of
@@ -41,7 +42,7 @@ class Parameters:
         self.sensitivities = tuple(dict.fromkeys(names))
         if problem.constants:  # for which None means that it follows from others
             given = {name: value for name, value in given.items() if value is not None or name not in problem.constants}
-        self._given = {*given, *[str(name).partition(".")[0] for name in given if name not in problem.params]}
+        self._given = with_owners(given, problem.params)
         self._named = self._given  # with the arguments that events fill: none of these comes from `args`
         self._own: dict[int, dict[str, str | None]] = {}  # by the function's address
 
@@ -128,7 +129,7 @@ class Parameters:
         values, defaults = fields_of(name, container), fields_of(name, default)
         for field, value in values.items():
             shape, usual = _numeric_shape(value), _numeric_shape(defaults.get(field, REQUIRED))
-            is_swept = bool(shape) and shape[1:] == usual  # type: ignore[index]
+            is_swept = shape is not None and len(shape) > 0 and shape[1:] == usual
             if field in named or is_swept:
                 self._read(field, given.get(field, value), defaults[field] if is_swept else value)
             elif shape and usual is None:
@@ -160,16 +161,17 @@ class Parameters:
     def _read_plain(self, name: str, value: Any) -> bool:
         """The usual cases, a number or a vector of floats for a number, need none of the checks."""
         if type(value) in _PLAIN:
-            rows, form = np.array(value, float, ndmin=2), Form(name, (), True, type(value))
+            rows, parameter = _shared_number(name, value) if value else _shared_number.__wrapped__(name, value)
         elif type(value) is np.ndarray and value.ndim == 1 and value.size and value.dtype == float:
-            rows, form = self._rows.add(value, f"params[{name!r}]", None), Form(name, (), False)
+            rows = self._rows.add(value, f"params[{name!r}]", None)
+            parameter = Parameter(None, Form(name, (), False), rows)
         else:
             return False
-        self.values[name], self.traced[name] = rows, Parameter(value if form.shared else None, form, rows)
+        self.values[name], self.traced[name] = rows, parameter
         return True
 
     def _form(self, name: str, value: Any, default: Any, shape: tuple[int, ...]) -> Form:
-        """A shared value has its own types, and a swept one its default's. An array as the default makes an array."""
+        """A shared value has its own containers, and a swept one its default's. An array as the default makes one."""
         shared = self.is_shared(name)
         written = value if shared else default
         nesting: tuple[type, ...] = ()
@@ -180,8 +182,9 @@ class Parameters:
         if isinstance(written, np.matrix):
             nesting = (np.matrix,)
         kind = kind_of(value, numpy)
-        if kind in (int, np.int64) and not (shared and nesting) and isinstance(default, (float, np.ndarray)):
-            kind = kind_of(default, numpy) if np.asarray(default).dtype.kind == "f" else kind
+        is_float = isinstance(default, (float, np.ndarray)) and kind_of(default, False) is float
+        if kind in (int, np.int64) and is_float and not nesting:
+            kind = kind_of(default, numpy)
         return Form(name, shape, shared, kind, nesting)
 
     def _differentiate(self, name: str) -> None:
@@ -194,6 +197,14 @@ class Parameters:
         # As a float, and with no example, it cannot be compiled in.
         kind = np.float64 if issubclass(form.kind, np.generic) else float
         self.traced[name] = Parameter(None, form._replace(kind=kind), self.values[name])
+
+
+@functools.lru_cache(maxsize=1024, typed=True)
+def _shared_number(name: str, value: float) -> tuple[Array, Parameter]:
+    """Not for zero, whose two signs the cache would take for one."""
+    rows = np.array(value, float, ndmin=2)
+    rows.flags.writeable = False
+    return rows, Parameter(value, Form(name, (), True, type(value)), rows)
 
 
 def _numeric_shape(value: Any) -> tuple[int, ...] | None:

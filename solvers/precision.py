@@ -37,10 +37,11 @@ class _SharedNumbers:
         hoisted = [node for node in (*lowered.values[REAL], *lowered.tables) if node.dtype == REAL]
         is_ours = fold(hoisted, lambda node, args: any(args) or (node.op == Op.INPUT and not _is_users(node.name)))
         self._schedule = Schedule([node for node, ours in zip(hoisted, is_ours, strict=True) if not ours])
+        self._names = [leaf.name for leaf in self._schedule.inputs]
         self._known = Memo[str]()
 
     def first_loss(self, inputs: Mapping[str, Array]) -> str:
-        arrays = [inputs[leaf.name] for leaf in self._schedule.inputs]
+        arrays = [inputs[name] for name in self._names]
         if sum([array.nbytes for array in arrays]) > MOST_BYTES:
             return self._in_literals or self._in_values(arrays)
         key = tuple(map(np.ndarray.tobytes, arrays))

@@ -68,11 +68,8 @@ class Request:
         functions += [(summary.of, ()) for summary in self.summaries.values() if summary.of is not None]
         parameters = Parameters(self.problem, functions, given, sensitivities, self._rows)
         self.parameters, self.values = parameters.traced, parameters.values
-        self.sensitivities, self.binding, self.is_shared = (
-            parameters.sensitivities,
-            parameters.binding,
-            parameters.is_shared,
-        )
+        self.binding, self.is_shared = parameters.binding, parameters.is_shared
+        self.sensitivities = parameters.sensitivities
 
     def _initial_states(self, u0: Any) -> Array:
         states, default = self.problem.states, self.problem.u0
@@ -88,8 +85,10 @@ class Request:
         named = self.problem.states_in(u0)
         self.overridden = frozenset(states if named is None else named)
         if named is None:
-            shape = real_array(u0, "u0", or_complex=True).shape if default.size == 1 else None
-            return read(u0, "u0", () if shape is not None and len(shape) < 2 and shape != (1,) else default.shape)
+            if default.size > 1:
+                return read(u0, "u0", default.shape)
+            shape = real_array(u0, "u0", or_complex=True).shape  # one state needs no axis of its own
+            return read(u0, "u0", (1,) if len(shape) > 1 or shape == (1,) else ())
         position = {name: i for i, name in enumerate(states)}
         for name in named:
             if name not in position:

@@ -157,11 +157,8 @@ class Tracer:
         self, function: ModelFunction, binding: Binding, parameters: Mapping[str, Parameter]
     ) -> tuple[Node, tuple[int, ...]]:
         u = gather(self._state, range(self._seen_by(function)))
-        u_form = (
-            Form("u", (u.size // 2,), False, np.complex128)
-            if self.is_complex
-            else Form("u", (u.size,), False, np.float64)
-        )
+        count, kind = (u.size // 2, np.complex128) if self.is_complex else (u.size, np.float64)
+        u_form = Form("u", (count,), False, kind)
         shapes: set[tuple[int, ...]] = set()
         raised: list[Exception] = []
 
@@ -183,7 +180,7 @@ class Tracer:
             if result is None:
                 raise TypeError("it returned None; return the values instead of storing them")
             shapes.add(shape_of(result))
-            if len(shapes) > 1:
+            if len(shapes) > 1 and any(math.prod(shape) != 1 for shape in shapes):  # a number may stand for [number]
                 raise ValueError(f"its branches return different shapes: {sorted(shapes)}")
             if 0 in shape_of(result):
                 raise ValueError("it returned no values")
@@ -196,7 +193,7 @@ class Tracer:
         node = branches.explore(run)
         if node is None:
             raise raised[0]
-        return node, shapes.pop()
+        return node, max(shapes, key=len)
 
     def _check_if_new(self, trace: Trace, parameters: Mapping[str, Parameter]) -> None:
         """A model that must be traced at every solve is checked again only for another graph or other values."""

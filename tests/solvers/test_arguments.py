@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.linalg
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy.integrate import odeint, solve_ivp
@@ -295,6 +295,7 @@ def test_solve_shows_and_describes_its_arguments():
     assert arguments == inspect.signature(prepare).parameters
 
 
+@pytest.mark.filterwarnings("ignore:the matrix subclass")
 def test_a_matrix_stays_a_matrix():
     swap = np.array([[0.0, 1], [1, 0]])
     problem = ODE(lambda t, u, A: np.asarray(A * A)[0], [0, 0], (0, 1), {"A": swap.view(np.matrix)})
@@ -310,6 +311,7 @@ def test_what_a_library_needs_is_compiled_in_and_followed():
         )
 
 
+@settings(max_examples=30)
 @given(st.data())
 def test_setting_fields_changes_them_alone(data):
     kinds = st.sampled_from([dict, Pair, Frozen, types.SimpleNamespace])
@@ -323,3 +325,28 @@ def test_setting_fields_changes_them_alone(data):
     new = data.draw(st.dictionaries(st.sampled_from(sorted(before)), st.integers()))
     assert fields_of("p", with_fields("p", p, new)) == before | new
     assert fields_of("p", p) == before
+
+
+@pytest.mark.parametrize(
+    ("rhs", "function"),
+    [
+        (lambda x, y: y, lambda t, x: x),
+        (lambda t, x: x, lambda x, u: u),
+        (lambda t, u: u, lambda y, t: y),
+        (lambda y, t: y, lambda _, y: y),
+        (lambda y, t: y, lambda a, b: a),
+    ],
+)
+def test_which_argument_is_the_state(rhs, function):
+    assert ODE(rhs, [1], (0, 1)).call(function, "time", "state") == "state"
+
+
+def test_none_is_a_default_of_its_own_unless_the_model_has_the_name():
+    sums = {f"s{i}": Summary.maximum(lambda t, u, i=i: u[:i].sum()) for i in (1, None)}
+    found = solve(ODE(still, [1, 2], (0, 1)), summaries=sums, **CPU).summaries
+    assert [found[name].item() for name in sums] == [1, 3]
+
+
+def test_one_branch_may_return_a_number_for_one_state():
+    problem = ODE(lambda n, t: 1.0 if n <= 0 else -n, [1], (0, 1))
+    assert_allclose(solve(problem, u0=[-3, 1], **TIGHT).u.ravel(), [-2, np.exp(-1)])

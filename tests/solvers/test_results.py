@@ -1,11 +1,14 @@
 """Results share no memory with inputs, caches or each other, and say what precision has lost."""
 
+import tracemalloc
+
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from solvers import ODE, SDE, SolverWarning, Summary, prepare, solve
+from solvers.inspection import Inspection
 from solvers.solution import on_host
 
 CPU = {"backend": "numba", "device": "cpu"}
@@ -102,3 +105,16 @@ def test_gaps_leave_a_noisy_path_as_it_is():
     problem = SDE(DECAY.rhs, lambda t, u: u, [1], (0, 1))
     with_gap = solve(problem, saveat=[[0.33, np.nan, 1]], dt=0.1, **CPU).u[0, [0, 2]]
     assert_allclose(with_gap, solve(problem, saveat=[0.33, 1], dt=0.1, **CPU).u[0])
+
+
+def test_a_large_diagonal_mass_takes_linear_memory():
+    weights = np.linspace(1, 2, 5000)
+    tracemalloc.start()
+    try:
+        problem = ODE(DECAY.rhs, np.ones(5000), (0, 1), mass=weights)
+        Inspection(problem)
+        assert tracemalloc.get_traced_memory()[1] < 20e6  # the matrix has 200 MB
+    finally:
+        tracemalloc.stop()
+    assert_allclose(solve(problem, **CPU).u[0, 0], np.exp(-1 / weights), rtol=1e-5)
+    assert ODE(DECAY.rhs, [1, 1], (0, 1), mass=[2, 3]).mass.tolist() == [[2, 0], [0, 3]]
