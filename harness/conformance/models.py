@@ -13,7 +13,8 @@ from harness.conformance.outcomes import Outcome, Verdict, attempt
 from harness.conformance.reference import TIMES, error, reference
 from solvers import ODE, Solution
 
-RTOL, ATOL = 1e-9, 1e-12  # the second is a share of each state's peak
+RTOLS = (1e-9, 1e-12)  # the second, as tight as the reference, is for models that magnify errors
+ATOL_SHARE = 1e-3  # of rtol times each state's peak
 AGREES = 1e-4
 
 
@@ -29,22 +30,27 @@ class ModelCase:
         values, reason = reference(self.path)
         if not values:
             return Outcome(Verdict.UNJUDGED, reason)
+        outcome = self._compare(values, RTOLS[0], settings)
+        return self._compare(values, RTOLS[1], settings) if outcome.verdict == Verdict.WRONG else outcome
+
+    def _compare(self, values: Mapping[str, list[float]], rtol: float, settings: Mapping[str, Any]) -> Outcome:
         names, expected = list(values), np.array(list(values.values()))
         peaks = {name: peak for name, peak in zip(names, abs(expected).max(axis=1), strict=True) if peak}
 
         def arguments(problem: ODE) -> dict[str, Any]:
             least = min(peaks.values(), default=1.0)
-            atol = ATOL * np.array([peaks.get(name, least) for name in problem.states])
-            return {"saveat": TIMES, "rtol": RTOL, "atol": atol, **settings}
+            atol = ATOL_SHARE * rtol * np.array([peaks.get(name, least) for name in problem.states])
+            return {"saveat": TIMES, "rtol": rtol, "atol": atol, **settings}
 
         def judge(solution: Solution) -> Outcome:
             found = np.array([solution[name][0] for name in names])
             errors = error(found, expected)
             row, save = np.unravel_index(errors.argmax(), errors.shape)
+            detail = f"error {errors[row, save]:.1e} with {solution.method} at {rtol:g}"
             if errors[row, save] <= AGREES:
-                return Outcome(Verdict.RIGHT, f"error {errors[row, save]:.1e}")
+                return Outcome(Verdict.RIGHT, detail)
             place = f"{names[row]} is {found[row, save]:.7g} at t = {TIMES[save]:g}"
-            return Outcome(Verdict.WRONG, f"error {errors[row, save]:.1e}: {place}, not {expected[row, save]:.7g}")
+            return Outcome(Verdict.WRONG, f"{detail}: {place}, not {expected[row, save]:.7g}")
 
         return attempt(self.path, (TIMES[0], TIMES[-1]), arguments, judge)
 

@@ -22,7 +22,7 @@ from solvers.errors import warn
 from solvers.loaded import LoadedODE
 from solvers.tracing.graph import Node, const, fold, ordered, rebuild
 from solvers.tracing.operations import COMPARISONS, Op
-from solvers.validation import real_array, unknown_name
+from solvers.validation import Array, real_array, unknown_name
 
 NO_STATE = "(no state)"  # a model may be all assignment rules, but a solver needs something to step
 
@@ -56,7 +56,10 @@ def assemble(path: Path, tspan: ArrayLike, params: Mapping[str, float], max_pend
         name: (formula(rule.test), formula([rule.changes.get(state, state) for state in map(symbol, places)]))
         for name, rule in events.rules.items()
     }
-    outputs = _Outputs({name: equations.now(symbol(name)) for name in equations.quantities}, formula)
+    values = {name: equations.now(symbol(name)) for name in equations.quantities}
+    for x in description.quantities.values():
+        if x.kind == "species":  # in a compartment that has no size, its amount stands for its concentration
+            values.setdefault(concentration(x.id), values[x.id])
 
     read = {name for f in (rhs, start, *(f for pair in functions.values() for f in pair)) for name in f.defaults}
     _check_missing_values([x for x in description.quantities.values() if x.name in read], path)
@@ -69,11 +72,11 @@ def assemble(path: Path, tspan: ArrayLike, params: Mapping[str, float], max_pend
         u0,
         span,
         events={name: Event.whenever(test, action) for name, (test, action) in functions.items()},
-        outputs=outputs,
+        outputs=_Outputs(values, formula),
         constants=equations.defaults,
         initial=lambda _: start,
         hidden=list(events.hidden.values()),
-        scales=_scales(equations, formula) if equations.states else None,
+        scales=_scales(equations, formula, np.array(list(u0.values()))) if equations.states else None,
     )
 
 
@@ -121,14 +124,16 @@ def _check_missing_values(needed: Sequence[Quantity], path: Path) -> None:
         warn(f"{path} leaves out values; taking {taken}")
 
 
-def _scales(equations: Equations, formula: Callable[[Sequence[Node]], Formula]) -> ArrayLike:
-    """A tolerance on an amount must shrink with its compartment, which may hold femtolitres."""
+def _scales(equations: Equations, formula: Callable[[Sequence[Node]], Formula], u0: Array) -> Array:
+    """Factors on `atol`, which would swamp a model in nanomoles per litre, or amounts in a femtolitre."""
     volumes = [
         equations.at_start(symbol(x.compartment)) if x.compartment and name != x.name else const(1)
         for name, x in equations.states.items()
     ]
     sizes = formula(volumes)(0.0, np.zeros(1))
-    return np.where((sizes > 0) & (sizes < 1), sizes, 1)
+    sizes = np.where((sizes > 0) & (sizes < 1), sizes, 1)
+    present = abs(u0 / sizes)[u0 != 0]
+    return sizes * (min(1, np.median(present)) if present.size else 1)
 
 
 def _with_reciprocals(nodes: Sequence[Node]) -> list[Node]:

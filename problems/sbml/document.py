@@ -34,11 +34,12 @@ _ABOUT_DRAWING = re.compile(rf"package '?({'|'.join(_DRAWING)})", re.IGNORECASE)
 def read_document(path: Path) -> Any:
     """A document with one flat model. Its elements live only as long as it does."""
     document = _open(path)
-    if document.getPlugin("comp") is not None:
-        _check_external_files(document, path, {path.resolve()})
-        _flatten(document, path)
     if document.getModel() is None:
         raise ValueError("the file has no model")
+    composition = document.getModel().getPlugin("comp")
+    if composition is not None and composition.getNumSubmodels():
+        _check_external_files(document, path, {path.resolve()})
+        _flatten(document, path)
     return document
 
 

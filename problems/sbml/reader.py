@@ -144,7 +144,7 @@ class Description:
             species = self._find(reference.getSpecies(), str(quantity))
             if species.kind != "species":
                 raise ValueError(f"{quantity}: {species} is not a species")
-            count = self._count(reference, f"the stoichiometry of {species} in {quantity}")
+            count = self._count(reference, quantity.id)
             if rate is not None and not species.boundary:
                 if species.constant:
                     raise ValueError(f"{quantity} changes {species}, which is constant but no boundary condition")
@@ -152,7 +152,8 @@ class Description:
         if rate is not None:
             quantity.assignment = rate
 
-    def _count(self, reference: Any, place: str) -> Node:
+    def _count(self, reference: Any, reaction: str) -> Node:
+        place = f"the stoichiometry of {reference.getSpecies()!r} in reaction {reaction!r}"
         formula = self._math(reference.getStoichiometryMath(), place)
         if reference.isSetId():
             self.quantities[reference.getId()].assignment = formula
@@ -160,9 +161,11 @@ class Description:
         if formula is not None:
             return formula
         count = _stoichiometry(reference)
-        if count is None:
-            raise ValueError(f"{place} has no value")
-        return const(count)
+        if count is not None:
+            return const(count)
+        name = f"{reference.getSpecies()} in {reaction}"
+        self.quantities.setdefault(name, Quantity("stoichiometry", name, name, True))
+        return symbol(name)
 
     def _changed(self, id_: str, place: str) -> Quantity:
         quantity = self._find(id_, place)

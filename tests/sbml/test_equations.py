@@ -143,15 +143,16 @@ def test_a_model_of_assignments_alone_is_solved(load):
     assert_allclose(run(load(variable("t"), constant("u", 2), assign("t", "u * time")), T)["t"][0], 2 * T)
 
 
-def test_the_default_tolerance_holds_in_a_femtolitre(load):
-    parts = compartment("cell", 1e-15), species("A", initialConcentration=1), reaction("J", {"A": 1}, {}, "cell * A")
-    sol = solve(load(*parts), saveat=[5, 10], backend="numba", device="cpu")
-    assert_allclose(sol["[A]"][0], np.exp([-5, -10]), 1e-4)
+@pytest.mark.parametrize(("volume", "start"), [(1e-15, 1), (1, 1e-9)])
+def test_the_default_tolerance_holds_for_tiny_amounts(load, volume, start):
+    parts = compartment("cell", volume), species("A", initialConcentration=start)
+    sol = solve(load(*parts, reaction("J", {"A": 1}, {}, "cell * A")), saveat=[5, 10], backend="numba", device="cpu")
+    assert_allclose(sol["[A]"][0], start * np.exp([-5, -10]), 1e-4)
 
 
-def test_a_missing_size_is_one_with_a_warning(load):
-    with pytest.warns(SolverWarning, match="1 for compartment 'cell'"):
-        problem = load(compartment("cell", None), species("A", initialAmount=2), reaction("J", {"A": 1}, {}, "A"))
+def test_a_missing_size_or_stoichiometry_is_one_with_a_warning(load):
+    with pytest.warns(SolverWarning, match="1 for compartment 'cell', 1 for stoichiometry 'A in J'"):
+        problem = load(compartment("cell", None), species("A", initialAmount=2), reaction("J", {"A": None}, {}, "A"))
     assert_allclose(problem.rhs(0, problem.u0), -2)
 
 

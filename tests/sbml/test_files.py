@@ -119,10 +119,10 @@ INTERNAL = f"""<comp:listOfModelDefinitions>
     <comp:modelDefinition id="part">{body(*DECAY)}</comp:modelDefinition></comp:listOfModelDefinitions>"""
 
 
-@pytest.mark.parametrize("definitions", [INTERNAL, _external("parts/decay.xml")], ids=["in", "out"])
+@pytest.mark.parametrize("definitions", [INTERNAL, _external("pärts 1/decay.xml")], ids=["in", "out"])
 def test_submodels_are_flattened(load, tmp_path, definitions):
-    (tmp_path / "parts").mkdir()
-    (tmp_path / "parts/decay.xml").write_text(GOOD)
+    (tmp_path / "pärts 1").mkdir()
+    (tmp_path / "pärts 1/decay.xml").write_text(GOOD)
     sol = run(load(_whole(definitions)), [1], params={"a__k": [3]})
     assert_allclose([sol["a__x"].item(), sol["b__x"].item()], np.exp([-3, -0.5]), 1e-8)
 
