@@ -19,6 +19,8 @@ from solvers.tracing.graph import ordered
 from solvers.tracing.operations import Op
 from solvers.validation import Array, unknown_name
 
+MOST_DENSE_STATES = 512
+
 Outputs = Mapping[str, Any]  # on the device, shaped as `Lowered.output_shapes` says, or with more trajectories
 Run = Callable[[], Outputs]  # solves, and waits for the device
 
@@ -92,10 +94,20 @@ def uses_components(program: Program, options: Mapping[str, Any], budget: int) -
     return bool(options["layout"] == "components") if "layout" in options else size_of(program) <= budget
 
 
+def check_dense_factors(program: Program, backend: str) -> None:
+    """The array back ends give a large model to their library's dense LU."""
+    size = max((node.plan.size for node in ordered(program.expressions()) if node.op == Op.LU_FACTOR), default=0)
+    if size > MOST_DENSE_STATES:
+        raise ValueError(
+            f"stiff methods on {backend} are limited to {MOST_DENSE_STATES} states, since each trajectory factors a "
+            f"dense matrix, and this model has {size:,}; use cupy or numba, whose factors are sparse"
+        )
+
+
 def array_working_bytes(lowered: Lowered) -> int:
     """A generous estimate of what an array back end holds per trajectory: its variables twice, and a step's stages."""
     program = lowered.program
     sizes = [node.size for node in ordered(program.blocks["advance"].values()) if node.op not in (Op.TABLE, Op.COLUMN)]
-    matrices = [len(node.plan.pivots) ** 2 for node in ordered(program.expressions()) if node.op == Op.LU_FACTOR]
+    matrices = [node.plan.size**2 for node in ordered(program.expressions()) if node.op == Op.LU_FACTOR]
     stages = len(sizes) // 4 if lowered.flat else 24 * max(sizes) + 4 * sum(matrices)
     return int(np.dtype(program.dtype).itemsize) * (3 * sum(variable.size for variable in program.variables) + stages)

@@ -16,7 +16,7 @@ import numpy as np
 
 from solvers.compiling import compiling, interruptibly
 from solvers.cuda_driver import Gpu
-from solvers.engine import Device, Engine, Run, array_working_bytes, read_options, uses_components
+from solvers.engine import Device, Engine, Run, array_working_bytes, check_dense_factors, read_options, uses_components
 from solvers.errors import warn
 from solvers.jax_vmap.loop import solve_one
 from solvers.lowering.lower import Batch, lower, size_of
@@ -49,6 +49,7 @@ def _without_preallocation() -> Iterator[None]:
 
 def create(program: Program, device: Device, options: Mapping[str, Any]) -> Engine:
     options = read_options(options, order=ORDERS, layout=("components", "array"), unroll=range(1, 65))
+    check_dense_factors(program, "jax")
     flat = uses_components(program, options, COMPONENT_BUDGET)
     unroll = options.get("unroll", 4 if flat and device.kind == "cuda" and size_of(program) < 400 else 1)
     return JaxEngine(program, device, flat, unroll, options.get("order", ORDERS[0]))

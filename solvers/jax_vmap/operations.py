@@ -46,7 +46,7 @@ class JaxInterpreter(Interpreter):
         return ops.segment_sum(terms, node.sparsity.rows, node.size, indices_are_sorted=True)
 
     def lu_factor(self, node: Node, entries: Any, *_: Any) -> Any:
-        size = len(node.plan.pivots)
+        size = node.plan.size
         return linalg.lu_factor(
             jnp.pad(jnp.atleast_1d(entries), (0, 1))[np.array(node.plan.dense_order)].reshape(size, size)
         )

@@ -1,30 +1,28 @@
-"""Reductions, products and LU factors as loops, for programs too large to unroll."""
+"""Reductions and products as loops, for programs too large to unroll."""
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from solvers.lowering.lu_loops import Result, lu_factor, lu_solve, lu_sound
 from solvers.tracing.graph import Node
-from solvers.tracing.operations import BOOL, REAL, Op
+from solvers.tracing.operations import REAL, Op
 
 if TYPE_CHECKING:
     from solvers.lowering.statements import Writer
-
-Result = Callable[[int | str], str]  # names an element of the result
 
 
 def _reduce(w: Writer, node: Node, result: Result) -> None:
     (x,) = node.args
     width = x.size // node.size
-    with w.loop(0, node.size) as row:
-        total = w.let(node.dtype, w.at(x, f"{row} * {width}"))
-        with w.loop(1, width) as i:
-            w.set(total, w.operation(node.attr, node.dtype, [total, w.at(x, f"{row} * {width} + {i}")]))
-        w.set(result(row), total)
+    if node.size == 1:
+        w.set(result(0), w.total(node.attr, node.dtype, width, lambda i: w.at(x, i)))
+        return
+    with w.shared_loop(0, node.size) as row:
+        w.set(result(row), w.combined(node.attr, node.dtype, width, lambda i: w.at(x, f"{row} * {width} + {i}")))
 
 
 def _matvec(w: Writer, node: Node, result: Result) -> None:
@@ -39,9 +37,12 @@ def _matvec(w: Writer, node: Node, result: Result) -> None:
         for k, total in enumerate(totals):
             w.set(result(f"{first} + {k}"), total)
 
+    if node.size == 1:
+        w.set(result(0), w.total(Op.ADD, REAL, vector.size, lambda j: f"{w.at(matrix, j)} * {w.at(vector, j)}"))
+        return
     groups, rest = divmod(node.size, w.rows_at_once)
     if groups:
-        with w.loop(0, groups) as group:
+        with w.shared_loop(0, groups) as group:
             rows(f"{group} * {w.rows_at_once}", w.rows_at_once)
     if rest:
         rows(str(node.size - rest), rest)
@@ -60,7 +61,7 @@ def _sparse_matvec(w: Writer, node: Node, result: Result) -> None:
         w.set(result(row), total)
 
     if w.sparse_rows_at_once == 1:
-        with w.loop(0, node.size) as row:
+        with w.shared_loop(0, node.size) as row:
             finish(row, w.let(REAL, w.literal(0, REAL)), w.listed(starts, row))
         return
     # Rows of like length go side by side, so that no sum waits for its own last term. Each keeps its order.
@@ -79,56 +80,11 @@ def _sparse_matvec(w: Writer, node: Node, result: Result) -> None:
             finish(row, total, f"{first} + {shortest}")
 
 
-def _each(w: Writer, lists: Sequence[Sequence[tuple[int, ...]]], k: str, body: Callable[..., Any]) -> None:
-    """Run `body` on the fields of each tuple in `lists[k]`."""
-    starts = [0, *itertools.accumulate(map(len, lists))]
-    if starts[-1]:
-        with w.loop(w.listed(starts, k), w.listed(starts, f"{k} + 1")) as i:
-            body(*(w.integer(w.listed(field, i)) for field in zip(*itertools.chain(*lists), strict=True)))
-
-
-def _lu_factor(w: Writer, node: Node, lu: Result) -> None:
-    (entries, floor, ceiling), plan = node.args, node.plan
-    with w.loop(0, entries.size) as i:
-        w.set(lu(i), w.at(entries, i))
-    with w.loop(entries.size, plan.slots) as i:
-        w.set(lu(i), w.literal(0, REAL))
-    bad = w.let(BOOL, w.literal(False, BOOL))
-    with w.loop(0, len(plan.pivots)) as k:
-        row = w.integer(w.listed([pivot.row for pivot in plan.pivots], k))
-        size = w.let(REAL, w.operation(Op.ABS, REAL, [lu(row)]))
-        w.set(bad, f"{bad} | ({size} <= {w.at(floor, row)}) | ({size} > {w.at(ceiling, row)})")
-        reciprocal = w.let(REAL, f"{w.literal(1, REAL)} / {lu(row)}")
-        w.set(lu(row), reciprocal)
-        _each(w, [p.below for p in plan.pivots], k, lambda slot, _: w.set(lu(slot), f"{lu(slot)} * {reciprocal}"))
-        _each(w, [p.updates for p in plan.pivots], k, lambda a, b, c: w.set(lu(a), f"{lu(a)} - {lu(b)} * {lu(c)}"))
-    w.set(lu(plan.slots), w.operation(Op.WHERE, REAL, [bad, w.literal(0, REAL), w.literal(1, REAL)]))
-
-
-def _lu_solve(w: Writer, node: Node, x: Result) -> None:
-    (lu, right_side), pivots = node.args, node.plan.pivots
-    with w.loop(0, node.size) as i:
-        w.set(x(i), w.at(right_side, i))
-    with w.loop(0, node.size) as k:
-        known = w.let(REAL, x(w.listed([p.row for p in pivots], k)))
-        _each(w, [p.below for p in pivots], k, lambda slot, i: w.set(x(i), f"{x(i)} - {w.at(lu, slot)} * {known}"))
-    with w.loop(0, node.size) as k:
-        row = w.integer(w.listed([p.row for p in pivots[::-1]], k))
-        rest = w.let(REAL, x(row))
-        _each(w, [p.right for p in pivots[::-1]], k, lambda slot, j: w.set(rest, f"{rest} - {w.at(lu, slot)} * {x(j)}"))
-        w.set(x(row), f"{rest} * {w.at(lu, row)}")
-
-
-def _lu_sound(w: Writer, node: Node, result: Result) -> None:
-    (lu,) = node.args
-    w.set(result(0), f"{w.at(lu, lu.size - 1)} > {w.literal(0, REAL)}")
-
-
 WRITERS: dict[Op, Callable[[Writer, Node, Result], None]] = {
     Op.REDUCE: _reduce,
     Op.MATVEC: _matvec,
     Op.SPARSE_MATVEC: _sparse_matvec,
-    Op.LU_FACTOR: _lu_factor,
-    Op.LU_SOLVE: _lu_solve,
-    Op.LU_SOUND: _lu_sound,
+    Op.LU_FACTOR: lu_factor,
+    Op.LU_SOLVE: lu_solve,
+    Op.LU_SOUND: lu_sound,
 }

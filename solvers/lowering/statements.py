@@ -8,7 +8,8 @@ from __future__ import annotations
 import abc
 import contextlib
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ from solvers.tracing.graph import Node, ordered, runs
 from solvers.tracing.operations import INT, MEANING, Op
 from solvers.validation import Array
 
+IDENTITIES = {Op.ADD: 0, Op.MUL: 1, Op.MAXIMUM: -np.inf, Op.MINIMUM: np.inf, Op.AND: True, Op.OR: False}
 _DEEPEST = 12  # nesting of one expression
 
 
@@ -37,8 +39,8 @@ class Writer(abc.ABC):
     def __init__(self, lowered: Lowered) -> None:
         self.lowered = lowered
         self.arrays = {self.variable(v): (v.dtype, v.size) for v in lowered.program.variables if v.size > 1}
-        self._indices: list[int] = []
-        self._offsets: dict[tuple[int, ...], int] = {}
+        self._offsets: dict[bytes, int] = {}
+        self._listed = 0
         self._scratch: list[str] = []
         self._count = 0
 
@@ -73,14 +75,15 @@ class Writer(abc.ABC):
     @property
     def indices(self) -> Array:
         """The constant table that loops read their indices from."""
-        return np.array([*self._indices, 0], np.int32)
+        return np.frombuffer(b"".join([*self._offsets, bytes(4)]), np.int32).copy()
 
-    def listed(self, numbers: Sequence[int], position: str) -> str:
+    def listed(self, numbers: Sequence[int] | Array, position: str) -> str:
         """`numbers[position]`."""
-        if tuple(numbers) not in self._offsets:
-            self._offsets[tuple(numbers)] = len(self._indices)
-            self._indices += numbers
-        return self.index_table(f"{self._offsets[tuple(numbers)]} + {position}")
+        packed = np.asarray(numbers, np.int32).tobytes()
+        if packed not in self._offsets:
+            self._offsets[packed] = self._listed
+            self._listed += len(numbers)
+        return self.index_table(f"{self._offsets[packed]} + {position}")
 
     def emit(self, statement: str) -> None:
         self._lines.append("    " * self._depth + statement)
@@ -108,6 +111,29 @@ class Writer(abc.ABC):
         if footer:
             self.emit(footer)
 
+    # For one thread, these four are trivial. A team whose vectors are in memory gives them their meaning.
+
+    def shared_loop(self, start: int | str, stop: int | str, axis: int | None = None) -> AbstractContextManager[str]:
+        """A loop whose passes may go to different threads. Two that are nested each name an `axis`."""
+        return self.loop(start, stop)
+
+    def barrier(self) -> None:  # noqa: B027
+        """What any thread has written before it, all can read after it."""
+
+    def set_once(self, target: str, value: str) -> None:
+        """Store a value that every thread has."""
+        self.set(target, value)
+
+    def total(self, op: Op, dtype: str, count: int, term: Callable[[str], str]) -> str:
+        """The terms combined with `op`, for every thread."""
+        return self.combined(op, dtype, count, term)
+
+    def combined(self, op: Op, dtype: str, count: int, term: Callable[[str], str]) -> str:
+        total = self.let(dtype, self.literal(IDENTITIES[op], dtype))
+        with self.loop(0, count) as i:
+            self.set(total, self.operation(op, dtype, [total, f"({term(i)})"]))
+        return total
+
     def block(self, block: Block) -> list[str]:
         self._lines: list[str] = []
         self._depth = 0
@@ -123,7 +149,7 @@ class Writer(abc.ABC):
             for arg in sorted(inputs[node], key=self._names.__getitem__):
                 readers[arg] -= 1
                 if not readers[arg] and arg.size > 1:
-                    self._free.append(self._names[arg])
+                    self.release(self._names[arg])
         self._assign(block)
         return self._lines
 
@@ -185,8 +211,8 @@ class Writer(abc.ABC):
         else:
             name, offset = self.scratch(node), 0
             for part in node.args if node.op == Op.CONCAT else [node]:
-                with self.loop(0, part.size) if part.size > 1 else contextlib.nullcontext("0") as i:
-                    self.set(self.element(name, f"{offset} + {i}" if offset else i), self.at(part, i))
+                with self._each_element(part.size) as (i, store):
+                    store(self.element(name, f"{offset} + {i}" if offset else i), self.at(part, i))
                 offset += part.size
         return name
 
@@ -199,24 +225,38 @@ class Writer(abc.ABC):
         self.arrays[self._scratch[-1]] = (node.dtype, node.size)
         return self._scratch[-1]
 
+    def release(self, scratch: str) -> None:
+        self._free.append(scratch)
+
+    @contextlib.contextmanager
+    def _each_element(self, size: int) -> Iterator[tuple[str, Callable[[str, str], None]]]:
+        """The index, and how to store there."""
+        if size == 1:
+            yield "0", self.set_once
+            return
+        with self.shared_loop(0, size) as i:
+            yield i, self.set
+
     def _assign(self, block: Block) -> None:
         scalars = {
             target: self.let(target.dtype, self.at(value)) for target, value in block.items() if target.size == 1
         }
+        self.barrier()
         for size in dict.fromkeys(target.size for target in block if target.size > 1):
-            with self.loop(0, size) as i:
+            with self.shared_loop(0, size) as i:
                 new = {t: self.let(t.dtype, self.at(value, i)) for t, value in block.items() if t.size == size}
                 for target, name in new.items():
-                    self.set(self.at(target, i), name)
+                    self.set(self.element(self.variable(target), i), name)
         for target, name in scalars.items():
             self.set(self.variable(target), name)
+        self.barrier()
 
     def store(self, output: str, place: str) -> list[str]:
         """Statements that copy an output to `place`, in which `{}` stands for the row."""
         self._lines, self._depth, self._names, row = [], 0, {}, 0
         for part in self.lowered.program.outputs[output]:
-            with self.loop(0, part.size) if part.size > 1 else contextlib.nullcontext("0") as i:
-                self.set(place.format(row if part.size == 1 else f"({row} + {i})"), self.at(part, i))
+            with self._each_element(part.size) as (i, store):
+                store(place.format(row if part.size == 1 else f"({row} + {i})"), self.at(part, i))
             row += part.size
         return self._lines
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
-from solvers.methods.rosenbrock import MOST_STATES
 from solvers.methods.system import jacobian
 from solvers.tracing.graph import Node, const, matvec
 from solvers.validation import Array
 
+MOST_STATES = 512  # of a DAE, whose mass matrix is handled as a dense one
 _NEGLIGIBLE = 1e-13  # of a row's largest entry
 
 
@@ -50,8 +50,7 @@ def reduced(mass: Array, rhs: Node) -> tuple[Node | None, Node]:
 def _inverted(mass: Array, rhs: Node) -> tuple[None, Node]:
     if mass.ndim == 1 or np.linalg.matrix_rank(mass / np.abs(mass).max(axis=1, keepdims=True).clip(1e-300)) < len(mass):
         raise ValueError(
-            f"mass: a singular matrix needs a stiff method, which is limited to {MOST_STATES} states, "
-            f"and this model has {len(mass):,}"
+            f"mass: a singular matrix is limited to {MOST_STATES} states, and this model has {len(mass):,}"
         )
     return None, matvec(const(np.linalg.inv(mass)), rhs)
 

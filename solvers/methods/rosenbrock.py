@@ -12,7 +12,7 @@ from solvers.tracing.graph import Node, apply, const
 from solvers.tracing.operations import Op
 from solvers.tracing.sparse_lu import lu_solve, lu_sound
 
-MOST_STATES = 128
+MOST_STATES = 2048
 _CHECKED_POINTS = (0.27, 0.71)  # two, since the error changes sign within a step
 
 
@@ -36,8 +36,8 @@ class Rosenbrock(Method):
     def check(self, system: System) -> None:
         if system.size > MOST_STATES:
             raise ValueError(
-                f"method {self.name!r} is limited to {MOST_STATES} states, since each trajectory factors a matrix of "
-                f"its own, and this model has {system.size}; reduce it, or use an explicit method if it is not stiff"
+                f"method {self.name!r} is limited to {MOST_STATES:,} states, since each trajectory factors a matrix of "
+                f"its own, and this model has {system.size:,}; reduce it, or use an explicit method if it is not stiff"
             )
 
     def step(self, system: System, t: Node, u: Node, h: Node, slope: Node) -> Step:

@@ -9,13 +9,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from solvers.methods import philox
+from solvers.methods.linearisation import linearised
 from solvers.tracing import sparse_lu
 from solvers.tracing.derivatives import Tangent, differentiate
-from solvers.tracing.graph import Node, apply, concat, const, gather, known_zeros, matvec, stack, substitute, where
+from solvers.tracing.graph import Node, apply, concat, const, gather, known_zeros, matvec, substitute, where
 from solvers.tracing.operations import BOOL, Op
 from solvers.tracing.scalarize import scalar_cost, scalarize
 from solvers.tracing.trace import TIME, state
-from solvers.tracing.vectorize import vectorize
 
 _CHEAP_MODEL = 64  # operations, which is about what a block of random words costs
 
@@ -44,7 +44,9 @@ class System:
 
     @property
     def algebraic(self) -> frozenset[int]:
-        return frozenset() if self.mass is None else frozenset(np.flatnonzero(self._mass().diagonal() == 0).tolist())
+        if self.mass is None:
+            return frozenset()
+        return frozenset(np.flatnonzero(self.mass.values[:: self.size + 1] == 0).tolist())
 
     @property
     def constant(self) -> frozenset[int]:
@@ -101,37 +103,23 @@ class System:
 
     def factor(self, t: Node, u: Node, shift: Node) -> tuple[Node, Node | None]:
         """The factors of `shift * mass - ∂f/∂u`, and ∂f/∂t unless it is zero."""
-        order, slopes, by_time = self._linearised(t, u)
-        mass = self._mass()
-        weights = const([mass[entry] for entry in order.entries])
+        linear = linearised(self.rhs, self.mass)
+        (slopes,), weights = self.at(t, u, linear.by_state), const(linear.mass)
         entries = where(apply(Op.EQ, weights, 0), -slopes, shift * weights - slopes)
         # A pivot that has cancelled, or one that has grown far past its entry, has lost the digits that a step needs.
-        floor = self.eps ** (1 / 3) * where(apply(Op.EQ, const(mass.diagonal()), 0), 0, abs(shift))
+        floor = self.eps ** (1 / 3) * where(const(linear.mass[: self.size] == 0, BOOL), 0, abs(shift))
         ceiling = self.eps**-0.75 * (abs(gather(entries, range(self.size))) + abs(shift))
-        return sparse_lu.lu_factor(order, entries, floor, ceiling), by_time
+        by_time = None if linear.by_time is None else self.at(t, u, linear.by_time)[0]
+        return sparse_lu.lu_factor(linear.plan, entries, floor, ceiling), by_time
 
     def towards_constraints(self, t: Node, u: Node) -> Node:
         """Newton's correction for the algebraic equations. It leaves `mass @ u` as it is."""
-        order, slopes, _ = self._linearised(t, u)
-        mass, algebraic = self._mass(), self.algebraic
-        in_constraint = const([row in algebraic for row, _ in order.entries], BOOL)
-        entries = where(in_constraint, -slopes, const([mass[entry] for entry in order.entries]))
-        factors = sparse_lu.lu_factor(order, entries, const(np.zeros(self.size)), const(np.full(self.size, np.inf)))
+        linear = linearised(self.rhs, self.mass)
+        in_constraint = const(np.isin(linear.rows, sorted(self.algebraic)), BOOL)
+        entries = where(in_constraint, -self.at(t, u, linear.by_state)[0], const(linear.mass))
+        floor, ceiling = const(np.zeros(self.size)), const(np.full(self.size, np.inf))
+        factors = sparse_lu.lu_factor(linear.plan, entries, floor, ceiling)
         return sparse_lu.lu_solve(factors, where(gather(in_constraint, range(self.size)), self.f(t, u), 0))
-
-    def _linearised(self, t: Node, u: Node) -> tuple[sparse_lu.Plan, Node, Node | None]:
-        """The plan for the factors, ∂f/∂u in the order of its entries, and ∂f/∂t unless it is zero."""
-        rows, size, zero = jacobian(self.rhs, self.size), self.size, const(0)
-        pattern = {(i, j) for i, row in enumerate(rows) for j in row if j < size}
-        pattern.update((i, j) for i, j in np.argwhere(self._mass()).tolist())
-        order = sparse_lu.plan(size, frozenset(pattern), self.algebraic)
-        by_state = stack([rows[i].get(j, zero) for i, j in order.entries])
-        by_time = stack([row.get(size, zero) for row in rows])
-        by_state, by_time = self.at(t, u, *vectorize([by_state, by_time]))
-        return order, by_state, by_time if any(size in row for row in rows) else None
-
-    def _mass(self) -> np.ndarray:
-        return np.eye(self.size) if self.mass is None else self.mass.values.reshape(self.size, self.size)
 
 
 @functools.lru_cache(maxsize=16)

@@ -11,7 +11,16 @@ import numpy as np
 import torch
 
 from solvers.compiling import Lock, compiling
-from solvers.engine import Device, Engine, Outputs, Run, array_working_bytes, read_options, uses_components
+from solvers.engine import (
+    Device,
+    Engine,
+    Outputs,
+    Run,
+    array_working_bytes,
+    check_dense_factors,
+    read_options,
+    uses_components,
+)
 from solvers.lowering.lower import VALUE_TYPES, Batch, lower, size_of
 from solvers.stepping.program import Block, Program, then
 from solvers.torch_batched.loop import Function, GraphedLoop, Loop, State
@@ -37,6 +46,7 @@ def create(program: Program, device: Device, options: Mapping[str, Any]) -> Engi
         options, compile=switch, cuda_graphs=switch, layout=("components", "array"), unroll=range(1, 65)
     )
     compiled = options.get("compile", True)
+    check_dense_factors(program, "torch")
     flat = uses_components(program, options, COMPONENT_BUDGET[compiled])
     unroll = options.get("unroll", 4 if compiled and flat and size_of(program) < 400 else 1)
     graphs = device.kind == "cuda" and options.get("cuda_graphs", compiled)

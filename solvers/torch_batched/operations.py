@@ -131,7 +131,7 @@ class _Recorder:
         return sums[0] if node.size == 1 else sums
 
     def lu_factor(self, node: Node, entries: Any, *_: Any) -> Any:
-        size, count = len(node.plan.pivots), len(node.plan.entries)
+        size, count = node.plan.size, len(node.plan.rows)
         padded = torch.nn.functional.pad(self.widened(node.args[0], entries).reshape(count, -1), (0, 0, 0, 1))
         return torch.linalg.lu_factor_ex(
             padded.index_select(0, self.indices(node.plan.dense_order)).t().reshape(-1, size, size)

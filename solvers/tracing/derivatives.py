@@ -61,8 +61,8 @@ _CHOICES: dict[Op, Callable[..., Node]] = {
 }
 
 
-_STEPWISE = (*COMPARISONS, Op.AND, Op.OR, Op.XOR, Op.NOT, Op.CAST)  # constant between their jumps
-complete({**_PARTIALS, **_CHOICES, **dict.fromkeys(_STEPWISE)})
+STEPWISE = (*COMPARISONS, Op.AND, Op.OR, Op.XOR, Op.NOT, Op.CAST)  # constant between their jumps
+complete({**_PARTIALS, **_CHOICES, **dict.fromkeys(STEPWISE)})
 
 
 def differentiate(outputs: Sequence[Node], seeds: Mapping[Node, Tangent], finite: bool = True) -> list[Tangent]:
@@ -76,14 +76,14 @@ def differentiate(outputs: Sequence[Node], seeds: Mapping[Node, Tangent], finite
         nonlocal terms
         if node.op == Op.TAKE and node.dtype == REAL:
             return {key: take(table, node.args[1]) for key, table in of_table(node.args[0]).items()}
-        if node.dtype != REAL or node.op in _STEPWISE or not any(tangents):
+        if node.dtype != REAL or node.op in STEPWISE or not any(tangents):
             return {}
         terms += sum(map(len, tangents))
         if terms > MOST_TERMS:
             raise ValueError(f"the model's derivatives need more than the limit of {MOST_TERMS:,} terms")
         if node.op in _CHOICES:
             # Selecting, unlike multiplying by zero, leaves an unused branch's NaN behind.
-            first, (yes, no) = _CHOICES[node.op](*node.args), tangents[-2:]
+            first, (yes, no) = choice_of(node), tangents[-2:]
             return {key: where(first, yes.get(key, 0), no.get(key, 0)) for key in {**yes, **no}}
         return _chain(node, tangents, finite)
 
@@ -102,16 +102,28 @@ def differentiate(outputs: Sequence[Node], seeds: Mapping[Node, Tangent], finite
 
 def _chain(node: Node, tangents: list[Tangent], finite: bool) -> Tangent:
     total: Tangent = {}
-    for partial, tangent in zip(_PARTIALS[node.op](node, *node.args), tangents, strict=True):
-        if not isinstance(partial, Node) and partial == 0:
-            continue
-        scales = node.op in _POLYNOMIAL or (node.op == Op.TRUEDIV and not tangents[1])
-        for key, derivative in tangent.items():
-            term = derivative * partial
-            if finite and not scales:
-                term = where(is_finite(term), term, 0)
+    for partial, tangent in zip(partials_of(node), tangents, strict=True):
+        for key, derivative in () if partial.equals(0) else tangent.items():
+            term = finite_product(node, derivative, partial, bool(tangents[-1])) if finite else derivative * partial
             total[key] = total.get(key, const(0)) + term
     return total
+
+
+def partials_of(node: Node) -> list[Node]:
+    """By each argument."""
+    return [x if isinstance(x, Node) else const(x) for x in _PARTIALS[node.op](node, *node.args)]
+
+
+def choice_of(node: Node) -> Node:
+    """Whether an operation that returns one of its last two arguments returns the first of them."""
+    return _CHOICES[node.op](*node.args)
+
+
+def finite_product(node: Node, derivative: Node, partial: Node, last_moves: bool) -> Node:
+    """A term of the chain rule, as zero where the operation's slope is infinite."""
+    term = derivative * partial
+    only_scales = node.op in _POLYNOMIAL or (node.op == Op.TRUEDIV and not last_moves)
+    return term if only_scales else where(is_finite(term), term, 0)
 
 
 def roundings(outputs: Sequence[Node], argument: Node) -> list[Node]:
@@ -119,13 +131,13 @@ def roundings(outputs: Sequence[Node], argument: Node) -> list[Node]:
     zero = const(0)
 
     def rule(node: Node, bounds: list[Node | None]) -> Node | None:
-        if node.dtype != REAL or node.op in (*_STEPWISE, Op.TAKE, Op.FLOOR) or all(x is None for x in bounds):
+        if node.dtype != REAL or node.op in (*STEPWISE, Op.TAKE, Op.FLOOR) or all(x is None for x in bounds):
             return None
         if node.op in _CHOICES:
             yes, no = (zero if x is None else x for x in bounds[-2:])
-            return where(_CHOICES[node.op](*node.args), yes, no)
+            return where(choice_of(node), yes, no)
         total = abs(node)
-        for partial, bound in zip(_PARTIALS[node.op](node, *node.args), bounds, strict=True):
+        for partial, bound in zip(partials_of(node), bounds, strict=True):
             if bound is not None and bound is not zero:
                 total = total + abs(partial) * bound
         return total

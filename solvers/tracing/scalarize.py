@@ -87,8 +87,10 @@ def scalar_cost(outputs: Iterable[Node]) -> int:
             total += node.size
         elif node.op == Op.MATVEC and node.args[0].op == Op.CONST:
             total += 2 * int(np.count_nonzero(node.args[0].values))
-        elif node.op in (Op.REDUCE, Op.MATVEC, Op.SPARSE_MATVEC, Op.LU_SOLVE):
+        elif node.op in (Op.REDUCE, Op.MATVEC, Op.SPARSE_MATVEC):
             total += node.args[0].size * (1 if node.op == Op.REDUCE else 2)
+        elif node.op == Op.LU_SOLVE:
+            total += 2 * node.plan.nonzeros
         elif node.op == Op.LU_FACTOR:
             total += 2 * node.plan.operations
     return total

@@ -10,99 +10,178 @@ import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from solvers.tracing.graph import Node, apply, const, make
+import numpy as np
+
+from solvers.tracing.graph import Node, apply, const, gather, make
 from solvers.tracing.operations import BOOL, REAL, Op
+from solvers.validation import Array
 
-Entry = tuple[int, int]
-
-
-@dataclass(frozen=True)
-class Pivot:
-    """One elimination. Slots index the factors; slot `i` is the diagonal of row `i`, stored as its reciprocal."""
-
-    row: int
-    below: tuple[tuple[int, int], ...]  # (slot, row) of the multipliers
-    right: tuple[tuple[int, int], ...]  # (slot, column) of the upper factor
-    updates: tuple[tuple[int, int, int], ...]  # slots (target, below, right): target -= below * right
+PANEL = 4  # pivots of the dense tail that are eliminated together
+_LISTED_COST, _SOLVES, _LEVEL_COST = 4, 8, 32  # beside one multiply-add of the tail
 
 
 @dataclass(frozen=True, eq=False)
 class Plan:
-    entries: tuple[Entry, ...]  # the matrix's own, diagonal first; fill-in takes the slots after them
-    slots: int
-    pivots: tuple[Pivot, ...]
+    """Rows and columns are numbered in the order of elimination.
+
+    The last `tail` of them fill in so far that loops treat them as dense. In the factors, the head's nonzeros come row
+    by row, and then the tail's square. A pivot is stored as its reciprocal.
+    """
+
+    order: Array  # the original number of each
+    rows: Array  # of the matrix's own entries
+    columns: Array
+    below: tuple[Array, ...]  # for each pivot, the rows of its multipliers
+    right: tuple[Array, ...]  # and the columns of its upper factor
 
     @property
+    def size(self) -> int:
+        return len(self.order)
+
+    @functools.cached_property
+    def _counts(self) -> Array:
+        return np.array([[len(x) for x in part] for part in (self.below, self.right)])
+
+    @functools.cached_property
+    def nonzeros(self) -> int:
+        return self.size + int(self._counts.sum())
+
+    @functools.cached_property
     def operations(self) -> int:
-        return self.slots + sum(len(pivot.updates) for pivot in self.pivots)
+        return self.nonzeros + int(self._counts.prod(axis=0).sum())
+
+    @functools.cached_property
+    def levels(self) -> Array:
+        """Pivots of one level do not depend on each other."""
+        levels = np.zeros(self.size, int)
+        for k, later in enumerate(map(np.union1d, self.below, self.right)):
+            levels[later] = np.maximum(levels[later], levels[k] + 1)
+        return levels
+
+    @functools.cached_property
+    def tail(self) -> int:
+        work = self._counts.prod(axis=0) + _SOLVES * self._counts.sum(axis=0)
+        heads = _LISTED_COST * np.cumsum(work) + _SOLVES * _LEVEL_COST * np.maximum.accumulate(self.levels)
+        tails = np.arange(0, self.size + 1, PANEL)
+        costs = np.r_[0, heads][self.size - tails] + tails**3 / 3 + _SOLVES * tails * (tails + _LEVEL_COST / PANEL)
+        return int(tails[costs.argmin()])
+
+    @property
+    def head(self) -> int:
+        return self.size - self.tail
+
+    @property
+    def stride(self) -> int:
+        """From one row of the tail to the next: odd, so that a column is spread over the banks of shared memory."""
+        return self.tail + 1
+
+    @functools.cached_property
+    def _head_keys(self) -> Array:
+        size = self.size
+        keys = [np.r_[k * size + k, k * size + self.right[k], self.below[k] * size + k] for k in range(self.head)]
+        return np.sort(np.concatenate([np.empty(0, int), *keys]))
+
+    @property
+    def tail_start(self) -> int:
+        return len(self._head_keys)
+
+    @property
+    def slots(self) -> int:
+        return self.tail_start + self.tail * self.stride
+
+    def slot(self, rows: Array | int, columns: Array | int) -> Array:
+        """Where the factors hold these elements."""
+        in_tail = self.tail_start + (rows - self.head) * self.stride + columns - self.head
+        in_head = np.searchsorted(self._head_keys, np.add(rows * self.size, columns))
+        return np.where(np.minimum(rows, columns) < self.head, in_head, in_tail)
 
     @functools.cached_property
     def dense_order(self) -> list[int]:
-        """For each element of the dense matrix its slot, or `len(entries)` for a zero."""
-        slot, size = {entry: i for i, entry in enumerate(self.entries)}, len(self.pivots)
-        return [slot.get((row, column), len(slot)) for row in range(size) for column in range(size)]
+        """For each element of the dense matrix the number of its entry, or that of the entries for a zero."""
+        numbers = np.full((self.size, self.size), len(self.rows))
+        numbers[self.rows, self.columns] = np.arange(len(self.rows))
+        order: list[int] = numbers.ravel().tolist()
+        return order
 
 
-@functools.lru_cache(maxsize=64)
-def plan(size: int, pattern: frozenset[Entry], last: frozenset[int] = frozenset()) -> Plan:
-    """Order diagonal pivots by Markowitz's rule (least possible fill first), with the rows in `last` at the end."""
-    entries = (*((i, i) for i in range(size)), *sorted(entry for entry in pattern if entry[0] != entry[1]))
-    slot = {entry: i for i, entry in enumerate(entries)}
-    in_row: dict[int, set[int]] = {i: set() for i in range(size)}
-    in_column: dict[int, set[int]] = {i: set() for i in range(size)}
-    for row, column in entries[size:]:
-        in_row[row].add(column)
-        in_column[column].add(row)
-    pivots = []
-    while in_row:
-        k = min(in_row, key=lambda i: (i in last, len(in_row[i]) * len(in_column[i])))
-        columns, rows = sorted(in_row.pop(k)), sorted(in_column.pop(k))
-        for row in rows:
-            in_row[row] = in_row[row].union(columns) - {k, row}
-        for column in columns:
-            in_column[column] = in_column[column].union(rows) - {k, column}
-        updates = tuple((slot.setdefault((i, j), len(slot)), slot[i, k], slot[k, j]) for i in rows for j in columns)
-        pivots.append(Pivot(k, tuple((slot[i, k], i) for i in rows), tuple((slot[k, j], j) for j in columns), updates))
-    return Plan(entries, len(slot), tuple(pivots))
+def plan(size: int, rows: Array, columns: Array, last: frozenset[int] = frozenset()) -> Plan:
+    """Order diagonal pivots by Markowitz's rule (least possible fill first), with those in `last` at the end.
+
+    The entries must include the diagonal.
+    """
+    filled = np.zeros((size, size), bool)
+    filled[rows, columns] = True
+    np.fill_diagonal(filled, False)
+    in_row, in_column = filled.sum(axis=1), filled.sum(axis=0)
+    delay = np.zeros(size)
+    delay[sorted(last)] = size * size
+    order, below, right = [], [], []
+    for _ in range(size):
+        k = int((delay + in_row * in_column).argmin())
+        down, across = np.flatnonzero(filled[:, k]), np.flatnonzero(filled[k])
+        block = np.ix_(down, across)
+        new = ~filled[block] & (block[0] != block[1])
+        filled[block] |= new
+        filled[k], filled[:, k], delay[k] = False, False, np.inf
+        in_row[down] += new.sum(axis=1) - 1
+        in_column[across] += new.sum(axis=0) - 1
+        order.append(k)
+        below.append(down)
+        right.append(across)
+    rank = np.argsort(order)
+    lower, upper = (tuple(np.sort(rank[numbers]) for numbers in part) for part in (below, right))
+    return Plan(np.array(order), rank[rows], rank[columns], lower, upper)
 
 
 def lu_factor(order: Plan, entries: Node, floor: Node, ceiling: Node) -> Node:
     """The factors, followed by one more element that records whether the pivots were sound."""
-    return make(Op.LU_FACTOR, (entries, floor, ceiling), order, REAL, order.slots + 1)
+    bounds = (gather(bound, order.order) for bound in (floor, ceiling))
+    return make(Op.LU_FACTOR, (entries, *bounds), order, REAL, order.slots + 1)
 
 
 def lu_solve(factors: Node, right_side: Node) -> Node:
-    return make(Op.LU_SOLVE, (factors, right_side), factors.plan, REAL, right_side.size)
+    order = factors.plan.order
+    solution = make(Op.LU_SOLVE, (factors, gather(right_side, order)), factors.plan, REAL, right_side.size)
+    return gather(solution, np.argsort(order))
 
 
 def lu_sound(factors: Node) -> Node:
     return make(Op.LU_SOUND, (factors,), None, BOOL, 1)
 
 
+@functools.lru_cache(maxsize=16)
+def _slots_around_pivots(order: Plan) -> list[tuple[int, list[int], list[int]]]:
+    return [
+        (int(order.slot(k, k)), order.slot(order.below[k], k).tolist(), order.slot(k, order.right[k]).tolist())
+        for k in range(order.size)
+    ]
+
+
 def unrolled_factor(order: Plan, entries: Sequence[Node], floor: Sequence[Node], ceiling: Sequence[Node]) -> list[Node]:
-    factors = [*entries, *[const(0)] * (order.slots - len(entries))]
-    bad = const(False, BOOL)
-    for pivot in order.pivots:
-        k = pivot.row
+    given = [const(0)] * order.slots
+    for slot, entry in zip(order.slot(order.rows, order.columns).tolist(), entries, strict=True):
+        given[slot] = entry
+    factors, bad = list(given), const(False, BOOL)
+    for k, (pivot, below, right) in enumerate(_slots_around_pivots(order)):
         # NaN is not bad here: it spreads to the result and is reported as what it is.
-        bad = bad | (abs(factors[k]) <= floor[k])
-        if factors[k] is not entries[k]:
-            bad = bad | (abs(factors[k]) > ceiling[k])
-        factors[k] = apply(Op.RECIPROCAL, factors[k])
-        for slot, _ in pivot.below:
-            factors[slot] = factors[slot] * factors[k]
-        for target, below, right in pivot.updates:
-            factors[target] = factors[target] - factors[below] * factors[right]
+        bad = bad | (abs(factors[pivot]) <= floor[k])
+        if factors[pivot] is not given[pivot]:
+            bad = bad | (abs(factors[pivot]) > ceiling[k])
+        factors[pivot] = apply(Op.RECIPROCAL, factors[pivot])
+        for lower, targets in zip(below, order.slot(order.below[k][:, None], order.right[k]).tolist(), strict=True):
+            factors[lower] = factors[lower] * factors[pivot]
+            for target, upper in zip(targets, right, strict=True):
+                factors[target] = factors[target] - factors[lower] * factors[upper]
     return [*factors, ~bad]
 
 
 def unrolled_solve(order: Plan, factors: Sequence[Node], right_side: Sequence[Node]) -> list[Node]:
-    x = list(right_side)
-    for pivot in order.pivots:
-        for slot, row in pivot.below:
-            x[row] = x[row] - factors[slot] * x[pivot.row]
-    for pivot in reversed(order.pivots):
-        for slot, column in pivot.right:
-            x[pivot.row] = x[pivot.row] - factors[slot] * x[column]
-        x[pivot.row] = x[pivot.row] * factors[pivot.row]
+    x, pivots = list(right_side), list(enumerate(_slots_around_pivots(order)))
+    for k, (_, below, _) in pivots:
+        for slot, row in zip(below, order.below[k].tolist(), strict=True):
+            x[row] = x[row] - factors[slot] * x[k]
+    for k, (pivot, _, right) in reversed(pivots):
+        for slot, column in zip(right[::-1], order.right[k][::-1].tolist(), strict=True):
+            x[k] = x[k] - factors[slot] * x[column]
+        x[k] = x[k] * factors[pivot]
     return x

@@ -202,8 +202,8 @@ def test_a_published_network_agrees_with_scipy(target):
 
 
 @needs_shared
-def test_a_network_beyond_the_stiff_limit_is_refused_by_name():
+def test_a_large_network_gives_one_answer_with_either_kind_of_method():
     problem = load_network(SHARED / "egfr_net.net", (0, 10))
     assert len(problem.states) == 356
-    with pytest.raises(ValueError, match="128"):
-        solve(problem, method="rodas5p")
+    stiff, explicit = (solve(problem, method=method, backend="numba").u for method in ("rodas5p", "tsit5"))
+    np.testing.assert_allclose(stiff, explicit, rtol=1e-5, atol=1e-6)

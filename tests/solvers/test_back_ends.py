@@ -192,9 +192,9 @@ def test_many_long_functions_are_called(kernel_on_host):
 
 
 def test_the_pivot_order_avoids_fill():
-    arrow = frozenset(entry for i in range(20) for entry in ((0, i), (i, 0)))
-    plan = sparse_lu.plan(20, arrow)
-    assert plan.slots == len(plan.entries) == 58
+    arrow = np.eye(20)
+    arrow[0], arrow[:, 0] = 1, 1
+    assert sparse_lu.plan(20, *np.nonzero(arrow)).nonzeros == 58
 
 
 def test_a_tsit5_step_of_lorenz_is_99_instructions(kernel_on_host):

@@ -158,5 +158,5 @@ def test_what_a_method_cannot_solve_is_refused():
         solve(CIRCLE)
     with pytest.raises(ValueError, match="index is above 1"):
         solve(ODE(lambda t, u: [u[1], u[0] - t], [0, 1], (0, 1), mass=[1, 0]), method="rodas5p")
-    with pytest.raises(ValueError, match="limited to 128 states"):
-        solve(ODE(lambda t, u: -u, np.ones(129), (0, 1)), method="rodas5p")
+    with pytest.raises(ValueError, match="limited to 512 states"):
+        solve(ODE(lambda t, u: -u, np.zeros(5000), (0, 1), mass=np.arange(5000)), method="rodas5p")
