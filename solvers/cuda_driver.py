@@ -15,9 +15,10 @@ import numpy as np
 
 from solvers.errors import warn
 from solvers.lowering.warps import SIGNALS, STOP
+from solvers.pinned_memory import PinnedPool
 from solvers.validation import Array
 
-_NOT_READY, _NON_BLOCKING, _KERNEL_EXEC_TIMEOUT = 600, 1, 17  # from cuda.h
+_NOT_READY, _NON_BLOCKING, _PORTABLE, _KERNEL_EXEC_TIMEOUT = 600, 1, 1, 17  # from cuda.h
 _SPINNING_SECONDS, _LONGEST_SLEEP = 0.05, 0.02
 _LATENESS = 0.005  # the share of a long kernel's time that sleeping may add
 _WATCHDOG_SECONDS = 1.0  # Windows ends a kernel after two
@@ -57,6 +58,7 @@ class Gpu:
         _check(self._driver.cuDeviceGetAttribute(byref(timeout), _KERNEL_EXEC_TIMEOUT, device))
         _check(self._driver.cuDevicePrimaryCtxRetain(byref(self._context), device))
         self.has_watchdog = bool(timeout.value)
+        self.pinned = PinnedPool(self._pin, self._unpin)
         with self._current():
             _check(self._driver.cuStreamCreate(byref(self._stream), _NON_BLOCKING))
 
@@ -67,6 +69,23 @@ class Gpu:
             yield
         finally:
             self._driver.cuCtxPopCurrent_v2(byref(c_void_p()))
+
+    def _pin(self, array: Array) -> None:
+        with self._current():
+            self._driver.cuMemHostRegister_v2(c_void_p(array.ctypes.data), c_size_t(array.nbytes), _PORTABLE)
+
+    def _unpin(self, array: Array) -> None:
+        with self._current():
+            self._driver.cuMemHostUnregister(c_void_p(array.ctypes.data))
+
+    def read(self, address: int, shape: tuple[int, ...], dtype: Any) -> Array:
+        """Copies a contiguous array that is no longer being written."""
+        array = self.pinned.empty(shape, dtype)
+        with self._current():
+            target, size = c_void_p(array.ctypes.data), c_size_t(array.nbytes)
+            _check(self._driver.cuMemcpyDtoHAsync_v2(target, c_void_p(address), size, self._stream))
+            _check(self._driver.cuStreamSynchronize(self._stream))
+        return array
 
     def write(self, address: int, array: Array) -> None:
         """Copies to the device at once, even while a kernel runs."""

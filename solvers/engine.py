@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from solvers.cuda_driver import Gpu
 from solvers.host_memory import available_bytes
 from solvers.lowering.lower import Batch, Lowered, size_of
 from solvers.solution import on_host
@@ -40,7 +41,7 @@ class Engine(abc.ABC):
     lowered: Lowered
     xp: ModuleType  # the array library of `as_array`'s results
     working_bytes = 0  # per trajectory, beyond its inputs and outputs
-    outputs_on_host = True  # so that `to_host` gives the memory that each run overwrites
+    gpu: Gpu | None = None
 
     @abc.abstractmethod
     def compile(self, batch: Batch) -> None:
@@ -51,7 +52,7 @@ class Engine(abc.ABC):
 
     def host_buffer(self, shape: tuple[int, ...], dtype: Any) -> Array:
         """An empty array on the host, of the kind that is quickest to copy to and from the device."""
-        return np.empty(shape, dtype)
+        return self.gpu.pinned.empty(shape, dtype) if self.gpu else np.empty(shape, dtype)
 
     def as_array(self, output: Any) -> Any:
         return output
@@ -62,7 +63,7 @@ class Engine(abc.ABC):
     def fetch(self, output: Any, on_device: bool, final: bool) -> Any:
         """The output as an array of the caller's own. `final` spares a copy, if no run or fetch follows."""
         array = self.as_array(output) if on_device else self.to_host(output)
-        shares_memory = on_device or self.outputs_on_host
+        shares_memory = on_device or not self.gpu
         return self.copy_of(array) if shares_memory and not final else array
 
     def check_use_on_device(self) -> None:  # noqa: B027

@@ -1,16 +1,29 @@
-"""How much of the host's memory this process can still take."""
+"""The host's memory and cores: how much of them this process may take."""
 
 from __future__ import annotations
 
 import contextlib
+import os
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
+import numpy as np
 import psutil
+
+from solvers.validation import Array
 
 # For each version of Linux's control groups: the limit, the use, and the line of memory.stat for files held in memory.
 _VERSION_1 = "memory.limit_in_bytes", "memory.usage_in_bytes", ("total_active_file", "total_inactive_file")
 _VERSION_2 = "memory.max", "memory.current", ("active_file", "inactive_file")
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def aligned_bytes(size: int, alignment: int) -> Array:
+    array = np.empty(size + alignment, np.uint8)
+    return array[-array.ctypes.data % alignment :][:size]
 
 
 def available_bytes(root: Path = Path("/")) -> int:

@@ -13,7 +13,7 @@ import numpy as np
 
 from solvers.compiling import compiling, interruptibly
 from solvers.cuda_driver import Gpu, StoppableKernel
-from solvers.cupy_fused.memory import Arena, Output, host_buffer
+from solvers.cupy_fused.memory import Arena, Output
 from solvers.cupy_fused.source import CudaSource
 from solvers.engine import Device, Engine, Outputs, Run, read_options
 from solvers.lowering.lower import Batch, Lowered
@@ -51,8 +51,6 @@ def create(program: Program, device: Device, options: Mapping[str, Any]) -> Engi
 
 @functools.lru_cache(maxsize=64)
 class CupyEngine(Engine):
-    outputs_on_host = False
-
     def __init__(self, lowered: Lowered, device: Device, block_size: int, refill: bool | None) -> None:
         import cupy
 
@@ -113,14 +111,11 @@ class CupyEngine(Engine):
 
         return run
 
-    def host_buffer(self, shape: tuple[int, ...], dtype: Any) -> Array:
-        return host_buffer(shape, dtype)
-
     def as_array(self, output: Output) -> Any:
         return output.on_device()
 
     def to_host(self, output: Output) -> Array:
-        return output.on_host()
+        return output.on_host(self.host_buffer)
 
     def free_memory(self) -> int:
         with self.context() as device:

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,16 +11,6 @@ from solvers.validation import Array
 
 _ALIGNMENT = 256  # bytes
 _SMALL = 2**16  # bytes, below which one more copy on the host is quicker than one more call
-_PINNED = range(2**20, 2**30)  # below, pinning gains nothing; above, it would lock too much of the host's memory
-
-
-def host_buffer(shape: tuple[int, ...], dtype: Any) -> Array:
-    if math.prod(shape) * np.dtype(dtype).itemsize not in _PINNED:
-        return np.empty(shape, dtype)
-    import cupyx
-
-    pinned: Array = cupyx.empty_pinned(shape, dtype)
-    return pinned
 
 
 class Arena:
@@ -48,9 +37,9 @@ class Arena:
             (self.memory + offset).copy_from_host_async(array.ctypes.data, array.nbytes, stream)
         stream.synchronize()
 
-    def read(self, offset: int, shape: tuple[int, ...], dtype: Any) -> Array:
+    def read(self, offset: int, shape: tuple[int, ...], dtype: Any, empty: Callable[..., Array]) -> Array:
         if self.size >= _SMALL:
-            return self._copied(offset, host_buffer(shape, dtype))
+            return self._copied(offset, empty(shape, dtype))
         if self.mirror is None:
             self.mirror = self._copied(0, np.empty(self.size, np.uint8))
         return np.ndarray(shape, dtype, self.mirror, offset).copy()
@@ -68,8 +57,8 @@ class Output(NamedTuple):
     shape: tuple[int, ...]
     dtype: Any
 
-    def on_host(self) -> Array:
-        return self.arena.read(self.offset, self.shape, self.dtype)
+    def on_host(self, empty: Callable[..., Array]) -> Array:
+        return self.arena.read(self.offset, self.shape, self.dtype, empty)
 
     def on_device(self) -> Any:
         return self.arena.cupy.ndarray(self.shape, self.dtype, self.arena.memory + self.offset)

@@ -58,7 +58,6 @@ def create(program: Program, device: Device, options: Mapping[str, Any]) -> Engi
 @functools.lru_cache(maxsize=64)
 class JaxEngine(Engine):
     xp = jnp
-    outputs_on_host = False
 
     def __init__(self, program: Program, device: Device, flat: bool, unroll: int, order: str) -> None:
         self.lowered, self.unroll, self.order = lower(program, flat), unroll, order
@@ -159,11 +158,13 @@ class JaxEngine(Engine):
             )
 
     def to_host(self, output: Any) -> Any:
+        if self.gpu:
+            return self.gpu.read(output.unsafe_buffer_pointer(), output.shape, output.dtype)
         array = super().to_host(output)
         return array if array.flags.writeable else array.copy()
 
     def copy_of(self, array: Any) -> Any:
-        return array  # JAX's arrays never change
+        return array  # JAX's arrays never change, and `to_host` has copied
 
     def free_memory(self) -> int:
         stats = self.device.memory_stats()

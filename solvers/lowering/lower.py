@@ -9,12 +9,14 @@ from __future__ import annotations
 import dataclasses
 import functools
 from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
 import numpy as np
 
+from solvers.host_memory import usable_cores
 from solvers.lowering.teams.board import Board
 from solvers.memo import MOST_BYTES, Memo
 from solvers.stepping.program import Program
@@ -39,6 +41,7 @@ from solvers.validation import Array
 
 VALUE_TYPES = (REAL, ROUGH, INT, BITS)
 _MOST_DENSE = 2**21  # elements of a matrix
+_COPIED_BY_ONE, _MOST_COPIERS = 2**20, 8  # numbers that are worth a thread, and threads
 MOST_REAL_VALUES = 192  # a kernel's arguments are limited in size, so further values go into a table
 
 
@@ -126,12 +129,21 @@ class Lowered:
 
 
 def _copy(source: Array, target: Array) -> bool:
-    """Whether no number overflowed or underflowed on the way."""
+    """Whether no number overflowed or underflowed on the way. One core cannot keep up with the memory."""
+    if target.size < 2 * _COPIED_BY_ONE:
+        return _copy_part(source, target)
+    threads = min(target.size // _COPIED_BY_ONE, usable_cores(), _MOST_COPIERS)
+    sources, targets = (np.array_split(x, threads, axis=1) for x in (np.broadcast_to(source, target.shape), target))
+    with ThreadPoolExecutor(threads) as pool:
+        return all(list(pool.map(_copy_part, sources, targets)))
+
+
+def _copy_part(source: Array, target: Array) -> bool:
     if source.dtype == target.dtype:
         target[:] = source
         return True
     errors = []
-    with np.errstate(over="call", under="call", call=lambda kind, _: errors.append(kind)):
+    with np.errstate(invalid="ignore", over="call", under="call", call=lambda kind, _: errors.append(kind)):
         target[:] = source
     return not errors
 

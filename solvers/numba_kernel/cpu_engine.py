@@ -14,6 +14,7 @@ import numpy as np
 
 from solvers.compiling import compiling
 from solvers.engine import Engine, Outputs, Run
+from solvers.host_memory import aligned_bytes, usable_cores
 from solvers.lowering.lower import VALUE_TYPES, Batch, Lowered
 from solvers.numba_kernel.cpu_blocks import CACHE_LINE, CURSOR, STOP, Blocks
 from solvers.numba_kernel.cpu_loop import Loop
@@ -38,12 +39,7 @@ def _most_threads() -> int:
         return int(config.NUMBA_NUM_THREADS)
     if (setting := os.environ.get("NUMBA_NUM_THREADS", "").strip()).isdecimal():
         return max(int(setting), 1)
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-def _aligned_bytes(size: int) -> Array:
-    array = np.empty(size + CACHE_LINE, np.uint8)
-    return array[-array.ctypes.data % CACHE_LINE :][:size]
+    return usable_cores()
 
 
 @functools.lru_cache(maxsize=64)
@@ -80,12 +76,12 @@ class CpuEngine(Engine):
 
     def _reals(self, batch: Batch) -> Array:
         numbers = np.concatenate([self._literals, batch.values[REAL]])
-        repeated = _aligned_bytes(numbers.nbytes * self.width).view(numbers.dtype).reshape(-1, self.width)
+        repeated = aligned_bytes(numbers.nbytes * self.width, CACHE_LINE).view(numbers.dtype).reshape(-1, self.width)
         repeated[:] = numbers[:, None]
         return repeated
 
     def _work(self, words: Array, size: int, turns: int, _alive: list[Array]) -> int:  # `words` holds their addresses
-        workspace = _aligned_bytes(self._workspace_bytes)
+        workspace = aligned_bytes(self._workspace_bytes, CACHE_LINE)
         return int(self._solve(words.ctypes.data, workspace.ctypes.data, size, turns))
 
     def _share_out(self, n: int, words: Array, arrays: list[Array]) -> None:

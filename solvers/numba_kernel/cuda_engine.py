@@ -34,8 +34,6 @@ def why_no_cuda() -> str | None:
 
 @functools.lru_cache(maxsize=64)
 class CudaEngine(Engine):
-    outputs_on_host = False
-
     def __init__(self, lowered: Lowered, device: Device, refill: bool | None = None) -> None:
         from solvers.numba_kernel.cuda_operations import SIMULATED, cuda
 
@@ -124,7 +122,9 @@ class CudaEngine(Engine):
         return self.xp.asarray(output[0]).reshape(output[1])
 
     def to_host(self, output: Any) -> Array:
-        array: Array = output[0].copy_to_host().reshape(output[1])
+        on_device, shape = output
+        array = self.host_buffer(shape, on_device.dtype)
+        on_device.copy_to_host(array.reshape(-1))
         return array
 
     def free_memory(self) -> int:

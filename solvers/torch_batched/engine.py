@@ -11,6 +11,7 @@ import numpy as np
 import torch
 
 from solvers.compiling import Lock, compiling
+from solvers.cuda_driver import Gpu
 from solvers.engine import (
     Device,
     Engine,
@@ -84,7 +85,7 @@ class TorchEngine(Engine):
             unroll,
             torch.device(device.kind, device.index if device.kind == "cuda" else None),
         )
-        self.outputs_on_host = device.kind == "cpu"
+        self.gpu = Gpu(device.index) if device.kind == "cuda" else None
         self.working_bytes = array_working_bytes(self.lowered)
         self.batched, self.functions = _functions(self.lowered.program, self.device, compiled, unroll)
         self.needs_compiling = compiled
@@ -161,6 +162,11 @@ class TorchEngine(Engine):
     def _wait(self) -> None:
         if self.device.type == "cuda":
             torch.cuda.synchronize()
+
+    def to_host(self, output: Any) -> Any:
+        if self.gpu:
+            return self.gpu.read(output.data_ptr(), tuple(output.shape), str(output.dtype).removeprefix("torch."))
+        return super().to_host(output)
 
     def copy_of(self, array: Any) -> Any:
         return array.clone() if isinstance(array, torch.Tensor) else array.copy()
