@@ -100,6 +100,29 @@ def _spline(curve: Any, x: Any, nu: int = 0, extrapolate: Any = None) -> Any:
     return _with_axes_at(values, x, curve.axis)
 
 
+def _integral(curve: Any, a: Any, b: Any) -> Any:
+    if curve.extrapolate == "periodic":
+        refuse("the integral of a periodic spline is not supported; make the integral a state")
+    if hasattr(curve, "t") and not curve.extrapolate:  # a `BSpline` is then zero outside
+        a, b = (np.clip(as_traced(end), curve.t[curve.k], curve.t[-curve.k - 1]) for end in (a, b))
+    antiderivative = curve.antiderivative()
+    return _spline(antiderivative, b) - _spline(antiderivative, a)
+
+
+def _univariate_integral(spline: Any, a: Any, b: Any) -> Any:
+    from scipy.interpolate import BSpline
+
+    return _integral(BSpline(*spline._eval_args, extrapolate=False), a, b)
+
+
+def _pchip_interpolate(xi: Any, yi: Any, x: Any, der: int = 0, axis: int = 0) -> Any:
+    from scipy.interpolate import PchipInterpolator
+
+    if is_traced((xi, yi)):
+        refuse(_CONSTANT_DATA)
+    return _spline(PchipInterpolator(plain(xi), plain(yi), axis), x, der)
+
+
 def _splev(x: Any, tck: Any, der: int = 0, ext: int = 0) -> Any:
     from scipy.interpolate import BSpline
 
@@ -218,11 +241,14 @@ _CONSTANT_DATA = (
 # Methods, by class and name. Each takes the object first.
 METHODS: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(("PPoly.__call__", "BPoly.__call__", "BSpline.__call__"), _spline),
+    **dict.fromkeys(("PPoly.integrate", "BPoly.integrate", "BSpline.integrate"), _integral),
+    "UnivariateSpline.integral": _univariate_integral,
+    "UnivariateSpline.derivatives": lambda spline, x: np.stack([_univariate_spline(spline, x, nu, 2) for nu in range(spline._eval_args[2] + 1)]),
     "UnivariateSpline.__call__": _univariate_spline,
     "interp1d.__call__": _interp1d,
     "RegularGridInterpolator.__call__": _on_grid,
 }
-FUNCTIONS: dict[str, Callable[..., Any]] = {"splev": _splev}
+FUNCTIONS: dict[str, Callable[..., Any]] = {"splev": _splev, "pchip_interpolate": _pchip_interpolate}
 # For data that are traced. Each takes SciPy's constructor first.
 CONSTRUCTORS: dict[str, Callable[..., Any]] = {
     "interp1d": _interp1d_of_traced_data,

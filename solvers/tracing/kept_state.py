@@ -71,6 +71,12 @@ def watch_length(name: str, items: list[Any]) -> None:
     branches.current().afterwards.append(lambda: None if len(items) == length else branches.learn((KEPT, name, "log")))
 
 
+def watched_set(name: str, members: set[Any]) -> set[Any]:
+    copied = set(members)
+    branches.current().afterwards.append(lambda: None if copied == members else refuse(keeping(f"the set `{name}`")))
+    return copied
+
+
 def is_log(name: str) -> bool:
     return (KEPT, name, "log") in branches.current().lessons
 

@@ -114,6 +114,8 @@ class Surroundings:
     def _standard(self, value: Any, name: str | None) -> Any:
         if type(value) is types.SimpleNamespace:
             return proxy(value, self, name)
+        if name and type(value) is set:
+            return kept_state.watched_set(name, value)
         if name and hasattr(type(value), "__next__") and not hasattr(value, "write"):
             refuse(keeping(f"its place in the iterator `{name}`"))
         if isinstance(value, types.BuiltinFunctionType | type):

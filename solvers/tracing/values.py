@@ -164,6 +164,7 @@ class Scalar(_Operand):
         return as_kind(self, int)
 
     def __getitem__(self, key: Any) -> Any:
+        self.kind(1)[key]  # for the error that such a number gives
         return as_traced(self)[key]
 
     __iter__ = None
@@ -453,7 +454,7 @@ def to_value(value: Any) -> Value:
     if isinstance(value, Scalar):
         return value.value
     array = as_traced(value)
-    marks = [] if array.marks is None else array.marks.ravel().tolist()
+    marks = array.marks.ravel().tolist() if is_traced(array) else []  # type: ignore[union-attr]
     sources = {mark and mark.value for mark in marks}
     if len(sources) == 1 and 0 not in sources:
         return by_parts(lambda part: graph.gather(part, [mark.index for mark in marks]), sources.pop())

@@ -27,7 +27,7 @@ S = scipy.sparse.csr_array(np.triu(W))
 frame = pd.DataFrame(table, columns=list("abcd"))
 buffer = np.zeros(4)
 half = buffer[:2]
-calls, log, memo, last = 0, [], {}, None
+calls, log, memo, last, given = 0, [], {}, None, set()
 p = types.SimpleNamespace(table=table, rates={"rain": tuple(rain)}, on=False)
 generator, places = np.random.default_rng(0), itertools.count()
 
@@ -226,6 +226,7 @@ def test_nan_passes_as_in_python(body):
         ("log.append(t)\nu * (len(log) > 1e6)", "keeps the list `log`"),
         ("x = memo.get('t', 0); memo['t'] = t\nx * u", r"keeps `memo\['t'\]`"),
         ("half[:] += 1e-30 * t\nu * buffer[0]", "keeps `half`"),
+        ("if t > 1e9: given.add(1)\nu * len(given)", "keeps the set `given`"),
         ("u * (next(places) > 1e6)", "iterator `places`"),
         ("np.nan_to_num(u, copy=False)", "copy"),
         ("np.take(u, [0]) + np.var(u, mean=np.ones(1))", "var is not supported in this form.*mean"),

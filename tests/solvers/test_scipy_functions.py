@@ -56,6 +56,8 @@ CURVES = [
     CUBIC.antiderivative(),
     lambda t: CUBIC(t, 2) + CUBIC(t, nu=4) + CUBIC.derivative()(t),
     lambda t: CUBIC(t, extrapolate=False),
+    lambda t: [CUBIC.integrate(t / 2, t), interpolate.UnivariateSpline(X, Y, s=1).integral(1, t)],
+    lambda t: interpolate.pchip_interpolate(X, Y, t, der=1),
     interpolate.CubicSpline(X, Y, bc_type="periodic"),
     interpolate.CubicSpline(X, ROWS, axis=1, bc_type="natural"),
     interpolate.CubicSpline(X, Y + 1j * X),
