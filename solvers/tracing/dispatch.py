@@ -40,6 +40,9 @@ _ARGUMENTS: dict[Any, tuple[str, ...]] = {
 
 
 def call_numpy(function: Function, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
+    is_simple = isinstance(function, np.ufunc) and function.nout == 1 and len(args) == function.nin and not options
+    if is_simple and Scalar in map(type, args) and ufuncs.are_numbers(args):
+        return ufuncs.call_on_numbers(function, args)  # type: ignore[arg-type]
     if (result := call_on_selections(function, args, options)) is not NotImplemented:
         return result
     ufunc = function if isinstance(function, np.ufunc) else getattr(function, "__self__", None)

@@ -16,9 +16,8 @@ from solvers.tracing.elementwise import seam
 from solvers.tracing.graph import Node
 from solvers.tracing.operations import BOOL, INT, REAL, Op
 from solvers.tracing.selections import Selection, has_mask, is_open
-from solvers.tracing.ufuncs import choose, elementwise, scatter
+from solvers.tracing.ufuncs import are_numbers, choose, elementwise, scatter
 from solvers.tracing.values import (
-    NUMBERS,
     Scalar,
     Traced,
     adopt,
@@ -244,7 +243,7 @@ def subscript(container: Any, key: Any) -> Any:
 
 
 def _item(sequence: Any, index: Scalar) -> Any:
-    if all(isinstance(item, (Scalar, *NUMBERS)) for item in sequence):
+    if are_numbers(sequence):
         return as_kind(as_traced(sequence)[index], common_kind(sequence))
     position = _within(index, len(sequence))[()]
     for number in range(len(sequence) - 1):

@@ -243,7 +243,9 @@ METHODS: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(("PPoly.__call__", "BPoly.__call__", "BSpline.__call__"), _spline),
     **dict.fromkeys(("PPoly.integrate", "BPoly.integrate", "BSpline.integrate"), _integral),
     "UnivariateSpline.integral": _univariate_integral,
-    "UnivariateSpline.derivatives": lambda spline, x: np.stack([_univariate_spline(spline, x, nu, 2) for nu in range(spline._eval_args[2] + 1)]),
+    "UnivariateSpline.derivatives": lambda spline, x: np.stack(
+        [_univariate_spline(spline, x, nu, 2) for nu in range(spline._eval_args[2] + 1)]
+    ),
     "UnivariateSpline.__call__": _univariate_spline,
     "interp1d.__call__": _interp1d,
     "RegularGridInterpolator.__call__": _on_grid,

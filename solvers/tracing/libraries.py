@@ -94,6 +94,12 @@ def is_seeding(function: Any, args: tuple[Any, ...], options: dict[str, Any]) ->
 
 
 def call(function: Any, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
+    if isinstance(function, np.ufunc):
+        return call_numpy(function, args, options)
+    if type(function) in (types.BuiltinFunctionType, type) and function in python_functions.TRANSLATIONS:
+        if is_traced(args) or is_traced(options):
+            return python_functions.TRANSLATIONS[function](*args, **options)
+        return function(*plain(args), **plain(options))
     name, owner, package = getattr(function, "__name__", ""), getattr(function, "__self__", None), package_of(function)
     if is_random(function) or (package == "scipy" and name == "rvs") or (package == "torch" and "rand" in name):
         refuse(_RANDOM)
@@ -150,7 +156,7 @@ def _summary(error: Exception) -> str:
 
 
 def _is_numpy_function(function: Any) -> bool:
-    if isinstance(function, np.ufunc) or isinstance(getattr(function, "__self__", None), np.ufunc):
+    if isinstance(getattr(function, "__self__", None), np.ufunc):
         return True
     if isinstance(function, type):
         return function is np.matrix
@@ -161,8 +167,6 @@ def _is_numpy_function(function: Any) -> bool:
 
 def _translation(function: Any) -> Callable[..., Any] | None:
     name, owner = getattr(function, "__name__", ""), getattr(function, "__self__", None)
-    if isinstance(function, types.BuiltinFunctionType | type) and function in python_functions.TRANSLATIONS:
-        return python_functions.TRANSLATIONS[function]
     if owner is not None:
         for kind in type(owner).__mro__:
             if f"{kind.__name__}.{name}" in _METHODS:

@@ -11,8 +11,8 @@ from typing import Any
 from solvers.tracing import branches
 from solvers.tracing.graph import Node
 from solvers.tracing.indexing import common_kind
-from solvers.tracing.ufuncs import choose
-from solvers.tracing.values import NUMBERS, Scalar, Traced, as_kind, as_traced, from_node, is_traced, to_node
+from solvers.tracing.ufuncs import are_numbers, choose
+from solvers.tracing.values import Scalar, Traced, as_kind, as_traced, from_node, is_traced, to_node
 
 UNSET = object()  # the value of a variable that has none yet
 
@@ -47,19 +47,15 @@ def assign(old: Any, new: Any, in_place: str | None = None) -> Any:
     if in_place is None:
         return new if guard is None or old is UNSET else _select(guard, new, old)
     update = getattr(operator, in_place)
-    if guard is not None and _are_numbers(old, new):
+    if guard is not None and are_numbers([old, new]):
         return _select(guard, update(old, new), old)
     return update(old, new) if guard is None or branches.decide(guard) else old
-
-
-def _are_numbers(*values: Any) -> bool:
-    return all(isinstance(value, (Scalar, *NUMBERS)) for value in values)
 
 
 def _select(test: Node, yes: Any, no: Any) -> Any:
     """Anything but numbers has an identity, which a select would lose, so it takes a path each."""
     if yes is no:
         return yes
-    if _are_numbers(yes, no):
+    if are_numbers([yes, no]):
         return as_kind(choose(from_node(test, ()), yes, no), common_kind([yes, no]))
     return yes if branches.decide(test) else no

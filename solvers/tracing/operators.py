@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -12,7 +11,7 @@ import numpy as np
 from solvers.tracing import branches
 from solvers.tracing.complexes import Complex
 from solvers.tracing.dispatch import call_numpy
-from solvers.tracing.ufuncs import apply_rule
+from solvers.tracing.ufuncs import apply_rule, are_numbers, result_kind
 from solvers.tracing.values import NUMBERS, Scalar, Traced, from_value, plain, shape_of, to_node, to_value
 
 _UFUNCS: dict[Callable[..., Any], np.ufunc] = {
@@ -44,7 +43,7 @@ _PYTHON_NUMBERS = (bool, int, float, complex)
 
 
 def operate(function: Callable[..., Any], args: tuple[Any, ...]) -> Any:
-    if all(isinstance(arg, (Scalar, *NUMBERS)) for arg in args):
+    if are_numbers(args):
         return _operate_on_numbers(function, args)
     if function in (operator.eq, operator.ne) and any(arg is None for arg in args):
         return function(*plain(args))
@@ -78,13 +77,8 @@ def _is_matrix_product(function: Callable[..., Any], args: tuple[Any, ...]) -> b
     return function is operator.mul and any(map(_is_matrix, args)) and all(map(shape_of, args))
 
 
-@functools.cache
-def _result_kind(function: Callable[..., Any], *kinds: type) -> type:
-    return type(function(*(kind(1) for kind in kinds)))
-
-
 def _operate_on_numbers(function: Callable[..., Any], args: tuple[Any, ...]) -> Any:
-    kind = _result_kind(function, *(arg.kind if isinstance(arg, Scalar) else type(arg) for arg in args))
+    kind = result_kind(function, args)
     if function is operator.pow and kind is int and (isinstance(args[1], Scalar) or args[1] < 0):
         kind = float
     result = from_value(apply_rule(_UFUNCS[function].__name__, list(map(to_value, args)), np.dtype(kind)), (), kind)

@@ -15,6 +15,7 @@ from collections.abc import Iterator
 from types import CodeType, FunctionType
 from typing import Any
 
+from solvers.compiling import ONE_AT_A_TIME
 from solvers.tracing import indexing, merging
 
 _PREFIX = "_traced_"
@@ -203,4 +204,5 @@ def rewritten_code(function: FunctionType, with_choices: bool) -> CodeType:
     """The code as it is, unless its source can be found and still compiles to it."""
     code = function.__code__
     source = "".join(linecache.getlines(code.co_filename, function.__globals__))
-    return _rewritten_file(code.co_filename, source, with_choices).get(code, code)
+    with ONE_AT_A_TIME.held:  # Python 3.11's parser is not safe from several threads
+        return _rewritten_file(code.co_filename, source, with_choices).get(code, code)

@@ -19,6 +19,8 @@ from solvers.tracing.graph import Node
 from solvers.tracing.operations import REAL, Op
 from solvers.tracing.special import SPECIAL_RULES
 from solvers.tracing.values import (
+    NUMBERS,
+    Scalar,
     Traced,
     adopt,
     as_traced,
@@ -41,6 +43,30 @@ _INTEGER_RULES: dict[str, Callable[..., Node]] = {
     "right_shift": lambda x, count: RULES["floor"](x / RULES["exp2"](count)),
 }
 _OVERFLOWING = ("add", "subtract", "multiply", "negative", "power", "square", "invert", "left_shift")
+
+
+_SINGLE = (Scalar, *NUMBERS)
+
+
+def are_numbers(values: Sequence[Any]) -> bool:
+    return all(isinstance(value, _SINGLE) for value in values)
+
+
+def result_kind(function: Callable[..., Any], numbers: Sequence[Any]) -> type:
+    """The type that an operator or a ufunc gives for numbers of these types."""
+    return _result_kind(function, *(x.kind if type(x) is Scalar else type(x) for x in numbers))
+
+
+@functools.cache
+def _result_kind(function: Callable[..., Any], *kinds: type) -> type:
+    with np.errstate(all="ignore"):
+        return type(function(*(kind(1) for kind in kinds)))
+
+
+def call_on_numbers(ufunc: np.ufunc, numbers: Sequence[Any]) -> Any:
+    """A short cut for the commonest call."""
+    kind = result_kind(ufunc, numbers)
+    return from_value(apply_rule(ufunc.__name__, list(map(to_value, numbers)), np.dtype(kind)), (), kind)
 
 
 def apply_rule(name: str, values: Sequence[Any], dtype: np.dtype[Any]) -> Value:

@@ -26,7 +26,8 @@ from solvers.tracing.graph import Node
 from solvers.tracing.operations import BOOL, REAL
 from solvers.validation import Array
 
-NUMBERS = (numbers.Number, np.bool_)
+NUMBERS = (float, int, np.bool_, numbers.Number)  # the first two only since they are quicker to test
+_BOOLEAN = np.dtype(bool)
 PLAIN_BOOLEANS = "plain booleans"  # a lesson: the model tests `is True`, so Python's Booleans must be real ones
 TRACED_SUBSCRIPTS = "traced subscripts"  # a lesson: the model indexes something of its own with a traced value
 
@@ -453,6 +454,8 @@ def to_value(value: Any) -> Value:
     """All elements of `value`, in row-major order."""
     if isinstance(value, Scalar):
         return value.value
+    if type(value) in (float, int):
+        return graph.const(value)
     array = as_traced(value)
     marks = array.marks.ravel().tolist() if is_traced(array) else []  # type: ignore[union-attr]
     sources = {mark and mark.value for mark in marks}
@@ -490,10 +493,10 @@ def from_value(value: Value, shape: tuple[int, ...], kind: Any = None) -> Any:
     if kind is None:
         kind = np.complex128 if isinstance(value, Complex) else np.bool_ if value.dtype == BOOL else np.float64
     dtype = np.dtype(kind)
-    value = _convert(value, np.dtype(bool), dtype)
+    value = _convert(value, _BOOLEAN, dtype)  # which never truncates
     if not shape:
-        number = Scalar(Element(value), dtype.type)
-        return as_kind(number, kind) if isinstance(kind, type) else number
+        number = Scalar(Element(value), kind if isinstance(kind, type) else dtype.type)
+        return as_kind(number, bool) if kind is bool else number
     data = np.ones(shape, dtype)
     indices = range(value.size) if value.size == data.size else [0] * data.size
     return Traced(data, np.fromiter((Element(value, i) for i in indices), object, data.size).reshape(shape))
