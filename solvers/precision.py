@@ -64,11 +64,13 @@ _shared_numbers = functools.lru_cache(maxsize=128)(_SharedNumbers)
 
 
 def _is_users(name: str) -> bool:
-    return name == "u0" or name.startswith("param:")
+    return name == "u0" or name.startswith(("param:", "value"))
 
 
 def _label(name: str) -> str:
-    return "a value in u0" if name == "u0" else f"a value of params[{name.removeprefix('param:').partition('#')[0]!r}]"
+    if name.startswith("param:"):
+        return f"a value of params[{name.removeprefix('param:').partition('#')[0]!r}]"
+    return "a value in u0" if name == "u0" else "one of an event's values"
 
 
 def _origin(node: Node) -> str:

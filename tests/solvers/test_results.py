@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from solvers import ODE, SDE, SolverWarning, Summary, prepare, solve
+from solvers import ODE, SDE, Event, SolverWarning, Summary, prepare, solve
 from solvers.inspection import Inspection
 from solvers.solution import on_host
 
@@ -61,6 +61,7 @@ def test_changing_an_input_after_prepare_changes_nothing(chunk_size):
         (lambda t, u, k=1.0: u / k, {"params": {"k": [1, 1, 1e39]}, "chunk_size": 1}, r"1e\+39"),
         (lambda t, u: -u, {"u0": [1e-50]}, "1e-50, a value in u0"),
         (lambda t, u: -u, {"u0": [1, 1e-50]}, "1e-50, a value in u0"),
+        (lambda t, u: -u, {"events": {"e": Event.at([0], lambda t, u, a: a, values={"a": [1e-50]})}}, "1e-50, one of"),
         (lambda t, u: 1e-60 * u, {}, "1e-60, a constant"),
         (lambda t, u, h=1e-30: u / (1 / h**2), {}, r"1e\+60, which the model computes from .*'h'"),
     ],
