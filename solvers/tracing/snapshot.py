@@ -45,6 +45,15 @@ _PURE = {
 }
 # Attributes that lead out of an object's own contents.
 _WAY_OUT = re.compile(r"(__|gi_|cr_|ag_).*|base|ctypes|data|dump|flags|strides|tofile")
+# Members of a class that a function cannot use on an instance unless it stores, or names a way out.
+_NEVER_READ = {
+    f"__{name}__"
+    for name in (
+        *("init", "new", "setattr", "delattr", "getstate", "setstate", "getnewargs", "replace", "match_args", "slots"),
+        *("dict", "weakref", "module", "doc", "annotations", "orig_bases", "firstlineno", "static_attributes"),
+    )
+}
+_GENERATED = {"__dataclass_fields__", "__dataclass_params__", "__repr__", "_make", "_replace", "_asdict"}
 
 
 class Snapshot(NamedTuple):
@@ -88,7 +97,43 @@ def _parts(value: Any) -> list[Any] | tuple[Any, ...] | None:
         return value.func, value.args, value.keywords
     if kind is np.ufunc and value.ntypes > 1:  # one from np.frompyfunc has a single loop, which calls Python
         return ()
-    return () if isinstance(value, Declared) else None
+    if kind is types.MethodType:
+        return value.__func__, value.__self__
+    if kind is property:
+        return (value.fget,)
+    if kind is staticmethod:
+        return (value.__func__,)
+    return () if isinstance(value, Declared) else _parts_of_instance(value)
+
+
+def _parts_of_instance(value: Any) -> list[Any] | None:
+    """Its attributes and its classes'. A class written in C has methods that cannot be recorded, which ends it."""
+    kind = type(value)
+    if type(kind) is not type or isinstance(value, type):
+        return None
+    parts = list(value) if isinstance(value, tuple) else []
+    for base in kind.__mro__[:-1]:
+        if base is tuple or base is types.SimpleNamespace:
+            continue
+        members = vars(base)
+        is_generated = "_fields" in members or "__dataclass_fields__" in members
+        for name, member in members.items():
+            if type(member) is types.MemberDescriptorType:  # a slot
+                parts += name, getattr(value, name, None)
+            elif name not in _NEVER_READ and not (is_generated and _is_generated(name, member)):
+                parts += name, member
+    attributes = getattr(value, "__dict__", {})
+    return [*parts, *attributes, *attributes.values()]
+
+
+def _is_generated(name: str, member: Any) -> bool:
+    """Whether it is one of the members that Python gives a named tuple or a dataclass, which read only its fields."""
+    source = getattr(getattr(member, "__code__", None), "co_filename", None)
+    return (
+        name in _GENERATED
+        or (name in ("__eq__", "__hash__") and source == "<string>")
+        or type(member).__name__ == "_tuplegetter"
+    )
 
 
 def _parts_of_function(function: types.FunctionType) -> list[Any] | None:
