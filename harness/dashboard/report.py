@@ -11,7 +11,7 @@ import jinja2
 
 from harness.figures import page, summary, words
 from harness.figures.catalogue import Findings
-from harness.figures.chart import Chart, Table
+from harness.figures.chart import Chart, Table, where
 from harness.storage.records import CAVEATS, Run
 
 DPI = 130
@@ -27,7 +27,7 @@ def render(found: Sequence[Findings], site: str | None) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    helpers = {"picture": _picture, "checks": _checks, "provenance": _provenance, "points": _points}
+    helpers = {"picture": _picture, "checks": _checks, "provenance": _provenance, "points": _points, "where": where}
     return templates.get_template("report.html.j2").render(found=found, site=site, summary_note=summary.NOTE, **helpers)
 
 

@@ -65,7 +65,8 @@ def _across_methods(timings: Sequence[Timing]) -> Chart:
         curves = []
         for line in lines:
             first = line[0]
-            name = [label(first, timings, first.who), words.proper(first.method)]
+            name = [label(first, timings, first.who)]
+            name += [words.proper(first.method)] * (first.method != first.contender)
             name += [first.workload.dtype] * several_types
             name += [f"{words.size(first.n)} trajectories"] * (first.n != usual)
             points = [Point(error_of(t, measure), t.time / t.n, t) for t in line if error_of(t, measure) > 0]

@@ -17,7 +17,8 @@ NOTE = (
     "Times are medians with their spread in brackets, for data on the device; errors are the worst of a sample of "
     "trajectories. A ratio above 1 is in odefleet's favour. It is given only if both take the same fixed steps of the "
     f"same method, their errors are within {ERROR_FACTOR}×, the faster is also the more accurate, or it is "
-    "interpolated at a common error. Where the fastest peer gets no ratio, the next row has the fastest that does."
+    "interpolated at a common error. Where the fastest peer gets no ratio, the next row has the fastest that does. "
+    "A user's own solver always has a row."
 )
 
 
@@ -67,7 +68,8 @@ def _row(ours: Timing, comparison: Comparison | None) -> list[str]:
 
 def _swept(timings: Sequence[Timing]) -> Iterator[list[str]]:
     comparisons, ours = against_each(timings, lambda timing: timing.peer), by(timings, *KERNELS, *ARRAYS)
-    shown = dict.fromkeys([*comparisons[:1], *[c for c in comparisons if c.ratio][:1]])
+    guests = [c for c in comparisons if c.second.guest]
+    shown = dict.fromkeys([*comparisons[:1], *[c for c in comparisons if c.ratio][:1], *guests])
     # Our best size gets a row of its own if no peer reached it.
     if (pair := largest_pair(ours, ours)) and all(c.first.n < pair[0].n for c in shown):
         yield _row(pair[0], None)
@@ -75,8 +77,8 @@ def _swept(timings: Sequence[Timing]) -> Iterator[list[str]]:
 
 
 def _interpolated(title: str, held: Sequence[precision.Contest]) -> Iterator[list[str]]:
-    for contest in [c for c in held if c.rival.peer and c.match][:1]:
-        if found := contest.match:
+    for place, contest in enumerate(c for c in held if c.rival.peer and c.match):
+        if (found := contest.match) and (place == 0 or contest.rival.guest):
             yield [
                 f"{title}, at error {words.error(found.error)}",
                 words.size(contest.ours.n),

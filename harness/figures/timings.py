@@ -10,6 +10,7 @@ from typing import TypeVar
 from harness.experiments import EXPERIMENTS
 from harness.figures import words
 from harness.figures.spread import Spread
+from harness.peers import PEERS
 from harness.storage.records import Record, Run
 from harness.storage.results import OUR_BACKENDS, standing_records
 
@@ -34,6 +35,7 @@ class Timing:
         self.method = record.method_used or cell.workload.method
         self.hardware = words.processor(facts.cpu, facts.cores) if cell.device == "cpu" else facts.gpu or "no GPU"
         self.ours = cell.contender in OUR_BACKENDS
+        self.guest = not self.ours and cell.contender not in PEERS  # a user's own solver
         self.peer = not self.ours and cell.contender != HANDWRITTEN
 
     @cached_property

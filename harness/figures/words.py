@@ -12,7 +12,7 @@ _UNITS = ((1.0, "s"), (1e-3, "ms"), (1e-6, "µs"), (1e-9, "ns"), (1e-12, "ps"))
 _LONGEST_NAME = 48
 _PROPER = (
     *("Lorenz", "Robertson", "Pleiades", "HIRES", "POLLU", "Diffrax", "SciPy", "Tsit5", "RK4", "DP5", "LSODA"),
-    *("Rodas4", "Rodas5P", "Rosenbrock23", "Kvaerno5", "BS3", "Vern7", "Vern9", "Euler"),
+    *("Rodas4", "Rodas5P", "Rosenbrock23", "Kvaerno5", "BS3", "Vern7", "Vern9", "Euler", "DOP853", "Radau", "CVODE"),
 )
 _NAMES = {
     **{name.lower(): name for name in _PROPER},

@@ -122,12 +122,7 @@ def test_netcdf_outputs_keep_their_layout(folder):
 
 def test_an_unfinished_job_resumes(folder, capsys):
     assert main([*CUT_SHORT.split(), "-o", "whole.csv"]) == 0
-    checkpoint = shutil.copytree(RELEASED / "jobs" / "cut.csv.partial", folder / "cut.csv.partial")
-    # Resuming asks for the same package versions, so the copy is given those that are installed here.
-    manifest = json.loads((checkpoint / "job.manifest").read_text())
-    manifest["versions"] = json.loads((folder / "whole.csv.json").read_text())["provenance"]["versions"]
-    (checkpoint / "job.manifest").write_text(json.dumps(manifest))
-
+    shutil.copytree(RELEASED / "jobs" / "cut.csv.partial", folder / "cut.csv.partial")
     assert main([*CUT_SHORT.split(), "-o", "cut.csv"]) == 0, capsys.readouterr().err
     assert json.loads((folder / "cut.csv.json").read_text())["run"]["chunks_resumed"] == 2
     for suffix in ("csv", "ensemble.csv"):
