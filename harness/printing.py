@@ -1,15 +1,30 @@
-"""Plain text, tables and numbers for the terminal."""
+"""Plain text, tables and numbers for the terminal, and a command's last words."""
 
 from __future__ import annotations
 
+import argparse
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from rich import box
 from rich.console import Console
 from rich.table import Table
 
-__all__ = ["count_on_terminal", "duration", "number", "say", "size", "table"]
+__all__ = ["INTERRUPTED", "count_on_terminal", "duration", "exit_status", "number", "say", "size", "table"]
+
+INTERRUPTED = 130
+
+
+def exit_status(command: str, work: Callable[[argparse.Namespace], int], arguments: argparse.Namespace) -> int:
+    """What `work` returns, or the status for bad input or Ctrl-C after one line that says so."""
+    try:
+        return int(work(arguments))
+    except (ValueError, OSError) as error:
+        print(f"{command}: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        print("Interrupted.", file=sys.stderr)
+        return INTERRUPTED
 
 
 def say(text: str = "") -> None:

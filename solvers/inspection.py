@@ -16,7 +16,7 @@ from solvers.fields import fields_of
 from solvers.model import trace_model
 from solvers.problem import ODE, SDE, event_functions
 from solvers.request import Request
-from solvers.signatures import REQUIRED, signature_of
+from solvers.signatures import REQUIRED, parameter_defaults, signature_of
 from solvers.stepping.timetable import timetable_of
 from solvers.summaries import ALONG_PATH
 from solvers.tracing.graph import Node, apply, const, fold, ordered, substitute
@@ -35,6 +35,7 @@ __all__ = [
     "event_rows",
     "events_of",
     "kind_of",
+    "parameter_defaults",
     "reads_time_as_state",
 ]
 

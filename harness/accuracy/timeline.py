@@ -49,7 +49,7 @@ def occurrences(event: Event, t: float, tspan: tuple[float, float]) -> Iterator[
     if event.times is None:
         return
     due = np.flatnonzero(abs(event.times - t) <= time_rounding(tspan))
-    for index in due if event.values else due[:1]:  # without values, a repeated time is one occurrence
+    for index in due:
         yield {name: column[index] for name, column in event.values.items()}
 
 

@@ -6,10 +6,12 @@ import argparse
 import importlib
 import signal
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from importlib import metadata
 
-__all__ = ["main"]
+from harness.printing import INTERRUPTED, exit_status
+
+__all__ = ["INTERRUPTED", "main"]
 
 COMMANDS = {
     "check": "compare every back end with the others and with outside answers",
@@ -21,7 +23,6 @@ COMMANDS = {
     "compare": "fail if one commit is slower or less accurate than another",
     "reproduce": "rerun a stored result and report what differs",
 }
-INTERRUPTED = 130
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -41,18 +42,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         return exit_status(f"odefleet {arguments.command}", module.run, arguments)
     finally:
         signal.signal(signal.SIGTERM, before)
-
-
-def exit_status(command: str, work: Callable[[argparse.Namespace], int], arguments: argparse.Namespace) -> int:
-    """What `work` returns, or the status for bad input or Ctrl-C after one line that says so."""
-    try:
-        return int(work(arguments))
-    except (ValueError, OSError) as error:
-        print(f"{command}: {error}", file=sys.stderr)
-        return 2
-    except KeyboardInterrupt:
-        print("Interrupted.", file=sys.stderr)
-        return INTERRUPTED
 
 
 def _version() -> str:

@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from harness import printing
-from harness.cli import INTERRUPTED, advise, options, sweeps
+from harness.cli import INTERRUPTED, advise, corpus, options, sweeps
 from harness.cli.record import destination, record
 from harness.measuring import bench, report
 from harness.measuring.measure import Options
@@ -46,11 +46,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     flag("--no-record", action="store_true", help="stop at the checkpoint, for `odefleet record` to store later")
     flag("--list", action="store_true", help="print the cells and measure nothing")
     advise.add_arguments(parser)
+    corpus.add_arguments(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
     if not arguments.list:
         require_workers()
+    if arguments.corpus:
+        return corpus.run(arguments)
+    for name in (name for name in corpus.OWN_OPTIONS if getattr(arguments, name)):
+        raise ValueError(f"--{name.replace('_', '-')} needs --corpus FOLDER")
     if advise.is_asked_for(arguments):
         return advise.run(arguments)
     start = time.monotonic()

@@ -6,9 +6,9 @@ import argparse
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from harness.cli import exit_status
 from harness.figures import paper
 from harness.figures.catalogue import Findings, findings
+from harness.printing import exit_status
 from harness.storage.results import load_runs
 
 

@@ -17,7 +17,7 @@ from harness.storage.records import BUSY, Record, Run
 from harness.storage.results import OUR_BACKENDS
 from harness.workers.pool import WorkerError, WorkerLost
 
-__all__ = ["cross_check", "fill"]
+__all__ = ["conditions", "cross_check", "fill"]
 
 _KIND = {"DAE": "stiff", "high-order": "explicit"}  # of method, for the families of cases that are not named after one
 
@@ -40,12 +40,19 @@ def cross_check(run: Run, tasks: Sequence[Task], jobs: int) -> None:
     report.check_summary(run.checks)
 
 
+def conditions() -> tuple[str, ...]:
+    """The caveats that the machine's present state puts on a timing, after a warning."""
+    busy = psutil.cpu_percent(interval=0.2) * psutil.cpu_count() / 100
+    if busy <= 0.5:
+        return ()
+    printing.say(f"Warning: other programs keep {busy:.1f} cores busy, which will disturb the timings.")
+    return (BUSY,)
+
+
 def fill(run: Run, tasks: Sequence[Task], options: Options, checkpoint: Path, caveats: tuple[str, ...] = ()) -> None:
     """Measure `tasks` into `run`. Each record is in the file `checkpoint` from the moment that it is known."""
     start = time.monotonic()
-    if tasks and (busy := psutil.cpu_percent(interval=0.2) * psutil.cpu_count() / 100) > 0.5:
-        printing.say(f"Warning: other programs keep {busy:.1f} cores busy, which will disturb the timings.")
-        caveats = (BUSY, *caveats)
+    caveats = (*conditions(), *caveats) if tasks else caveats
     _measure_ceilings(run, tasks, options)
     if options.time_limit is not None:
         options = replace(options, time_limit=max(options.time_limit - (time.monotonic() - start), 0))

@@ -119,7 +119,7 @@ def _try(pool: Pool, worker: Worker, cell: Cell, options: Options) -> Side:
         with pool.quiet(worker):
             seconds = worker.call("sample", 1, timeout=options.timeout)
         worker.call("download", timeout=options.timeout)
-        method = worker.call("facts", timeout=options.timeout)["method_used"]
+        method = worker.call("method", timeout=options.timeout)
         # Judged here, since the worker's older library need not suit today's judge.
         verdict = verdict_on(cell.workload, method, worker.call("answer", timeout=options.timeout))
     except Unsupported as error:

@@ -17,7 +17,7 @@ from problems.own.ensemble import Ensemble
 __all__ = ["SUITES", "Selection", "Suite", "Task", "plan"]
 
 PATIENCE = 15  # times the budget
-GUESTS_ON_CPU = 2**7  # trajectories, where an experiment fixes the size
+PRECISION_SIZE = {"cpu": 2**7, "cuda": 2**15}  # trajectories, for time against error
 
 
 @dataclass(frozen=True)
@@ -114,10 +114,10 @@ def _wanted_cells(chosen: Sequence[Experiment], suite: Suite, selection: Selecti
             is_ours = entrant.contender in OUR_BACKENDS
             if entrant.contender in named or (not selection.contenders if is_ours else with_peers):
                 entrants.append(replace(entrant, sparse=False) if selection.sizes else entrant)
-        thinned = _thinned(suite, device) if experiment.sweep and not experiment.workloads[0].source else None
-        sizes = sorted(
-            n for n in selection.sizes or thinned or sizes_of(experiment, device) if n <= (selection.max_size or n)
-        )
+        sizes: Sequence[int] = sizes_of(experiment, device)
+        if not experiment.workloads[0].source:  # a model file's sizes were made for the selection
+            sizes = selection.sizes or (_thinned(suite, device) if experiment.sweep else None) or sizes
+        sizes = sorted(n for n in sizes if n <= (selection.max_size or n))
         able = functools.cache(functools.partial(contenders.why_unsupported, modules=selection.modules))
         for cell in cells_of(experiment, entrants, sizes, device):
             # A declared entrant is recorded with its reason for a skip. Any other is chosen by what it can solve.
@@ -138,7 +138,9 @@ def _with_guests(experiment: Experiment, selection: Selection) -> Experiment:
         if "cuda" in devices:
             guests.append(Entrant(name, only=None if "cpu" in devices else "cuda"))
         else:
-            guests.append(Entrant(name, only="cpu", beside_gpu=True, max_n=None if experiment.sweep else GUESTS_ON_CPU))
+            guests.append(
+                Entrant(name, only="cpu", beside_gpu=True, max_n=None if experiment.sweep else PRECISION_SIZE["cpu"])
+            )
     return replace(experiment, entrants=(*experiment.entrants, *guests))
 
 
@@ -152,5 +154,8 @@ def _experiments(suite: Suite, selection: Selection, device: str) -> list[Experi
         found = [experiment for experiment in own if experiment.workloads]
         narrowed += found if found or selection.experiments else [tailored.for_catalogue(problem)]
     for model in selection.models:
-        narrowed += tailored.for_file(model, _thinned(suite, device) or PAPER_SIZES, selection.methods, selection.dtype)
+        usual = _thinned(suite, device) or PAPER_SIZES
+        one_size = max(selection.sizes, default=min(PRECISION_SIZE[device], selection.max_size or 2**31))
+        sizes = selection.sizes or (*usual, max(model.n, min(usual)))
+        narrowed += tailored.for_file(model, sizes, one_size, selection.methods, selection.dtype)
     return narrowed

@@ -10,7 +10,7 @@ import numpy as np
 
 import problems
 from harness.accuracy.reference import PILOT_ROWS, calibrate
-from harness.experiments import JAX, KERNELS, LORENZ_PEERS, OURS, SCIPY, Entrant, Experiment, powers
+from harness.experiments import JAX, KERNELS, LORENZ_PEERS, OURS, SCIPY, Entrant, Experiment
 from harness.workload import Workload
 from problems.own.ensemble import Ensemble
 from solvers import METHODS
@@ -33,8 +33,10 @@ def for_catalogue(problem: str) -> Experiment:
     return Experiment(problem, problem, (workload,), (*OURS, *EVERY_PEER), benchmark.sizes, sweep=True)
 
 
-def for_file(ensemble: Ensemble, sizes: Sequence[int], methods: Sequence[str], dtype: str) -> list[Experiment]:
-    """Time against size and, for an ODE, time against error across `methods`, or else those that suit it."""
+def for_file(
+    ensemble: Ensemble, sizes: Sequence[int], one_size: int, methods: Sequence[str], dtype: str
+) -> list[Experiment]:
+    """Time against size and, for an ODE, time against error at `one_size` across `methods`, or else those that suit it."""
     ensemble.confirm_traceable()
     source, name, loaded = ensemble.states_only(), ensemble.name, ensemble.loaded
     suited = ["em"] if ensemble.stochastic else [key for key, method in METHODS.items() if method.adaptive]
@@ -42,10 +44,10 @@ def for_file(ensemble: Ensemble, sizes: Sequence[int], methods: Sequence[str], d
         raise ValueError(f"--method {method}: {name} can be recorded with {', '.join(suited)}")
     if not ensemble.stochastic:
         source = source.changed(**calibrate(source.benchmark, source.trajectories(source.sample(PILOT_ROWS))).fields)
-    saves = np.shape(loaded.extras["saveat"])[-1:] or (1,) if "saveat" in loaded.extras else (None,)
-    shared: dict[str, Any] = {"dtype": dtype, "n": 1, "saves": saves[0], "digest": ensemble.digest, "source": source}
-    most = MOST_SAVED // ((saves[0] or 1) * len(loaded.problem.states))
-    sizes = tuple(sorted({n for n in (*sizes, max(ensemble.n, min(sizes))) if n <= most})) or (1,)
+    saves = np.atleast_1d(loaded.extras["saveat"]).shape[-1] if "saveat" in loaded.extras else None
+    shared: dict[str, Any] = {"dtype": dtype, "n": 1, "saves": saves, "digest": ensemble.digest, "source": source}
+    most = 2 ** max(MOST_SAVED // ((saves or 1) * len(loaded.problem.states)), 1).bit_length() // 2
+    sizes = tuple(sorted({min(n, most) for n in sizes}))
     if ensemble.stochastic:
         workload = Workload(name, "em", dt=loaded.settings["dt"], **shared)
         return [Experiment(name, name, (workload,), (*OURS, *EVERY_PEER), sizes, sweep=True)]
@@ -64,5 +66,5 @@ def for_file(ensemble: Ensemble, sizes: Sequence[int], methods: Sequence[str], d
         precision = replace(
             experiments[0], name=f"precision_{name}", workloads=workloads, entrants=entrants, sweep=False
         )
-        experiments.append(replace(precision, sizes=(min(2**15, most),), cpu_sizes=powers(7)))
+        experiments.append(replace(precision, sizes=(min(one_size, most),)))
     return experiments

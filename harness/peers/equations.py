@@ -14,8 +14,7 @@ import numpy as np
 from harness.peers.common import Arrays
 from harness.workload import Unsupported
 from problems.mass_action import MassAction
-from solvers.inspection import Operation, Scalars
-from solvers.problem import parameter_defaults
+from solvers.inspection import Operation, Scalars, parameter_defaults
 from solvers.validation import Array
 
 Model = Callable[[Any, Any, Mapping[str, Any]], Any]

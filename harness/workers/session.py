@@ -107,6 +107,9 @@ class Session:
     def download(self) -> None:
         self.outcome = self.solve.download()
 
+    def method(self) -> str:
+        return self.solve.method
+
     def facts(self) -> dict[str, Any]:
         """Of the last run."""
         steps = self.outcome.steps

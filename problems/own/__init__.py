@@ -18,7 +18,7 @@ from problems.own.source import run_file
 from solvers import ODE, SDE, Event, Summary
 from solvers.validation import unknown_name
 
-__all__ = ["is_file", "is_sbml", "load", "split", "variable"]
+__all__ = ["SBML", "is_file", "is_sbml", "load", "split", "variable"]
 
 SBML = (".xml", ".sbml")
 SDE_STEPS = 1000

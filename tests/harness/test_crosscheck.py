@@ -114,7 +114,7 @@ def test_a_wrong_coefficient_shared_by_all_is_caught_though_they_agree(plant, ca
 def test_a_slip_in_any_adaptive_methods_weights_is_caught(case, monkeypatch):
     right = solvers.METHODS[case.method]
     monkeypatch.setitem(solvers.METHODS, case.method, dataclasses.replace(right, b=(right.b[0] + 1e-4, *right.b[1:])))
-    (row,) = judge_case(case, case.standard(), {ON_CPU[1]: solve_case(ON_CPU[1], case)})
+    (row,) = judge_case(case, case.standard(), {ON_CPU[2]: solve_case(ON_CPU[2], case)})
     assert row.status == "failed"
 
 

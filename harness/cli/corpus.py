@@ -1,0 +1,171 @@
+"""`odefleet bench --corpus FOLDER`."""
+
+from __future__ import annotations
+
+import argparse
+import fnmatch
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import solvers
+from harness.cli import INTERRUPTED, options, sweeps
+from harness.experiments import Entrant
+from harness.measuring import bench
+from harness.measuring.corpus import entries, summary
+from harness.measuring.corpus.answers import Question
+from harness.measuring.corpus.contest import Failure
+from harness.measuring.corpus.files import ModelFile, find_models, stratified
+from harness.measuring.corpus.running import CorpusRun, Settings
+from harness.measuring.measure import Options
+from harness.printing import say
+from harness.storage import provenance
+from harness.storage.results import scratch_folder
+from harness.workers import contenders
+from solvers.cache import cache_folder
+
+PEERS = ("roadrunner", "cubie", "diffrax")  # the quickest to compile first, in case time runs out
+OWN_OPTIONS = ("models", "states", "stratified", "end", "references", "references_only")
+_FOREIGN = (
+    *("problems", "problem", "experiment", "max_size", "checkpoint", "only_missing", "no_record", "floor", "dtype"),
+    *("full", "set", "grid", "sample", "n", "params"),
+)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    purpose = "It also takes --error, --method, --budget, --sizes, --time-limit, --resume, --results and --list."
+    flag = parser.add_argument_group("a folder of models", purpose).add_argument
+    flag("--corpus", type=Path, metavar="FOLDER", help="measure every model file in it; or print a stored corpus run")
+    flag(
+        "--models", type=lambda text: text.split(","), action="extend", metavar="IDS", help="only these; * matches any"
+    )
+    interval = sweeps.argument_type(lambda text: sweeps.numbers(text, "LOW:HIGH"))
+    flag("--states", type=interval, metavar="LOW:HIGH", help="only models of about this size")
+    flag("--stratified", action="store_true", help="only a fixed sample, of six models from each band of sizes")
+    flag("--end", type=options.positive, metavar="TIME", help=f"of the span (default: {Settings.end:g})")
+    flag("--references", type=Path, metavar="FOLDER", help="where reference answers are kept, or were put")
+    flag("--references-only", action="store_true", help="make the references, for a machine without libRoadRunner")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    """1 if nothing was timed. A model's failure is a finding, and no fault of the run."""
+    start = time.monotonic()
+    for name in (name for name in _FOREIGN if getattr(arguments, name)):
+        raise ValueError(f"--corpus takes no {'PROBLEM' if name == 'problems' else '--' + name.replace('_', '-')}")
+    if arguments.suite != "default" or len(arguments.method or ()) > 1:
+        raise ValueError("--corpus takes no suite, and one --method at most")
+    if arguments.corpus.name.endswith(entries.SUFFIX):
+        return _print_stored(arguments.corpus)
+    models = _models(arguments)
+    if arguments.list:
+        say("\n".join(f"{model.id}\t{model.digest}\t{model.size}\t{model.path}" for model in models))
+        return 0
+    facts = provenance.collect()
+    entrants, modules = _entrants(arguments, options.device_of(arguments, facts.gpu))
+    settings = Settings(
+        (arguments.references or cache_folder("corpus")).resolve(),
+        arguments.error or Settings.wanted_error,
+        arguments.end or Settings.end,
+        (arguments.method or [Settings.method])[0],
+        arguments.budget or Settings.budget,
+        arguments.sizes,
+    )
+    settings.references.mkdir(parents=True, exist_ok=True)
+    left = arguments.time_limit and max(arguments.time_limit - (time.monotonic() - start), 0)
+    limits = Options(jobs=arguments.jobs, timeout=arguments.timeout, time_limit=left, modules=modules)
+    if arguments.references_only:
+        CorpusRun([], settings, limits, print).references(models, _show_reference)
+        say(f"The references are in {settings.references}.")
+        return 0
+    path = entries.file_in(arguments.results or scratch_folder() / "corpus", facts)
+    stored = entries.start(path, facts)
+    say(f"{len(models)} models on {facts.machine}, commit {facts.short_commit}")
+    return _measure(models, entrants, settings, limits, path, stored if arguments.resume else [])
+
+
+def _measure(
+    models: Sequence[ModelFile],
+    entrants: Sequence[Entrant],
+    settings: Settings,
+    limits: Options,
+    path: Path,
+    done: Sequence[entries.Entry],
+) -> int:
+    start, caveats, found, status = time.monotonic(), bench.conditions(), list(done), 0
+
+    def keep(entry: entries.Entry) -> None:
+        found.append(entry := replace(entry, caveats=caveats))
+        entries.append(path, entry)
+        say(f"[{time.monotonic() - start:.0f} s] {summary.line(entry)}")
+
+    corpus = CorpusRun(entrants, settings, limits, keep)
+    try:
+        corpus.measure(models, done)
+    except KeyboardInterrupt:
+        status = INTERRUPTED
+    questions = {corpus.question_of(model) for model in models}
+    labels = [entrant.label for entrant in entrants if entrant.label not in corpus.unavailable]
+    found = [entry for entry in found if entry.question in questions and entry.entrant in labels]
+    if found:
+        summary.summary(found, labels)
+    for label, reason in corpus.unavailable.items():
+        say(f"{label} is not available: {reason}")
+    if missing := len(models) * len(labels) - len(found):
+        say(f"{missing} measurements were not reached. To go on, repeat the command with --resume.")
+    say(f"The measurements are in {path}.")
+    return status or int(all(entry.status != "ok" for entry in found))
+
+
+def _print_stored(path: Path) -> int:
+    facts, stored = entries.read(path)
+    say(f"{facts.machine}, commit {facts.short_commit}")
+    labels = sorted({entry.entrant for entry in stored})
+    # As in a run: ours first, the kernels before the others, and the GPU before the CPU.
+    labels.sort(
+        key=lambda label: [not label.startswith(start) for start in ("cupy", "numba/cuda", "numba", *solvers.BACKENDS)]
+    )
+    summary.summary(stored, labels)
+    return 0
+
+
+def _models(arguments: argparse.Namespace) -> list[ModelFile]:
+    if not arguments.corpus.is_dir():
+        raise ValueError(f"--corpus: {arguments.corpus} is not a folder")
+    models = find_models(arguments.corpus)
+    if not models:
+        raise ValueError(f"--corpus: {arguments.corpus} holds no SBML, .net or Python model")
+    for pattern in arguments.models or ():
+        if not any(fnmatch.fnmatchcase(model.id, pattern) for model in models):
+            raise ValueError(f"--models: no id matches {pattern!r}; --list shows them, such as {models[0].id!r}")
+    low, high = arguments.states or (0, float("inf"))
+    models = stratified(models) if arguments.stratified else stratified(models, None)
+    patterns = arguments.models or ["*"]
+    models = [m for m in models if low <= m.size <= high and any(fnmatch.fnmatchcase(m.id, p) for p in patterns)]
+    if not models:
+        raise ValueError("no model matches this selection")
+    return models
+
+
+def _entrants(arguments: argparse.Namespace, device: str) -> tuple[list[Entrant], Mapping[str, str]]:
+    """Ours come first. Beside a GPU, the CPU kernel runs too."""
+    ours = [name for name in arguments.backend if name in solvers.BACKENDS]
+    entrants = [Entrant(name, only=device) for name in ours or ["cupy" if device == "cuda" else "numba"]]
+    entrants += [Entrant("numba", only="cpu")] * ("numba" in ours or not ours)
+    named = [name for name in arguments.backend if name not in ours]
+    usual = PEERS if (not arguments.backend if arguments.peers is None else arguments.peers) else ()
+    modules = contenders.entered([*usual, *named, *arguments.contender])
+    for name in modules:
+        usable = getattr(contenders.load(name, modules), "DEVICES", (device,))
+        if device in usable or "cpu" in usable or name not in usual:
+            entrants.append(Entrant(name, only=device if device in usable else "cpu"))
+    return list(dict.fromkeys(entrants)), modules
+
+
+def _show_reference(model: ModelFile, found: Question | Failure) -> None:
+    if isinstance(found, Failure):
+        say(f"{model.id}: {found.status}: {found}")
+    elif found.reference is None:
+        say(f"{model.id}: {found.unjudged}")
+    else:
+        say(f"{model.id}: {found.states} states, {found.reference.source}, good to {found.uncertainty:.0e}")

@@ -1,0 +1,1 @@
+"""Every model file in a folder, at matched error. See docs/corpus.md."""

@@ -1,0 +1,84 @@
+"""What a corpus run prints."""
+
+from __future__ import annotations
+
+import statistics
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from harness.measuring.corpus.entries import Entry
+from harness.measuring.corpus.files import BANDS, band_of
+from harness.printing import duration, number, say, table
+from harness.storage.records import CAVEATS
+
+__all__ = ["line", "summary"]
+
+FAILURES = ("failed", "refused", "slow")
+_HEADINGS = ("states", "contender", "timed", "failed", "skipped", "a trajectory", "first answer", "longest")
+
+
+def line(entry: Entry) -> str:
+    outcome = f"{entry.status}: {entry.reason}"
+    if entry.status == "ok":
+        outcome = (
+            f"{duration(entry.seconds_per_trajectory)} a trajectory at n = {entry.n:,}, {entry.method} "
+            f"rtol={entry.rtol:g}, error {number(entry.error)}, first answer in {duration(entry.first_answer_seconds)}"
+        )
+    return f"{entry.model} ({entry.states} states) {entry.entrant}: {outcome}"
+
+
+def summary(entries: Sequence[Entry], entrants: Sequence[str]) -> None:
+    """For each wanted error, a row for each band and contender. Ratios are to the first of `entrants`."""
+    for wanted in dict.fromkeys(entry.wanted_error for entry in entries):
+        judged = [entry for entry in entries if entry.wanted_error == wanted and entry.status != "unjudged"]
+        base = {e.question: e.seconds_per_trajectory for e in judged if e.entrant == entrants[0] and e.status == "ok"}
+        groups = defaultdict(list)
+        for entry in judged:
+            groups[band_of(entry.states), entrants.index(entry.entrant)].append(entry)
+            groups[len(BANDS) + 1, entrants.index(entry.entrant)].append(entry)
+        rows = ([_band(band), entrants[who], *_figures(groups[band, who], base)] for band, who in sorted(groups))
+        headings = (*_HEADINGS, f"/ {entrants[0]}", "lowest", "below 1")
+        table(f"At an error of at most {wanted:g}", headings, rows, left=2)
+    say("a trajectory, first answer: medians over the models. failed: also refused, and over the budget.")
+    say("The ratio is the geometric mean over the models that both solved, of the time for a trajectory.")
+    for entry in (entry for entry in entries if entry.status in FAILURES):
+        say(f"  {line(entry)}")
+    for model, reason in {entry.model: entry.reason for entry in entries if entry.status == "unjudged"}.items():
+        say(f"  {model} is left out: {reason}")
+    for (who, reason), count in Counter((e.entrant, e.reason) for e in entries if e.status == "skipped").items():
+        say(f"  {who} skipped {count}: {reason}")
+    for caveat, count in Counter(caveat for entry in entries for caveat in entry.caveats).items():
+        say(f"{count} of these were measured {CAVEATS.get(caveat, caveat)}.")
+
+
+def _band(band: int) -> str:
+    if band >= len(BANDS):
+        return f"over {BANDS[-1]}" if band == len(BANDS) else "all"
+    return f"{(0, *BANDS)[band] + 1} to {BANDS[band]}"
+
+
+def _figures(entries: Sequence[Entry], base: Mapping[Any, float]) -> list[str]:
+    timed, statuses = [entry for entry in entries if entry.status == "ok"], Counter(entry.status for entry in entries)
+    firsts = [entry.first_answer_seconds for entry in entries if entry.first_answer_seconds is not None]
+    ratios = [entry.seconds_per_trajectory / base[entry.question] for entry in timed if entry.question in base]
+    counts = (len(timed), sum(statuses[status] for status in FAILURES), statuses["skipped"])
+    times = (_median([entry.seconds_per_trajectory for entry in timed]), _median(firsts), max(firsts, default=None))
+    if not ratios:
+        return [*map(str, counts), *map(duration, times), "-", "-", "-"]
+    below = f"{sum(ratio < 1 for ratio in ratios)} of {len(ratios)}"
+    return [
+        *map(str, counts),
+        *map(duration, times),
+        _ratio(statistics.geometric_mean(ratios)),
+        _ratio(min(ratios)),
+        below,
+    ]
+
+
+def _median(values: Sequence[float]) -> float | None:
+    return statistics.median(values) if values else None
+
+
+def _ratio(value: float) -> str:
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
