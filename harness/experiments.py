@@ -73,11 +73,12 @@ class Experiment:
     sweep: bool = False  # time against size: a suite may thin the sizes
     patient: tuple[str, ...] = ()  # contenders that get a larger budget on a GPU, so as to reach the last size
     count_launches: bool = False
+    takes_guests: bool = True
 
     @property
     def is_open(self) -> bool:
         """Whether anyone's solver may join. The others study our own back ends."""
-        return self.sweep or self.name.startswith("precision_")
+        return self.takes_guests and (self.sweep or self.name.startswith("precision_"))
 
 
 def powers(*exponents: int) -> tuple[int, ...]:

@@ -126,7 +126,7 @@ def _prepare(arguments: argparse.Namespace, selection: Selection) -> tuple[Run, 
     checkpoint = (arguments.checkpoint or scratch_folder() / "checkpoint") / facts.file
     if arguments.resume and checkpoint.exists():
         measured = Run.read(checkpoint)
-        if measured.provenance.versions != facts.versions:
+        if not measured.provenance.versions.items() <= facts.versions.items():
             raise ValueError(f"--resume: {checkpoint} was measured with other package versions")
         if measured.provenance.source_digest not in (None, facts.source_digest):
             raise ValueError(f"--resume: odefleet's source has changed since {checkpoint} was measured")

@@ -21,7 +21,7 @@ from harness.measuring.corpus.running import CorpusRun, Settings
 from harness.measuring.measure import Options
 from harness.printing import say
 from harness.storage import provenance
-from harness.storage.results import scratch_folder
+from harness.storage.results import in_checkout, results_folder, scratch_folder
 from harness.workers import contenders
 from solvers.cache import cache_folder
 
@@ -78,7 +78,9 @@ def run(arguments: argparse.Namespace) -> int:
         CorpusRun([], settings, limits, print).references(models, _show_reference)
         say(f"The references are in {settings.references}.")
         return 0
-    path = entries.file_in(arguments.results or scratch_folder() / "corpus", facts)
+    # In a checkout, only --results publishes it.
+    usual = scratch_folder() / "results" if in_checkout() else results_folder()
+    path = entries.file_in(arguments.results or usual, facts)
     stored = entries.start(path, facts)
     say(f"{len(models)} models on {facts.machine}, commit {facts.short_commit}")
     return _measure(models, entrants, settings, limits, path, stored if arguments.resume else [])
@@ -108,7 +110,7 @@ def _measure(
     labels = [entrant.label for entrant in entrants if entrant.label not in corpus.unavailable]
     found = [entry for entry in found if entry.question in questions and entry.entrant in labels]
     if found:
-        summary.summary(found, labels)
+        summary.summary(found)
     for label, reason in corpus.unavailable.items():
         say(f"{label} is not available: {reason}")
     if missing := len(models) * len(labels) - len(found):
@@ -120,12 +122,7 @@ def _measure(
 def _print_stored(path: Path) -> int:
     facts, stored = entries.read(path)
     say(f"{facts.machine}, commit {facts.short_commit}")
-    labels = sorted({entry.entrant for entry in stored})
-    # As in a run: ours first, the kernels before the others, and the GPU before the CPU.
-    labels.sort(
-        key=lambda label: [not label.startswith(start) for start in ("cupy", "numba/cuda", "numba", *solvers.BACKENDS)]
-    )
-    summary.summary(stored, labels)
+    summary.summary(stored)
     return 0
 
 

@@ -58,7 +58,7 @@ def _count(duration: float, each: float) -> int:
 def predict(workload: Workload, history: Sequence[tuple[Workload, float]]) -> float | None:
     """Seconds for `workload`, from earlier times of the same compiled code. It errs low, so as to skip too little."""
     smaller = sorted((w.n, t) for w, t in history if w.label == workload.label and w.n < workload.n)
-    looser = [t for w, t in history if w.n == workload.n and (w.rtol or 0) > (workload.rtol or math.inf)]
+    looser = [t for w, t in history if w.n <= workload.n and (w.rtol or 0) > (workload.rtol or math.inf)]
     estimates = looser + [t for _, t in smaller[-1:]]
     if len(smaller) > 1:
         (n0, t0), (n1, t1) = smaller[-2:]

@@ -135,6 +135,7 @@ class _Group:
             return Record(cell, "skipped", f"not tried: it failed at n = {earlier.cell.workload.n}")
         expected = predict(workload, self.history)
         if expected is not None and expected > task.budget:
+            self.history.append((workload, expected))  # no tighter tolerance will be quicker
             return Record(
                 cell, "skipped", f"over budget: {expected:.3g} s a solve predicted, {task.budget:g} s allowed"
             )

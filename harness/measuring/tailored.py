@@ -36,7 +36,7 @@ def for_catalogue(problem: str) -> Experiment:
 def for_file(
     ensemble: Ensemble, sizes: Sequence[int], one_size: int, methods: Sequence[str], dtype: str
 ) -> list[Experiment]:
-    """Time against size and, for an ODE, time against error at `one_size` across `methods`, or else those that suit it."""
+    """Time against size and, for an ODE, against error at `one_size` with `methods`, or those that suit it."""
     ensemble.confirm_traceable()
     source, name, loaded = ensemble.states_only(), ensemble.name, ensemble.loaded
     suited = ["em"] if ensemble.stochastic else [key for key, method in METHODS.items() if method.adaptive]
@@ -66,5 +66,5 @@ def for_file(
         precision = replace(
             experiments[0], name=f"precision_{name}", workloads=workloads, entrants=entrants, sweep=False
         )
-        experiments.append(replace(precision, sizes=(min(one_size, most),)))
+        experiments.append(replace(precision, takes_guests=method == first, sizes=(min(one_size, most),)))
     return experiments

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import statistics
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from harness.measuring.corpus.entries import Entry
@@ -12,9 +12,11 @@ from harness.measuring.corpus.files import BANDS, band_of
 from harness.printing import duration, number, say, table
 from harness.storage.records import CAVEATS
 
-__all__ = ["line", "summary"]
+__all__ = ["line", "notes", "summary", "tables"]
 
 FAILURES = ("failed", "refused", "slow")
+_FIRST = ("cupy/", "numba/cuda", "numba/", "jax/", "torch/")  # the first of these in a run is the base of its ratios
+_ALL = len(BANDS) + 1  # as a band
 _HEADINGS = ("states", "contender", "timed", "failed", "skipped", "a trajectory", "first answer", "longest")
 
 
@@ -28,33 +30,45 @@ def line(entry: Entry) -> str:
     return f"{entry.model} ({entry.states} states) {entry.entrant}: {outcome}"
 
 
-def summary(entries: Sequence[Entry], entrants: Sequence[str]) -> None:
-    """For each wanted error, a row for each band and contender. Ratios are to the first of `entrants`."""
+def summary(entries: Sequence[Entry]) -> None:
+    for title, headings, rows in tables(entries):
+        table(title, headings, rows, left=2)
+    say("\n".join(notes(entries)))
+
+
+def tables(entries: Sequence[Entry]) -> Iterator[tuple[str, Sequence[str], list[list[str]]]]:
+    """For each wanted error, a title, the headings, and a row for each band and contender."""
+    entrants = sorted({entry.entrant for entry in entries})
+    entrants.sort(key=lambda label: [not label.startswith(start) for start in _FIRST])
     for wanted in dict.fromkeys(entry.wanted_error for entry in entries):
         judged = [entry for entry in entries if entry.wanted_error == wanted and entry.status != "unjudged"]
         base = {e.question: e.seconds_per_trajectory for e in judged if e.entrant == entrants[0] and e.status == "ok"}
         groups = defaultdict(list)
         for entry in judged:
-            groups[band_of(entry.states), entrants.index(entry.entrant)].append(entry)
-            groups[len(BANDS) + 1, entrants.index(entry.entrant)].append(entry)
-        rows = ([_band(band), entrants[who], *_figures(groups[band, who], base)] for band, who in sorted(groups))
-        headings = (*_HEADINGS, f"/ {entrants[0]}", "lowest", "below 1")
-        table(f"At an error of at most {wanted:g}", headings, rows, left=2)
-    say("a trajectory, first answer: medians over the models. failed: also refused, and over the budget.")
-    say("The ratio is the geometric mean over the models that both solved, of the time for a trajectory.")
-    for entry in (entry for entry in entries if entry.status in FAILURES):
-        say(f"  {line(entry)}")
-    for model, reason in {entry.model: entry.reason for entry in entries if entry.status == "unjudged"}.items():
-        say(f"  {model} is left out: {reason}")
-    for (who, reason), count in Counter((e.entrant, e.reason) for e in entries if e.status == "skipped").items():
-        say(f"  {who} skipped {count}: {reason}")
-    for caveat, count in Counter(caveat for entry in entries for caveat in entry.caveats).items():
-        say(f"{count} of these were measured {CAVEATS.get(caveat, caveat)}.")
+            for band in (band_of(entry.states), _ALL):
+                groups[band, entrants.index(entry.entrant)].append(entry)
+        rows = [[_band(band), entrants[who], *_figures(groups[band, who], base)] for band, who in sorted(groups)]
+        yield f"At an error of at most {wanted:g}", (*_HEADINGS, f"/ {entrants[0]}", "lowest", "below 1"), rows
+
+
+def notes(entries: Sequence[Entry]) -> list[str]:
+    """What the columns mean, then each failure, what was left out, and the caveats."""
+    unjudged = {entry.model: entry.reason for entry in entries if entry.status == "unjudged"}
+    skips = Counter((entry.entrant, entry.reason) for entry in entries if entry.status == "skipped")
+    caveats = Counter(caveat for entry in entries for caveat in entry.caveats)
+    return [
+        "a trajectory, first answer: medians over the models. failed: also refused, and over the budget.",
+        "The ratio is the geometric mean, over the models that both solved, of the time for a trajectory.",
+        *(line(entry) for entry in entries if entry.status in FAILURES),
+        *(f"{model} is left out: {reason}" for model, reason in unjudged.items()),
+        *(f"{who} skipped {count}: {reason}" for (who, reason), count in skips.items()),
+        *(f"{count} of these were measured {CAVEATS.get(caveat, caveat)}." for caveat, count in caveats.items()),
+    ]
 
 
 def _band(band: int) -> str:
     if band >= len(BANDS):
-        return f"over {BANDS[-1]}" if band == len(BANDS) else "all"
+        return "all" if band == _ALL else f"over {BANDS[-1]}"
     return f"{(0, *BANDS)[band] + 1} to {BANDS[band]}"
 
 
