@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from solvers.tracing.derivatives import differentiate
-from solvers.tracing.graph import Node, const, fold, stack
+from solvers.tracing.graph import Node, const, fold, ordered, stack
 from solvers.tracing.jumps import jumps_with
 from solvers.tracing.operations import INT, Op
 from solvers.tracing.scalarize import scalarize
@@ -27,10 +27,9 @@ def has_jump(rhs: Node, parameters: Sequence[Node]) -> bool:
 
     def moves(node: Node, args: list[bool]) -> bool:
         nonlocal found
-        if node.op == Op.WHERE and node.dtype == INT:
-            return False  # it chooses among the pieces of a continuous interpolant
         found |= any(args[i] for i in jumps_with(node))
         return any(args) or node in parameters or node is state(rhs.size)
 
-    fold([rhs], moves)
+    # A choice among whole numbers picks the piece of a continuous function.
+    fold([rhs], moves, {node: False for node in ordered([rhs]) if node.op == Op.WHERE and node.dtype == INT})
     return found

@@ -13,7 +13,7 @@ import numpy as np
 from solvers.lowering import warps
 from solvers.lowering.lower import VALUE_TYPES, Batch, Lowered, size_of
 from solvers.lowering.teams.board import WARP
-from solvers.lowering.teams.writing import TeamWriter
+from solvers.lowering.teams.pooled import PooledWriter
 from solvers.stepping.program import POSITION, STEPPING
 from solvers.tracing.graph import Node, ordered
 from solvers.tracing.operations import BITS, BOOL, INFIX, INT, REAL, ROUGH, Op
@@ -24,7 +24,7 @@ _SHORT_STEP = 256  # operations, beside which the loop's own show
 _SIGNATURE = "const Arguments& in, long long row"
 
 
-class CudaSource(TeamWriter):
+class CudaSource(PooledWriter):
     def __init__(self, lowered: Lowered, block_size: int, refill: bool | None = None) -> None:
         super().__init__(lowered)
         program = lowered.program
@@ -50,7 +50,7 @@ class CudaSource(TeamWriter):
         )
         uses = Counter(node.op for node in ordered(program.blocks["advance"].values()) if node.op in _LONG_FUNCTIONS)
         self.called = sorted(uses) if uses.total() > _MOST_INLINED else []
-        methods, board = self._methods(), lowered.board
+        methods, board = self.with_places(self._methods()), lowered.board
         self.lanes, self.threads = (board.lanes, board.threads) if board else (block_size, block_size)
         settings = {
             "THREADS": self.threads,
@@ -75,7 +75,7 @@ class CudaSource(TeamWriter):
                 f"constexpr int UNROLL = {unroll};",
                 Path(__file__).with_name("operations.cuh").read_text(),
                 *(f"CALLED({op})" for op in self.called),
-                f"__shared__ {real} board[{board.places * board.lanes}];" if board else "",
+                f"__shared__ {real} board[{self.board_size}];" if board else "",
                 f"__shared__ {real} ring[RING][ROWS][THREADS];" if self.ring else "",
                 *_braced("struct Arguments", self._arguments(), ";"),
                 *_braced("struct Trajectory", self._members(methods), ";"),
@@ -134,6 +134,8 @@ class CudaSource(TeamWriter):
             f"const Strided<{self.types[REAL]}> {name}(in.workspace, {self.workspace_size}, {start});"
             for name, start in self.workspace.items()
         ]
+        if self.is_pooled:
+            placed = [f"auto* const pool = in.workspace + blockIdx.x * {self.workspace_size * self.threads}ll;"]
         for name, body in methods.items():
             header = f"INLINE void {name}({_SIGNATURE}{', long long slot' * (name == 'store_saved')})"
             lines += _braced(header, [*placed, *body])
@@ -188,9 +190,11 @@ class CudaSource(TeamWriter):
     def assignment(self, target: str, value: str) -> str:
         return f"{target} = {value};"
 
-    def loop_lines(self, index: str, start: int | str, stop: int | str, unroll: int) -> tuple[str, str | None]:
+    def loop_lines(
+        self, index: str, start: int | str, stop: int | str, unroll: int, step: int
+    ) -> tuple[str, str | None]:
         # Left alone, the compiler unrolls every loop of known length, and takes minutes.
-        header = f"for (int {index} = {start}, {index}_end = {stop}; {index} < {index}_end; ++{index})"
+        header = f"for (int {index} = {start}, {index}_end = {stop}; {index} < {index}_end; {index} += {step})"
         return f'_Pragma("unroll {unroll}") {header} {{', "}"
 
 

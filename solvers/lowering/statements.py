@@ -64,7 +64,9 @@ class Writer(abc.ABC):
     def assignment(self, target: str, value: str) -> str: ...
 
     @abc.abstractmethod
-    def loop_lines(self, index: str, start: int | str, stop: int | str, unroll: int) -> tuple[str, str | None]: ...
+    def loop_lines(
+        self, index: str, start: int | str, stop: int | str, unroll: int, step: int
+    ) -> tuple[str, str | None]: ...
 
     def element(self, array: str, index: int | str) -> str:
         return f"{array}[{index}]"
@@ -101,9 +103,9 @@ class Writer(abc.ABC):
         self.emit(self.assignment(target, value))
 
     @contextlib.contextmanager
-    def loop(self, start: int | str, stop: int | str, unroll: int = 4) -> Iterator[str]:
+    def loop(self, start: int | str, stop: int | str, unroll: int = 4, step: int = 1) -> Iterator[str]:
         index = self.fresh_name("i")
-        header, footer = self.loop_lines(index, start, stop, unroll)
+        header, footer = self.loop_lines(index, start, stop, unroll, step)
         self.emit(header)
         self._depth += 1
         yield index
@@ -238,6 +240,7 @@ class Writer(abc.ABC):
             yield i, self.set
 
     def _assign(self, block: Block) -> None:
+        self.barrier()
         scalars = {
             target: self.let(target.dtype, self.at(value)) for target, value in block.items() if target.size == 1
         }

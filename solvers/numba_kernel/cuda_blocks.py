@@ -44,7 +44,7 @@ class Blocks:
         self.dtypes, self.scalars = source.dtypes, source.scalars
         self.values = source.values | {"zero_int": (INT, len(source.lowered.values[INT]))}
         self.locals = self.scalars | {name: a for name, a in source.arrays.items() if name not in source.workspace}
-        self.shares_loops = not source.lowered.flat  # a team's arrays must stay in registers
+        self.shares_loops = not (source.lowered.flat or source.is_pooled)  # a team's arrays are not distinct arguments
         self.intrinsics = {name: self._intrinsic(*self._define(lines)) for name, lines in source.blocks.items()}
 
     def _define(self, lines: Sequence[str]) -> tuple[str, list[str]]:
@@ -66,6 +66,8 @@ class Blocks:
         if name in source.arguments:
             is_input = name not in source.lowered.program.outputs
             return _in_global_memory(Array(function, "", self.dtypes[source.arguments[name]], constant=is_input))
+        if name == "pool":
+            return _in_global_memory(Array(function, "", self.dtypes[REAL]))
         if name in source.workspace:
             array = Array(function, "", self.dtypes[REAL], stride=WARP)
             return _in_global_memory(array).shifted(source.workspace[name] * WARP)

@@ -9,7 +9,7 @@ from typing import Any
 from solvers.lowering import warps
 from solvers.lowering.lower import VALUE_TYPES, Lowered
 from solvers.lowering.teams.board import WARP
-from solvers.lowering.teams.writing import TeamWriter
+from solvers.lowering.teams.pooled import PooledWriter
 from solvers.numba_kernel import cuda_loops
 from solvers.numba_kernel.source import PythonWriter
 from solvers.stepping.program import BEHIND, PLAIN, POSITION, STALE, STEPPING
@@ -21,7 +21,7 @@ _VALUES = [f"{dtype}_values" for dtype in VALUE_TYPES]
 _IMPORTS = {"any_in_warp", "asked_to_stop", "count_in_warp", "cuda", "exit_thread", "next_row"}
 
 
-class CudaPythonSource(PythonWriter, TeamWriter):
+class CudaPythonSource(PythonWriter, PooledWriter):
     def __init__(self, lowered: Lowered, refill: bool | None = None) -> None:
         super().__init__(lowered)
         program, board = lowered.program, lowered.board
@@ -30,8 +30,8 @@ class CudaPythonSource(PythonWriter, TeamWriter):
         self.rows, self.threads = (board.lanes, board.threads) if board else (BLOCK_SIZE, BLOCK_SIZE)
         blocks = warps.fewest_blocks(lowered)
         self.bounds = (self.threads, blocks) if blocks else self.threads
-        self.blocks = self._blocks()
-        self.shared = {"board": board.places * board.lanes} if board else {}
+        self.blocks = self.with_places(self._blocks())
+        self.shared = {"board": self.board_size} if board else {}
         self.shared |= {"ring": self.ring * self.saved_rows * BLOCK_SIZE} if self.ring else {}
         self.context = ["n", "row", "slot", "lane", "member", "workspace", "arrays", *_VALUES, *self.shared]
         steering = [BEHIND, *program.flags.values()]
@@ -42,7 +42,9 @@ class CudaPythonSource(PythonWriter, TeamWriter):
         """The module, for a namespace that has each block as a function of `context`, which gives `steering`."""
         results, context = ", ".join(self.steering), ", ".join(self.context)
         setup = [f"{name} = {self.types[dtype]}(0)" for name, dtype in self.steering.items()]
-        if self.workspace:
+        if self.is_pooled:
+            setup.append(f"workspace += numpy.int64(cuda.blockIdx.x) * {self.threads * self.workspace_bytes}")
+        elif self.workspace:
             itemsize, thread = self.workspace_bytes // self.workspace_size, "numpy.int64(cuda.grid(1))"
             setup.append(
                 f"workspace += {thread} // {WARP} * {WARP * self.workspace_bytes} + {thread} % {WARP} * {itemsize}"
@@ -119,9 +121,12 @@ class CudaPythonSource(PythonWriter, TeamWriter):
     def column(self, number: int, index: str) -> str:
         return self.element(f"column{number}", "row" if index == "0" else f"({index}) * n + row")
 
-    def loop_lines(self, index: str, start: int | str, stop: int | str, unroll: int) -> tuple[str, str | None]:
+    def loop_lines(
+        self, index: str, start: int | str, stop: int | str, unroll: int, step: int
+    ) -> tuple[str, str | None]:
         # LLVM unrolls every loop whose length it can see, and takes a minute over it.
-        return super().loop_lines(index, start, f"{stop} + zero_int", unroll)
+        is_one_pass = isinstance(stop, int) and stop <= step
+        return super().loop_lines(index, start, stop if is_one_pass else f"{stop} + zero_int", unroll, step)
 
     def read(self, leaf: Node, index: str) -> str:
         if leaf.op != Op.TABLE or leaf.dtype == BOOL:

@@ -83,5 +83,7 @@ class PythonWriter(Writer):
     def assignment(self, target: str, value: str) -> str:
         return f"{target} = {value}"
 
-    def loop_lines(self, index: str, start: int | str, stop: int | str, unroll: int) -> tuple[str, str | None]:
-        return f"for {index} in range({start}, {stop}):", None
+    def loop_lines(
+        self, index: str, start: int | str, stop: int | str, unroll: int, step: int
+    ) -> tuple[str, str | None]:
+        return f"for {index} in range({start}, {stop}, {step}):", None

@@ -85,8 +85,9 @@ def compiled(monkeypatch, tmp_path):
         (ODE(every_function, [0.5], (0, 1)), {"method": "euler", "dt": 0.1}, "sqrt.rn.f64"),
         (ODE(every_function, [0.5], (0, 1)), {"method": "euler", "dt": 0.1, "dtype": "float32"}, "sqrt.rn.f32"),
         (ODE(lambda t, u: -u[::-1], np.ones(3000), (0, 1)), {}, "st.global.f64"),
+        (ODE(lambda t, u: -u[::-1], np.ones(900), (0, 1)), {"method": "rosenbrock23", "team": 64}, "bar.sync"),
     ],
-    ids=["refilling", "ring", "team", "events", "noise", "functions", "float32 functions", "workspace"],
+    ids=["refilling", "ring", "team", "events", "noise", "functions", "float32 functions", "workspace", "pooled"],
 )
 def test_the_kernel_compiles(source_of, compiled, problem, arguments, expected):
     assert expected in compiled(source_of(problem, **{"method": "bs3", **arguments}))

@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
+from scipy import sparse
 from scipy.integrate import solve_ivp
 
 import problems
@@ -123,10 +124,46 @@ def test_a_failure_leaves_the_other_teams_alone(team_of):
     assert np.isnan(sol.u[1::2]).all()
 
 
-def test_a_stiff_method_refuses_a_team(team_of):
-    problem, arguments = FEATURES["stiff"]
-    with pytest.raises(ValueError, match=r"'team'.*factors a matrix"):
-        solve(problem, **arguments, **team_of(2))
+def test_one_stiff_state_refuses_a_team(team_of):
+    with pytest.raises(ValueError, match=r"'team'.*only one state"):
+        solve(ODE(lambda t, u: -u, [1], (0, 1)), method="rodas5p", **team_of(2))
+
+
+@pytest.mark.parametrize(("name", "members"), list(zip(MODELS, [3, 4, 2, 18, 5, 4, 2, 3], strict=True)))
+def test_a_stiff_team_gives_scipys_answer(team_of, name, members):
+    size, rhs = MODELS[name]
+    u0, times = np.cos(np.arange(size)), [0.3, 1]
+    settings = {"method": "rodas4", "rtol": 1e-8, "atol": 1e-8, **team_of(members)}
+    sol = solve(ODE(rhs, u0, (0, 1)), params={"k": GAINS}, saveat=times, **settings)
+    assert_allclose(sol.u, scipy_paths(rhs, u0, times), atol=1e-5)
+
+
+def test_a_stiff_team_has_every_feature(team_of):
+    def rhs(t, u, k=1.0):
+        return [k * (t % 0.4 < 0.1) - u[0], u[0] - u[1], u[2] - u[0] * u[1]]
+
+    events = {
+        "up": Event(lambda t, u: u[1] - 0.4, record=2),
+        "down": Event(lambda t, u: u[0] - 0.1),
+        "refill": Event.whenever(lambda t, u: u[0] < 0.3, lambda t, u: [1, u[1], u[2]], record=3),
+    }
+    arguments = {"params": {"k": GAINS}, "events": events, "saveat": [1, 3], "method": "rosenbrock23", "rtol": 1e-4}
+    problem = ODE(rhs, [1, 0, 0], (0, 3), mass=[1, 1, 0])
+    assert_same(*(solve(problem, **arguments, **team_of(threads)) for threads in (4, 1)))
+
+
+@pytest.mark.parametrize("method", ["tsit5", "rodas5p"])
+def test_a_network_with_hubs_outgrows_shared_memory(team_of, method):
+    random, size = np.random.default_rng(1), 90
+    a, b, c = (size * random.random((3, 2500)) ** 3).astype(int)
+    places = np.r_[a, b, c, c], np.tile(np.arange(2500), 4)
+    changes = sparse.csr_array((np.repeat([-1.0, -1, 1, 1], 2500), places), shape=(size, 2500))
+
+    def rhs(t, u, k=1.0):
+        return changes @ (k / 100 * u[a] * u[b])
+
+    sol = solve(ODE(rhs, np.ones(size), (0, 1)), params={"k": GAINS}, method=method, **team_of(16))
+    assert_allclose(sol.u, scipy_paths(rhs, np.ones(size), [1]), rtol=2e-5)
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,7 @@ from solvers.lowering.lower import Lowered, hoisted, size_of
 from solvers.lowering.teams import registers
 from solvers.lowering.teams.board import MOST_THREADS, WARP, posted, rounds, with_board
 from solvers.lowering.teams.dealing import Dealer, Team, UnsuitedError, dealt
+from solvers.lowering.teams.pooled import lower_pooled
 from solvers.stepping.program import Block, Program
 from solvers.tracing.graph import Node, ordered
 from solvers.tracing.operations import FUNCTIONS, MEANING, Op
@@ -33,19 +34,37 @@ def lower_for_team(program: Program, budget: int, threads: int | None = None, la
     """
     if threads == 1 or (threads is None and size_of(program) <= budget and registers.demand(program) <= _ONE_THREAD):
         return None
-    if threads is None and size_of(program) > _LONGEST * MOST_THREADS // 2:
-        return None  # the search would take longer than compiling
+    try:
+        return _in_registers(program, budget, threads, lanes) or _in_memory(program, budget, threads, lanes)
+    except UnsuitedError as reason:
+        if threads is None:
+            return None
+        raise ValueError(f"backend_options['team']: threads cannot share this model, since {reason}") from None
+
+
+def _in_registers(program: Program, budget: int, threads: int | None, lanes: int) -> Lowered | None:
+    if _factors(program):
+        return None
     try:
         if not (best := _best(program, budget, threads)):
             return None
         team, length = best
         program = program.without_cruise() if length > _LONGEST_TWICE else program
         dealt_program, board = with_board(dealt(program, team), team, lanes)
-    except UnsuitedError as reason:
-        if threads is None:
-            return None
-        raise ValueError(f"backend_options['team']: threads cannot share this model, since {reason}") from None
+    except UnsuitedError:
+        return None
     return hoisted(dealt_program, flat=True, board=board)
+
+
+def _factors(program: Program) -> list[Node]:
+    return [node for node in ordered(program.blocks["advance"].values(), _is_shared) if node.op == Op.LU_FACTOR]
+
+
+def _in_memory(program: Program, budget: int, threads: int | None, most_lanes: int) -> Lowered | None:
+    if threads is None and size_of(program) <= budget:
+        return None
+    members = threads or 128
+    return lower_pooled(program, members, max(1, min(most_lanes, 128 // members)))
 
 
 def _best(program: Program, budget: int, threads: int | None) -> tuple[Team, int] | None:

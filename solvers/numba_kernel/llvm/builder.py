@@ -95,7 +95,7 @@ class Function:
         self.lines = lines
 
     @contextlib.contextmanager
-    def loop(self, start: Value | int, stop: Value | int) -> Iterator[Value]:
+    def loop(self, start: Value | int, stop: Value | int, step: int = 1) -> Iterator[Value]:
         first, last = self.integer(start), self.integer(stop)
         before, body, after = self._label, self.fresh_name(), self.fresh_name()
         self._branch(first < last, body, after)
@@ -103,7 +103,7 @@ class Function:
         index, position = Value(self, f"%{self.fresh_name()}", "int64", 1), len(self.lines)
         self.do("")  # for the counter, whose next value is not yet known
         yield index
-        following = self.value("int64", 1, f"add nsw {index.typed}, 1")
+        following = self.value("int64", 1, f"add nsw {index.typed}, {step}")
         self.lines[position] = f"{index.text} = phi i64 [{first.text}, %{before}], [{following.text}, %{self._label}]"
         self._branch(following < last, body, after)
         self._begin(after)

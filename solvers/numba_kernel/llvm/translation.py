@@ -63,9 +63,9 @@ class Translator:
                     self.names[name] = value
             case ast.Assign([ast.Subscript(ast.Name(name), index)], expression):
                 self._array(name).store(self._value(index), self._value(expression))
-            case ast.For(ast.Name(counter), ast.Call(ast.Name("range"), [start, stop]), body):
+            case ast.For(ast.Name(counter), ast.Call(ast.Name("range"), [start, stop, ast.Constant(int(step))]), body):
                 self._make_variables(statement)
-                with self.function.loop(self._value(start), self._value(stop)) as self.names[counter]:
+                with self.function.loop(self._value(start), self._value(stop), step) as self.names[counter]:
                     for inner in body:
                         self._statement(inner)
             # The rest is only for teams of GPU threads.
