@@ -33,9 +33,10 @@ class PinnedPool:
         block = self._block(size) if size in WORTH_PINNING else None
         if block is None:
             return np.empty(shape, dtype)
-        loan = (ctypes.c_char * block.size).from_buffer(block)  # every view of the array keeps it alive
+        loan = (ctypes.c_char * block.size).from_buffer(block.data)  # every view of the array keeps it alive
         weakref.finalize(loan, self._idle.append, block)
-        return np.frombuffer(loan, dtype, count).reshape(shape)
+        array: Array = np.frombuffer(memoryview(loan), dtype, count)
+        return array.reshape(shape)
 
     def _block(self, size: int) -> Array | None:
         step = 1 << size.bit_length() - 4  # few sizes, which waste an eighth at most

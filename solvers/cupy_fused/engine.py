@@ -51,6 +51,8 @@ def create(program: Program, device: Device, options: Mapping[str, Any]) -> Engi
 
 @functools.lru_cache(maxsize=64)
 class CupyEngine(Engine):
+    gpu: Gpu
+
     def __init__(self, lowered: Lowered, device: Device, block_size: int, refill: bool | None) -> None:
         import cupy
 
@@ -94,12 +96,9 @@ class CupyEngine(Engine):
             inputs.fill(arrays)
         outputs = {name: Output(results, at, *layouts[name]) for name, at in zip(layouts, results.offsets, strict=True)}
         signals, *addresses = inputs.addresses
-        packed = self.source.pack(
-            batch, [signals, workspace.ptr, self.indices.data.ptr, *addresses, *results.addresses]
-        )
-        kernel = StoppableKernel(
-            self.gpu, signals, functools.partial(self.kernel, (blocks,), (self.threads,), (packed,))
-        )
+        addresses = [signals, workspace.ptr, self.indices.data.ptr, *addresses, *results.addresses]
+        launch = functools.partial(self.kernel, (blocks,), (self.threads,), (self.source.pack(batch, addresses),))
+        kernel = StoppableKernel(self.gpu, signals, launch)
         current_stream = self.xp.cuda.get_current_stream
 
         def run(_alive: Any = (inputs, workspace)) -> Outputs:  # the kernel holds only their addresses

@@ -49,7 +49,7 @@ class Blocks:
 
     def _define(self, lines: Sequence[str]) -> tuple[str, list[str]]:
         """The function's name, and the names that it takes."""
-        function, names = Function(self.module, inline=True), []
+        function, names = Function(self.module, inline=True), list[str]()
         meaning = functools.partial(self._meaning, function, names)
         Translator(function, 1, ON_CUDA, meaning, self.scalars.__contains__).statements(lines, self.shares_loops)
         function.leave()

@@ -94,7 +94,7 @@ class CudaEngine(Engine):
         values = [tuple(batch.values[dtype]) for dtype in VALUE_TYPES]
         addresses = self._address(workspace), tuple(map(self._address, arrays))
         launch = functools.partial(self._configured(blocks), batch.n, batch.slots, signals, *addresses, *values)
-        kernel = (lambda _: launch()) if self.simulated else StoppableKernel(self.gpu, self._address(signals), launch)
+        kernel = StoppableKernel(self.gpu, self._address(signals), launch) if self.gpu else lambda _: launch()
 
         def run(_alive: Any = (arrays, workspace)) -> Outputs:  # the kernel holds only their addresses
             with self.context():

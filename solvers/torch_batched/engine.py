@@ -57,7 +57,7 @@ def create(program: Program, device: Device, options: Mapping[str, Any]) -> Engi
 @contextlib.contextmanager
 def _full_precision_products() -> Iterator[None]:
     """The caller may have let torch multiply float32 matrices in TF32 or bfloat16."""
-    owners = [getattr(torch.backends.mkldnn, "matmul", None), torch.backends.cuda.matmul]
+    owners: list[Any] = [getattr(torch.backends.mkldnn, "matmul", None), torch.backends.cuda.matmul]
     settings = {owner: owner.fp32_precision for owner in owners if hasattr(owner, "fp32_precision")}
     try:
         overall = torch.get_float32_matmul_precision()

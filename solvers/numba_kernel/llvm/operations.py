@@ -74,7 +74,8 @@ def _write_vector_form(function: Function, formula: Any, in_c: str, arguments: l
 
 
 def _polynomial(function: Callable[..., Any], low: float, high: float, degree: int) -> Callable[[Value], Value]:
-    *others, last = Chebyshev.interpolate(function, degree, (low, high)).convert(kind=Polynomial).coef.tolist()
+    fitted: Any = Chebyshev.interpolate(function, degree, (low, high)).convert(kind=Polynomial)
+    *others, last = fitted.coef.tolist()
     return lambda x: functools.reduce(lambda total, coefficient: total * x + coefficient, others[::-1], x.like(last))
 
 
