@@ -27,13 +27,16 @@ def run(arguments: argparse.Namespace) -> int:
     from harness.figures import output
 
     results, out = arguments.results or results_folder(), arguments.out
-    found = command.findings_for(arguments)
-    if not found[0].machine.runs:
+    found, corpora = command.findings_for(arguments), command.corpora_for(arguments)
+    if not (found[0].machine.runs or corpora):
         raise ValueError(f"{results} holds no results; run `odefleet bench --problem NAME` first, or give --results")
     out.mkdir(parents=True, exist_ok=True)
-    no_site = _build_site(results.resolve(), (out / SITE).resolve(), arguments.offline)
-    output.write(found, out / "figures", (), say, placeholders=False)
-    page = report.render(found, None if no_site else f"{SITE}/index.html")
+    if found[0].machine.runs:
+        no_site = _build_site(results.resolve(), (out / SITE).resolve(), arguments.offline)
+    else:
+        no_site = "There is no dashboard, since asv does not track corpus runs."
+    output.write(found, corpora, out / "figures", (), say, placeholders=False)
+    page = report.render(found, corpora, None if no_site else f"{SITE}/index.html")
     (out / "report.html").write_text(page, encoding="utf-8")
     say(no_site or f"asv's history by commit is in {out / SITE}; `python -m http.server --bind 127.0.0.1` serves it.")
     say(f"The report is {out / 'report.html'}.")

@@ -24,7 +24,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _build(arguments: argparse.Namespace) -> int:
     results, out, repo = (p.resolve() for p in (arguments.results or results_folder(), arguments.out, arguments.repo))
-    found = command.findings_for(arguments)
+    found, corpora = command.findings_for(arguments), command.corpora_for(arguments)
     if not any(results.rglob("*.json*")):
         raise ValueError(f"{results} holds no results; run `nox -s bench` first")
     if not (repo / ".git").exists():
@@ -35,7 +35,7 @@ def _build(arguments: argparse.Namespace) -> int:
     except site.SiteError as error:
         print(error, file=sys.stderr)
         return 1
-    (out / "report.html").write_text(report.render(found, "index.html"), encoding="utf-8")
+    (out / "report.html").write_text(report.render(found, corpora, "index.html"), encoding="utf-8")
     say(f"The report is {arguments.out / 'report.html'}. To serve it with asv's site:")
     say(f"  python -m http.server --bind 127.0.0.1 --directory {arguments.out}")
     return 0

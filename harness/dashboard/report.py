@@ -12,13 +12,14 @@ import jinja2
 from harness.figures import page, summary, words
 from harness.figures.catalogue import Findings
 from harness.figures.chart import Chart, Table, where
+from harness.figures.corpus import Corpus
 from harness.storage.records import CAVEATS, Run
 
 DPI = 130
 _CHECK_HEADINGS = ("Case", "Back end", "Device", "Status", "Error", "Limit", "Gap to the others", "Reference", "Reason")
 
 
-def render(found: Sequence[Findings], site: str | None) -> str:
+def render(found: Sequence[Findings], corpora: Sequence[Corpus], site: str | None) -> str:
     """`site` is the address of asv's pages, if there are any."""
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("harness.dashboard", "."),
@@ -28,7 +29,8 @@ def render(found: Sequence[Findings], site: str | None) -> str:
         lstrip_blocks=True,
     )
     helpers = {"picture": _picture, "checks": _checks, "provenance": _provenance, "points": _points, "where": where}
-    return templates.get_template("report.html.j2").render(found=found, site=site, summary_note=summary.NOTE, **helpers)
+    content = {"found": [findings for findings in found if findings.machine.runs], "corpora": corpora, "site": site}
+    return templates.get_template("report.html.j2").render(summary_note=summary.NOTE, **content, **helpers)
 
 
 def _picture(chart: Chart) -> str:

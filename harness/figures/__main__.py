@@ -19,7 +19,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _draw(arguments: argparse.Namespace) -> int:
-    output.write(command.findings_for(arguments), arguments.out, arguments.only, say)
+    output.write(command.findings_for(arguments), command.corpora_for(arguments), arguments.out, arguments.only, say)
     return 0
 
 

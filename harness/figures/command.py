@@ -6,10 +6,10 @@ import argparse
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from harness.figures import paper
+from harness.figures import corpus, paper
 from harness.figures.catalogue import Findings, findings
 from harness.printing import exit_status
-from harness.storage.results import load_runs
+from harness.storage.results import load_runs, results_folder
 
 
 def parser_for(name: str, description: str) -> argparse.ArgumentParser:
@@ -29,6 +29,10 @@ def add_inputs(parser: argparse.ArgumentParser) -> None:
 def findings_for(arguments: argparse.Namespace) -> list[Findings]:
     overlays = paper.load(arguments.paper_data) if arguments.paper_data else None
     return findings(load_runs(arguments.results), overlays, arguments.machine)
+
+
+def corpora_for(arguments: argparse.Namespace) -> list[corpus.Corpus]:
+    return corpus.load(arguments.results or results_folder())
 
 
 def run(parser: argparse.ArgumentParser, work: Callable[[argparse.Namespace], int], argv: Sequence[str] | None) -> int:

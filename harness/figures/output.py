@@ -9,10 +9,12 @@ from pathlib import Path
 from harness.figures import page, summary, tables
 from harness.figures.catalogue import Findings
 from harness.figures.chart import Chart, Table, where
+from harness.figures.corpus import Corpus
 
 
 def write(
     found: Sequence[Findings],
+    corpora: Sequence[Corpus],
     folder: Path,
     only: Collection[str],
     say: Callable[[str], None],
@@ -37,7 +39,9 @@ def write(
             elif not only or chart.name in only:
                 _write_chart(chart, target / chart.name)
                 say(f"{target / chart.name}.png" + ("" if chart.sources else f"  {chart.supply()}"))
-    _write_text(folder / "findings.md", "\n".join(block for findings in found for block in _blocks(findings)))
+    blocks = [block for findings in found for block in _blocks(findings)]
+    blocks += [block for corpus in corpora for block in _corpus_blocks(corpus)]
+    _write_text(folder / "findings.md", "\n".join(blocks))
     say(str(folder / "findings.md"))
 
 
@@ -75,3 +79,11 @@ def _blocks(findings: Findings) -> Iterator[str]:
     if missing := [[chart.name, chart.supply()] for chart in findings.charts if not chart.sources]:
         yield "### Figures without data\n"
         yield tables.markdown(Table(("Figure", "Remedy"), missing))
+
+
+def _corpus_blocks(corpus: Corpus) -> Iterator[str]:
+    yield f"## {tables.markdown_text(corpus.title)}\n"
+    for title, table in corpus.tables.items():
+        yield f"### {tables.markdown_text(title)}\n"
+        yield tables.markdown(table)
+    yield "".join(f"- {tables.markdown_text(note)}\n" for note in corpus.notes)

@@ -48,6 +48,11 @@ def _provenance() -> Provenance:
     return run.provenance if run else provenance.collect()
 
 
+def _arguments() -> dict[str, Any]:
+    """Those of the asv command that is running."""
+    return vars(commands.make_argparser()[0].parse_known_args()[0])
+
+
 class Here(environment.Environment):
     """The running interpreter. asv's own `existing` would put a path in the results' names, and take no range."""
 
@@ -57,7 +62,7 @@ class Here(environment.Environment):
         version = ".".join(_provenance().versions["python"].split(".")[:2])
         super().__init__(conf, without_markup(version), {}, tagged_env_vars)
         self.conf = conf
-        self.arguments = vars(commands.make_argparser()[0].parse_known_args()[0])
+        self.arguments = _arguments()
         self.options = shlex.split(os.environ.get(OPTIONS_VARIABLE, ""))
         self.tracks: dict[str, Track] = {}
         self.measured: list[Run] = []
@@ -174,6 +179,8 @@ class Stamp(repo.NoRepository):
 
 def setup() -> None:
     """Called by asv. It gets a machine file, in place of its questions and its file in the home folder."""
+    if _arguments().get("env_spec"):
+        raise util.UserError("odefleet always uses the present environment, so leave out -E and --python.")
     facts, folder = _provenance(), tempfile.TemporaryDirectory(prefix="odefleet-")
     atexit.register(folder.cleanup)
     description = {

@@ -11,6 +11,7 @@ from harness.cli import main
 from harness.figures.catalogue import findings
 from harness.history import tracks
 from harness.history.store import store
+from harness.measuring.corpus import entries
 from harness.storage.names import identifier
 from harness.storage.records import BUSY, Run
 from tests.figures.synthetic import CPU, GPU, MARKUP, full_run, own_run, timed
@@ -91,6 +92,23 @@ def test_the_report_needs_no_git_and_keeps_users_text_as_text(tmp_path, monkeypa
     assert "<" not in index and list(json.loads(index)["revision_to_hash"].values()) == ["v0.1.0"]
     (graph,) = tmp_path.glob("out/dashboard/graphs/branch*/**/suite.problem_*.track_seconds_per_trajectory.json")
     assert sum(value is not None for value in json.loads(graph.read_text())[0][1]) == 10
+
+
+def test_a_corpus_run_alone_gives_a_table_by_number_of_states(tmp_path):
+    path = entries.file_in(tmp_path, GPU)
+    entries.start(path, GPU)
+    for model, states, entrant, seconds in (
+        ("a", 3, "cupy/cuda", 1),
+        ("a", 3, "cubie/cuda", 4),
+        ("b", 40, "cupy/cuda", 1),
+    ):
+        entries.append(path, entries.Entry(model, "ab", states, 100, 1e-4, entrant, "ok", n=8, samples=(seconds,)))
+    entries.append(path, entries.Entry(MARKUP, "cd", 40, 100, 1e-4, "cubie/cuda", "failed", "wrong answer"))
+    assert main(["report", "--results", str(tmp_path), "--out", str(tmp_path / "out")]) == 0
+    page = (tmp_path / "out" / "report.html").read_text(encoding="utf-8")
+    assert "<td>1 to 8</td><td>cubie/cuda</td>" in page and "<td>4</td>" in page and "<td>33 to 64</td>" in page
+    assert "A corpus of 3 models" in page and "wrong answer" in page and MARKUP not in page
+    assert "| 1 to 8 | cubie/cuda |" in (tmp_path / "out" / "figures" / "findings.md").read_text(encoding="utf-8")
 
 
 @pytest.mark.parametrize(("name", "message"), [("", "holds no results"), ("nowhere", "no results at")])
