@@ -8,15 +8,16 @@ from pathlib import Path
 
 from harness.history import commits, publishing
 from harness.history.store import destination, record
+from harness.measuring.corpus import entries
 from harness.printing import say
 from harness.storage import provenance
-from harness.storage.records import Run
-from harness.storage.results import load_runs
+from harness.storage.records import CONTRIBUTED, Provenance, Run, has_further_caveats
+from harness.storage.results import load_runs, results_folder
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     flag = parser.add_argument
-    flag("checkpoint", type=Path, metavar="CHECKPOINT", help="a checkpoint's folder or file")
+    flag("checkpoint", type=Path, metavar="CHECKPOINT", help="the folder or file of a checkpoint or a corpus run")
     flag("--results", type=Path, metavar="FOLDER", help="store here instead")
     flag("--contributed", action="store_true", help="someone else made the run, so it replaces no stored number")
     flag("--replace", action="store_true", help="replace stored numbers in spite of the run's caveats")
@@ -24,31 +25,59 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     """1 if asv failed, or if a run did not measure the commit that it names."""
-    runs = load_runs(arguments.checkpoint)
-    if not runs:
-        raise ValueError(f"{arguments.checkpoint} holds no checkpoint")
-    status = 0
-    for claimed in runs:
-        measured = publishing.accepted(_verified(claimed), arguments.replace)
-        stored = record(measured, arguments.results or destination(measured), arguments.contributed)
-        if not stored or (measured.provenance.dirty and not claimed.provenance.dirty):
-            status = 1
-    return status
+    source: Path = arguments.checkpoint
+    if source.name.endswith(entries.SUFFIX):
+        runs, corpora = [], [source]
+    else:
+        runs, corpora = load_runs(source), sorted(source.rglob(f"*{entries.SUFFIX}"))
+    if not (runs or corpora):
+        raise ValueError(f"{source} holds no checkpoint")
+    outcomes = [_record_run(found, arguments) for found in runs]
+    outcomes += [_record_corpus(*entries.read(path), arguments) for path in corpora]
+    return int(not all(outcomes))
 
 
-def _verified(claimed: Run) -> Run:
-    """The run under the commit whose source it measured, or marked as dirty if the checkout has no such commit."""
-    facts = claimed.provenance
+def _record_run(claimed: Run, arguments: argparse.Namespace) -> bool:
+    facts, truthful = _verified(claimed.provenance)
+    measured = publishing.accepted(replace(claimed, provenance=facts), arguments.replace)
+    return record(measured, arguments.results or destination(measured), arguments.contributed) and truthful
+
+
+def _record_corpus(claimed: Provenance, found: list[entries.Entry], arguments: argparse.Namespace) -> bool:
+    """Reports show each commit's corpus run by itself, so only an entry of the same commit can be replaced."""
+    facts, truthful = _verified(claimed)
+    folder = arguments.results
+    if folder is None or (facts.dirty and folder.resolve() == results_folder()):
+        folder = destination(Run(facts))
+    path = entries.file_in(folder, facts)
+    stored = {(entry.question, entry.entrant): entry for entry in entries.start(path, facts)}
+    held_back = 0
+    for entry in found:
+        if arguments.contributed:
+            entry = replace(entry, caveats=(*entry.caveats, CONTRIBUTED))
+        earlier = stored.get((entry.question, entry.entrant))
+        if earlier and not arguments.replace and has_further_caveats(entry.caveats, earlier.caveats):
+            held_back += 1
+        elif entry != earlier:
+            entries.append(path, entry)
+    say(f"Stored in {path}")
+    if held_back:
+        say(f"{held_back} entries have caveats, and so replace no stored one. To replace them all the same: --replace")
+    return truthful
+
+
+def _verified(facts: Provenance) -> tuple[Provenance, bool]:
+    """`facts` with the commit whose source was measured, or else dirty; and False if they falsely claimed a commit."""
     if facts.source_digest is None or not provenance.has_history():
         lacking = "The run has no digest of its source" if facts.source_digest is None else "There is no git checkout"
         say(f"{lacking}, so its commit, {facts.short_commit}, is taken on trust.")
-        return claimed
+        return facts, True
     commit = commits.identify(facts)
     if commit is None:
         say(f"The run names commit {facts.short_commit}, but no commit here has the source that it measured.")
-        return replace(claimed, provenance=replace(facts, dirty=True))
+        return replace(facts, dirty=True), facts.dirty
     if facts.dirty or commit != facts.commit:
         say(f"The run names commit {facts.short_commit}, but the source that it measured is that of {commit[:8]}.")
     else:
         say(f"The source that was measured is that of commit {commit[:8]}.")
-    return replace(claimed, provenance=commits.stamped(facts, commit))
+    return commits.stamped(facts, commit), True

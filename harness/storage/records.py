@@ -14,7 +14,19 @@ from typing import Any, Literal
 
 from harness.workload import Workload
 
-__all__ = ["BUSY", "CAVEATS", "CONTRIBUTED", "FORMAT", "SUFFIX", "UNCHECKED", "Cell", "Provenance", "Record", "Run"]
+__all__ = [
+    "BUSY",
+    "CAVEATS",
+    "CONTRIBUTED",
+    "FORMAT",
+    "SUFFIX",
+    "UNCHECKED",
+    "Cell",
+    "Provenance",
+    "Record",
+    "Run",
+    "has_further_caveats",
+]
 
 FORMAT = 2  # it only adds fields to format 1: the digests, the caveats and `recorded_at`
 SUFFIX = ".records.jsonl"  # asv reads every *.json under results/ as its own
@@ -81,8 +93,7 @@ class Record:
         """Whether an earlier measurement of the cell keeps its place, because this one has a caveat that it lacks."""
         if self.accepted or earlier.status == "skipped":
             return False
-        shared = set() if earlier.accepted else set(earlier.caveats) - {CONTRIBUTED}  # contributors may be two people
-        return not set(self.caveats) <= shared
+        return has_further_caveats(self.caveats, () if earlier.accepted else earlier.caveats)
 
     def to_json(self) -> str:
         cell = replace(self.cell, workload=replace(self.cell.workload, source=None))
@@ -197,6 +208,11 @@ class Run:
             return run
         except (ValueError, KeyError, TypeError) as error:
             raise ValueError(f"{path} is not a readable odefleet run: {error}") from error
+
+
+def has_further_caveats(caveats: Iterable[str], earlier: Iterable[str]) -> bool:
+    """Being contributed always counts, since the two contributors may be different people."""
+    return not set(caveats) <= set(earlier) - {CONTRIBUTED}
 
 
 def _without_none(data: dict[str, Any]) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """`record` ties a run to the commit whose source it measured, and lets no doubtful run replace a stored number."""
 
 import shutil
+from dataclasses import replace
 
 import pytest
 
@@ -8,6 +9,7 @@ import odefleet
 from harness.cli import main
 from harness.figures.timings import machines_of
 from harness.history import commits, publishing, store
+from harness.measuring.corpus import entries
 from harness.storage import provenance, results, source
 from harness.storage.records import BUSY, CONTRIBUTED, UNCHECKED, Run
 from tests.figures.synthetic import git
@@ -112,6 +114,20 @@ def test_git_tells_a_contributor_from_whoever_published_the_number(home):
 def test_a_checkpoint_of_format_1_without_a_cross_check_counts_as_unchecked(home):
     assert record(home, run_of(measured(cell("jax")), measured(cell("scipy")))) == 0
     assert list(odefleet.load_results(home / "results").caveats) == [(UNCHECKED,), ()]
+
+
+def test_a_corpus_run_is_verified_and_held_back_alike(home, tmp_path):
+    wanted = commit(home, "a = 1")
+    facts = run_of(commit="unknown", dirty=True, source_digest=commits.digest_of(wanted)).provenance
+    path = entries.file_in(tmp_path / "there", facts)
+    entries.start(path, facts)
+    calm = entries.Entry("model", "ab", 3, 100, 1e-4, "numba/cpu", "ok", n=8, samples=(1.0,))
+    busy = replace(calm, samples=(2.0,), caveats=(BUSY,))
+    for entry, options, standing in ((calm, [], calm), (busy, [], calm), (busy, ["--replace"], busy)):
+        entries.append(path, entry)
+        assert main(["record", str(tmp_path / "there"), *options]) == 0
+        stored, found = entries.read(home / "results" / facts.machine / f"{wanted[:8]}{entries.SUFFIX}")
+        assert (stored.commit, stored.dirty, found) == (wanted, False, [standing])
 
 
 def test_a_runs_names_cannot_lead_out_of_the_folder(home, capsys):
