@@ -214,6 +214,7 @@ TRANSLATIONS: dict[Any, Callable[..., Any]] = {
     np.nanmin: _reduction(np.fmin),
     np.nansum: _skipping_nan(np.sum, 0),
     np.nanprod: _skipping_nan(np.prod, 1),
+    np.nanmean: lambda a, axis=None, **options: _mean(a, axis, where=~np.isnan(a), **options),
     np.any: _reduction(np.logical_or),
     np.all: _reduction(np.logical_and),
     np.count_nonzero: lambda a, axis=None, **options: np.sum(as_traced(a) != 0, axis, **options),

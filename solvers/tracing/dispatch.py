@@ -50,6 +50,8 @@ def call_numpy(function: Function, args: tuple[Any, ...], options: dict[str, Any
     if function in _UNTRIED and (traced or function in array_functions.ALWAYS):
         return _translate(function, _UNTRIED[function], args, options)
     if not traced or function in _READ_ONLY_SHAPES:
+        for array in _arrays_in(options.get("out")):
+            array.prepare_to_write()
         result = function(*plain(args), **plain(options))
         if function in (np.empty, np.empty_like) and result.dtype.kind in "fc":
             result[...] = np.nan  # so that reading an element that was never set fails the trajectory
@@ -62,8 +64,8 @@ def call_numpy(function: Function, args: tuple[Any, ...], options: dict[str, Any
     if _is_view(function, trial, args, options):
         return _adopt_views(trial, args)
     result = _typed_like(trial, _compute(function, ufunc, args, dict(options), trial))
-    if function in (np.real, np.imag, np.ndarray.view) and isinstance(result, Traced):
-        result.data.flags.writeable = False  # NumPy gives a view, which this is not
+    if function in (np.real, np.imag, np.ndarray.view) and isinstance(result, Traced) and isinstance(args[0], Traced):
+        result.stand_for_view_of(args[0])
     if out is None or out is Ellipsis:
         if mask is not True:
             refuse(f"np.{function.__name__} with where= needs out=; or use np.where")
@@ -144,7 +146,7 @@ def _adopt_views(result: Any, args: Any) -> Any:
     source = _source_of(result, args)
     if source is None:
         return adopt(result)
-    return source.view_like(result) if source.dtype == result.dtype else Traced(result)
+    return source.view_like(result) if source.dtype == result.dtype else adopt(result).stand_for_view_of(source)
 
 
 def _compute(function: Function, ufunc: Any, args: tuple[Any, ...], options: dict[str, Any], trial: Any) -> Any:
@@ -217,6 +219,7 @@ def _on_objects(function: Function, args: tuple[Any, ...], options: dict[str, An
 def _typed_like(trial: Any, result: Any) -> Any:
     if isinstance(trial, (list, tuple)):
         return (list if isinstance(trial, list) else tuple)(map(_typed_like, trial, result))
+    trial = trial.to_numpy() if hasattr(trial, "to_numpy") else trial
     if not isinstance(trial, (np.ndarray, *NUMBERS)):
         refuse(f"a {type(trial).__name__} cannot hold traced values; use plain arrays")
     source = as_traced(result)
@@ -240,6 +243,8 @@ def array_attribute(array: Traced, name: str) -> Any:
     if name in _OF_MATRICES and isinstance(array.data, np.matrix):
         return call_numpy(_OF_MATRICES[name], (array,), {})
     attribute = getattr(array.data, name)
+    if name in ("conj", "conjugate") and array.dtype.kind != "c":
+        return lambda: array
     if name == "mT":
         return np.swapaxes(array, -1, -2)
     if name == "tolist":

@@ -53,8 +53,8 @@ def fetch(array: Traced, key: Any) -> Any:
 
 
 def store(array: Traced, key: Any, value: Any) -> None:
-    if array.marks is None:
-        refuse("it writes to an array that is only a constant or a copy here; write to a `.copy()` of it instead")
+    array.prepare_to_write()
+    assert array.marks is not None
     if type(key) is not int:
         if (mask := _whole_mask(array, key)) is not None and (has_mask(value, mask) or not shape_of(value)):
             new = value.whole if has_mask(value, mask) else as_traced(value)
@@ -77,8 +77,7 @@ def store_part(array: Traced, part: str, value: Any) -> None:
     """Assign to `array.real` or `array.imag`."""
     setattr(array.data.copy(), part, plain(value))  # for NumPy's errors
     if array.dtype.kind == "c":
-        parts = (value, array.imag) if part == "real" else (array.real, value)
-        value = make_complex(*parts)
+        value = make_complex(value, array.imag) if part == "real" else make_complex(array.real, value)
     array[...] = value
 
 
@@ -212,7 +211,7 @@ def _fetch_at_run_time(array: Traced, key: Any) -> Any:
     result = from_value(by_parts(pick, to_value(array)), places.shape, array.dtype)
     parts = key if isinstance(key, tuple) else (key,)
     if places.ndim and not any(isinstance(part, (list, np.ndarray, Traced)) for part in parts):
-        result.data.flags.writeable = False  # NumPy gives a view, which this is not
+        result.stand_for_view_of(array)
     return result
 
 
@@ -232,14 +231,38 @@ def subscript(container: Any, key: Any) -> Any:
     if isinstance(key, Traced) and not key.ndim:
         key = key[()]
     if isinstance(container, dict) and isinstance(key, Scalar):
-        for known in container:
-            if key == known:
-                return container[known]
-        branches.require(graph.const(False, BOOL), KeyError("no such key"))
-        return next(iter(container.values()))
+        branches.require(to_node(contains(key, container)), KeyError("no such key"))
+        return _entry(container, key, next(iter(container.values())))
     if isinstance(container, (list, tuple, range)) and isinstance(key, Scalar):
         return _item(container, as_kind(key, int) if key.kind is bool else key)
     return container[key]
+
+
+def contains(key: Any, container: Any) -> Any:
+    """`key in container`."""
+    if not (isinstance(key, Scalar) and isinstance(container, (dict, set, frozenset, list, tuple, range))):
+        return key in container
+    numbers = [member for member in container if are_numbers([member])]
+    return as_kind(np.any(np.equal(as_traced(numbers), key)), bool)
+
+
+def getter(container: Any) -> Any:
+    """`container.get`."""
+
+    def get(key: Any, default: Any = None) -> Any:
+        return _entry(container, key, default) if isinstance(key, Scalar) else container.get(key, default)
+
+    return get if isinstance(container, dict) else container.get
+
+
+def _entry(mapping: dict[Any, Any], key: Scalar, default: Any) -> Any:
+    entries = {known: value for known, value in mapping.items() if are_numbers([known])}
+    values = [default, *entries.values()]
+    if not are_numbers(values):
+        return next((value for known, value in entries.items() if key == known), default)
+    for known, value in entries.items():
+        default = choose(np.equal(key, known), value, default)
+    return as_kind(default, common_kind(values))
 
 
 def _item(sequence: Any, index: Scalar) -> Any:

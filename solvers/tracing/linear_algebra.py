@@ -162,6 +162,7 @@ TRANSLATIONS: dict[Any, Callable[..., Any]] = {
     np.vecdot: lambda a, b, axis=-1: np.sum(np.conj(a) * as_traced(b), axis),
     np.outer: lambda a, b: np.multiply.outer(np.ravel(a), np.ravel(b)),
     np.linalg.multi_dot: lambda arrays: functools.reduce(_matmul, arrays),
+    np.linalg.cross: lambda a, b: np.cross(a, b),
     np.linalg.norm: _norm,
     np.linalg.det: determinant,
     **{transform: _fourier(transform) for transform in (np.fft.fft, np.fft.ifft, np.fft.rfft, np.fft.irfft)},

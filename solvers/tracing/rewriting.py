@@ -19,11 +19,10 @@ from solvers.compiling import ONE_AT_A_TIME
 from solvers.tracing import indexing, merging
 
 _PREFIX = "_traced_"
-HOOKS = {
-    _PREFIX + hook.__name__: hook
-    for hook in (indexing.subscript, merging.begin, merging.enter, merging.end, merging.is_guarded, merging.assign)
-}
-HOOKS |= {f"{_PREFIX}locals": locals, f"{_PREFIX}unset": merging.UNSET}  # type: ignore[dict-item]
+_FUNCTIONS: tuple[Any, ...] = (indexing.subscript, indexing.contains, indexing.getter, merging.assign)
+_FUNCTIONS += (merging.begin, merging.enter, merging.end, merging.is_guarded)
+HOOKS = {_PREFIX + hook.__name__: hook for hook in _FUNCTIONS}
+HOOKS |= {f"{_PREFIX}locals": locals, f"{_PREFIX}unset": merging.UNSET}
 
 _PURE_NAMES = "abs min max float int round len sum power sign maximum minimum clip heaviside mod dot square interp"
 _PURE_FUNCTIONS = {*dir(math), *_PURE_NAMES.split(), "arctan", "arctan2", "arcsin", "arccos"}
@@ -41,6 +40,21 @@ def _hook(name: str, *args: Any) -> ast.Call:
 
 
 class _Subscripts(ast.NodeTransformer):
+    """Lets a traced value be an index or a key."""
+
+    def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
+        self.generic_visit(node)
+        is_get = node.attr == "get" and isinstance(node.ctx, ast.Load)
+        return ast.copy_location(_hook("getter", node.value), node) if is_get else node
+
+    def visit_Compare(self, node: ast.Compare) -> ast.AST:
+        self.generic_visit(node)
+        match node:
+            case ast.Compare(key, [ast.In() | ast.NotIn() as op], [container]):
+                found = ast.copy_location(_hook("contains", key, container), node)
+                return found if isinstance(op, ast.In) else ast.UnaryOp(ast.Not(), found)
+        return node
+
     def visit_Subscript(self, node: ast.Subscript) -> ast.AST:
         self.generic_visit(node)
         parts = node.slice.elts if isinstance(node.slice, ast.Tuple) else [node.slice]

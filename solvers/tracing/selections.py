@@ -25,7 +25,7 @@ class Selection(Traced):
     def __init__(self, whole: Traced, mask: Traced, are_positions: bool = False) -> None:
         self.whole, self.mask, self.are_positions = whole, mask, are_positions
         self._decided: Traced | None = None
-        self.base = None
+        self.base, self.false_views = None, ()
 
     def _array(self) -> Traced:
         if self._decided is None:

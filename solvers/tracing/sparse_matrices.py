@@ -105,7 +105,8 @@ def affine_function(function: Callable[..., Any], array: Any, *args: Any, **opti
 
 # Methods, by class and name. Each takes the matrix first.
 METHODS: dict[str, Callable[..., Any]] = {
-    **dict.fromkeys(("_spbase.__matmul__", "_spbase.dot"), linear_algebra.sparse_product),
+    "_spbase.__matmul__": linear_algebra.sparse_product,
+    "_spbase.dot": linear_algebra.sparse_product,
     "_spbase.__rmatmul__": _times_sparse,
     "_spbase.__mul__": lambda matrix, other: SparseMap.of(matrix) * other,
     "_spbase.__truediv__": lambda matrix, other: SparseMap.of(matrix) / other,

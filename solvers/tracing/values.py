@@ -7,10 +7,12 @@ vector node, and so stays an array operation.
 
 from __future__ import annotations
 
+import copy
 import functools
 import importlib
 import numbers
 import operator
+import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -199,10 +201,11 @@ class Traced(_Operand):
     One without marks is constant, and cannot be written to.
     """
 
-    __slots__ = ("base", "data", "marks")
+    __slots__ = ("__weakref__", "base", "data", "false_views", "marks")
 
     def __init__(self, data: Array, marks: Array | None = None, base: Traced | None = None) -> None:
         self.data, self.marks, self.base = data, marks, base
+        self.false_views: tuple[weakref.ref[Traced], ...] = ()
 
     ndim, size, dtype = (property(operator.attrgetter(f"data.{name}")) for name in ("ndim", "size", "dtype"))
     T = property(_numpy(np.transpose))
@@ -282,7 +285,7 @@ class Traced(_Operand):
 
     def item(self, *index: Any) -> Any:
         example = self.data.item(*index)
-        mark = 0 if self.marks is None else self.marks.item(*index)
+        mark: Any = 0 if self.marks is None else self.marks.item(*index)
         return as_kind(Scalar(mark, self.dtype.type), type(example)) if mark else example
 
     def objects(self) -> Array:
@@ -311,6 +314,22 @@ class Traced(_Operand):
             marked = self.marks.astype(bool)
             result.marks[marked] = [Element(convert(mark.value), mark.index) for mark in self.marks[marked]]
         return result
+
+    def stand_for_view_of(self, source: Traced) -> Traced:
+        """Make this copy serve where NumPy gives a view. Neither array may then change while it lives."""
+        self.data.flags.writeable = False
+        memory = source if source.base is None else source.base
+        memory.false_views += (weakref.ref(self),)
+        return self
+
+    def prepare_to_write(self) -> None:
+        memory = self if self.base is None else self.base
+        if (
+            self.marks is None
+            or not self.data.flags.writeable
+            or any(view() is not None for view in memory.false_views)
+        ):
+            refuse("it writes to an array that is read-only here, or that such a view shows; work on a `.copy()`")
 
     def view_like(self, view: Array, whole: Array | None = None) -> Traced:
         """The view that `view` is of this array's memory, or else of `whole`, of which this is a copy."""
@@ -411,12 +430,17 @@ def adopt(result: Any) -> Any:
     if type(result) not in (np.ndarray, np.matrix, np.memmap):
         return result
     if result.dtype.kind not in "biufc":
-        return as_traced(result) if is_traced(result) else result
+        holds_numbers = result.dtype == object and all(isinstance(x, (Scalar, *NUMBERS)) for x in result.flat)
+        return (
+            copy.copy(as_traced(result).converted(np.result_type(as_traced(result).dtype, float)))
+            if holds_numbers
+            else result
+        )
     data = np.array(result, subok=type(result) is np.matrix)
     return Traced(data, np.zeros_like(data, object, subok=False))
 
 
-def as_traced(value: Any) -> Traced:
+def as_traced(value: Any) -> Any:
     """`value` as an array, to be read."""
     if isinstance(value, Traced):
         return value

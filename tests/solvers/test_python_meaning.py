@@ -116,6 +116,7 @@ VIEWS = [
     "buffer[:] = u; half[0] = t\nbuffer",
     "du = np.zeros(4); np.copyto(du, u, where=u > 0); np.put(du, [0], t); np.putmask(du, u > 1, 7); du[:1].fill(u[3])\ndu",
     "x = np.flip(u); y = np.outer(u, u)[::2, 1:]\nx.sum() + np.max(y, axis=0)[0] + np.cumsum(x)",
+    "a = np.zeros(4, object); a[:] = u; a.conj()[0] = t\na.astype(float) * frame.a[:4] + u * frame.b[:4]",
     "u.shape = (2, 2); u.sort()\nu.T",
 ]
 ARRAYS = [
@@ -142,6 +143,7 @@ TABLES = [
     "frame['a'].values[int(t)] + frame.b.to_numpy()[math.floor(t)] + frame['c'].iloc[int(t)] + frame['d'][int(t)]",
     "doses, rates = [1, 2.5, u[0], 0, 4], {0: u, 1: -u}\ndoses[int(t / 2)] * rates[int(t > 5)]",
     "[[1, 2], [3, 4]][int(t > 2)][int(t > 7)] + (np.sin, np.cos)[int(t > 4)](u)",
+    "doses = {1: 5.0, 9: u[0]}\n[doses.get(int(t), 0), int(t) in {0, 9}, doses[int(t)] if int(t) in doses else 2, t not in doses]",
     "i = int(t)\nif i >= len(rain): i = len(rain) - 1\nrain[i]",
     "du = np.zeros(5); du[int(t / 2)] = u[0]; du[int(t > 5)] += 1\ndu",
     "[np.searchsorted([0, 2, 9, 9], t), np.searchsorted([0, 2, 9, 9], t, 'right'), bisect.bisect([1, 5], t)]",
@@ -230,6 +232,7 @@ def test_nan_passes_as_in_python(body):
         ("u * (next(places) > 1e6)", "iterator `places`"),
         ("np.nan_to_num(u, copy=False)", "copy"),
         ("np.take(u, [0]) + np.var(u, mean=np.ones(1))", "var is not supported in this form.*mean"),
+        ("z = u * 1j; x = z.imag; z += 1j\nx", "such a view shows"),
         ("x = table[int(t)]; x += 1\nx[0]", "read-only"),
         ("u * table[: int(t), 0].sum()", "slice's ends must be constant"),
         ("if t < 2: x = 1\nelif t > 3: x = 2\nx * u", "line.*'x'"),
