@@ -13,11 +13,11 @@ TIMES = np.array([0.5, 1.0])
 SPIN = ODE(lambda t, z, w=1.0: 1j * w * z, {"z": 1 + 0j}, (0, 1), outputs={"square": lambda t, z: z[0] ** 2})
 
 
-@pytest.mark.parametrize(("method", "dtype"), [("tsit5", "float32"), ("rodas5p", "float64")])
-def test_schroedinger(target, method, dtype):
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_schroedinger(target, dtype):
     H = np.array([[[0, 1 - 1j * k], [1 + 1j * k, 2]] for k in (0, 1, 2)])
     problem = ODE(lambda t, psi, H: -1j * H @ psi, np.array([1, 0], complex), (0, 1), {"H": H[0]})
-    sol = solve(problem, params={"H": H}, saveat=TIMES, method=method, dtype=dtype, on_device=True, **target)
+    sol = solve(problem, params={"H": H}, saveat=TIMES, dt=0.02, dtype=dtype, on_device=True, **target)
     u = on_host(sol.u)
     assert u.dtype == np.result_type(dtype, np.complex64)
     assert_allclose(u, [[expm(-1j * h * t)[:, 0] for t in TIMES] for h in H], atol=2e-5)

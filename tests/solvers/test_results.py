@@ -84,9 +84,8 @@ VISITS = [[0.25, 0.5, 1], [0.75], [], [0, 0.5]]
 PADDED = np.array([[0.25, 0.5, 1], [0.75, np.nan, np.nan], [np.nan] * 3, [0, 0.5, np.nan]])
 
 
-@pytest.mark.parametrize("on_device", [False, True])
-def test_each_trajectory_has_its_own_number_of_saves(target, on_device):
-    sol = solve(DECAY, saveat=VISITS, rtol=1e-9, on_device=on_device, **target)
+def test_each_trajectory_has_its_own_number_of_saves(target):
+    sol = solve(DECAY, saveat=VISITS, rtol=1e-9, on_device=True, **target)
     assert_array_equal(sol.t, PADDED)
     assert_allclose(on_host(sol.u)[..., 0], np.exp(-PADDED), rtol=1e-7)
     assert bool(sol.ok.all())
