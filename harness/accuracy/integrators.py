@@ -58,6 +58,9 @@ class Integrator:
 class _Textbook(OdeSolver):
     """Fixed steps, and a shorter side step to any time between them."""
 
+    t: float
+    y: Array
+
     def __init__(self, fun: Derivative, t0: float, y0: Array, t_bound: float, order: int, dt: float, **_: Any) -> None:
         super().__init__(fun, t0, y0, t_bound, vectorized=False)
         self._f, self._start, self._h, self._taken = fun, t0, self.direction * dt, 0
