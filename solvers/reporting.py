@@ -85,7 +85,7 @@ class Report:
                 else results.statistics[name]
                 for i, (name, traced) in enumerate(zip(request.summaries, self.model.summaries, strict=True))
             }
-            events = self._event_logs(arrays, paths, on_device)
+            events = self._event_logs(arrays, paths, on_device) if request.events else {}
             solution = Solution(
                 t=times[:, 0].copy() if times.shape[1] == 1 else times.T.copy(),
                 u=self._states(paths),
@@ -124,7 +124,8 @@ class Report:
 
     def _states(self, array: Any) -> Any:
         """The user's states, from an array whose last axis starts with the solver's."""
-        states = array[..., : len(self.request.u0)]
+        size = len(self.request.u0)
+        states = array if array.shape[-1] == size else array[..., :size]
         return from_pairs(states) if self.request.problem.is_complex else states
 
     def _without_gaps(self, paths: Any, on_device: bool) -> Any:
