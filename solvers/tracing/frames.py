@@ -62,3 +62,7 @@ def tests_identity_of_booleans(code: CodeType) -> bool:
             if step.opname == "IS_OP" and any(type(x.argval) is bool for x in steps[max(index - 2, 0) : index]):
                 return True
     return any(tests_identity_of_booleans(inner) for inner in constants if isinstance(inner, CodeType))
+
+
+def matches_classes(code: CodeType) -> bool:
+    return dis.opmap["MATCH_CLASS"] in code.co_code[::2]

@@ -43,7 +43,8 @@ def watch(owner: str, name_of: Callable[[Any], str], before: Mapping[Any, Any], 
             elif old is not None:
                 if not (isinstance(old, str) and old == new):
                     refuse(keeping(f"`{name_of(key)}`"))
-            elif is_traced(new) or branches.in_branch():  # or else it is a constant, computed on first use
+            # Anything else that appears is a constant, computed on first use.
+            elif is_traced(new) or (branches.in_branch() and isinstance(new, (str, *NUMBERS))):
                 forms[key] = name_of(key), shape_of(new) if isinstance(new, Traced) else (), np.float64
         if forms:
             branches.learn((KEPT, owner), forms)

@@ -21,7 +21,7 @@ from solvers.tracing.values import Wrapper, adopt, as_traced, is_traced, plain, 
 
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
 _FRAMEWORKS = {"jax", "jaxlib", "torch", "tensorflow", "keras", "flax", "equinox", "autograd", "cupy", "casadi"}
-_LIBRARIES = {"numpy", "scipy", "pandas", "xarray", "sklearn", *_FRAMEWORKS}
+_LIBRARIES = {"numpy", "scipy", "pandas", "xarray", "sklearn", "matplotlib", "tqdm", "rich", *_FRAMEWORKS}
 _METHODS = interpolants.METHODS | scipy_functions.METHODS | sparse_matrices.METHODS
 _METHODS["poly1d.__call__"] = lambda polynomial, val: np.polyval(polynomial.coeffs, as_traced(val))
 _METHODS["_iLocIndexer.__getitem__"] = lambda indexer, key: _by_position(indexer.obj, key)
@@ -79,7 +79,7 @@ def is_standard(value: Any) -> bool:
 
 
 def is_random(value: Any) -> bool:
-    owner = getattr(value, "__self__", value)
+    owner = value.__self__ if isinstance(value, types.BuiltinMethodType | types.MethodType) else value
     return isinstance(owner, random.Random) or value is os.urandom or module_of(value).startswith(_RANDOM_MODULES)
 
 

@@ -92,6 +92,8 @@ def _proxy_class(kind: type) -> type:
     """Python looks for special methods on the class, so each kind of original has one with just its own."""
     defined = {name for base in kind.__mro__[:-1] for name in vars(base)}
     methods = {name: _forward(name) for name in (*_FORWARDED, "__call__") if name in defined}
+    if issubclass(kind, type):  # as in the annotation `np.dtype[float]`
+        methods["__getitem__"] = lambda self, key: plain(self)[plain(key)]
     marks = {name: getattr(kind, name) for name in ("__dataclass_fields__",) if name in defined}
     return type(kind.__name__, (Proxy,), {"__slots__": (), **methods, **marks})
 

@@ -37,6 +37,7 @@ from solvers.tracing.values import (
 )
 
 MOST_COPIED = 2**20  # a larger array is only read
+_REAL_CLASSES = "real classes"  # a lesson: the model has a `case Class()`, which takes no stand-in
 _PLAIN = {type(None), bool, int, float, complex, str, bytes, range, slice, np.float64, Scalar, Traced}
 _UNCHANGING = (*NUMBERS, str, bytes, enum.Enum, np.generic, np.dtype, BaseException)
 _MAPPINGS = (dict, collections.OrderedDict, collections.defaultdict, collections.Counter)
@@ -48,7 +49,8 @@ def rebind(value: Any) -> Any:
     run = branches.current()
     if run.surroundings is None:
         run.surroundings = Surroundings()
-    return run.surroundings.rebind(value, getattr(value, "__name__", None) or type(value).__name__.lower())
+    name = value.__name__ if isinstance(value, types.FunctionType) else type(value).__name__.lower()
+    return run.surroundings.rebind(value, name)
 
 
 class Surroundings:
@@ -109,6 +111,8 @@ class Surroundings:
             return self._function(value, name)
         if kind is types.MethodType:
             return types.MethodType(self.rebind(value.__func__, name), self.rebind(value.__self__, "self"))
+        if isinstance(value, type) and _REAL_CLASSES in branches.current().lessons:
+            return value
         return proxy(value, self, name)
 
     def _standard(self, value: Any, name: str | None) -> Any:
@@ -172,6 +176,8 @@ class Surroundings:
         code = function.__code__
         if frames.tests_identity_of_booleans(code):
             branches.learn(PLAIN_BOOLEANS)
+        if frames.matches_classes(code):
+            branches.learn(_REAL_CLASSES)
         lessons = branches.current().lessons
         if TRACED_SUBSCRIPTS in lessons or lessons.get(MERGED_CHOICES):
             code = rewriting.rewritten_code(function, lessons.get(MERGED_CHOICES, False))

@@ -70,7 +70,10 @@ def halves(x):
     elif 5 <= x:
         return 2
 
-tank = Tank()
+class Bunch(dict):
+    __getattr__ = dict.__getitem__
+
+tank, bunch = Tank(), Bunch(table=table)
 """
 
 
@@ -177,6 +180,8 @@ HARMLESS_STATE = [
     "global last\nif last is None: last = np.linalg.inv(W + np.eye(4))\nlast @ u",
     "[tank.flow(t), tank[t], Constants.rate(t), *dataclasses.astuple(tank), isinstance(tank, Tank)]",
     "[Leaky(t).flow(u[0]), type(Leaky()) is Leaky, isinstance(Leaky(), Tank)]",
+    "match tank:\n case Tank(area): x = area\nx * bunch.table[int(t)] + bunch['table'][0]",
+    "def half(x: np.ndarray[tuple, np.dtype[np.float64]], k: float | None = None): return x / 2\nhalf(u)",
     "np.random.default_rng(1).normal(size=4) * u",
 ]
 COMPLEX = [
