@@ -72,8 +72,8 @@ def floors_of(outputs: Mapping[str, Array], state_floors: float | Array) -> Outp
     return floors
 
 
-def tenth_of(sizes: Array) -> Array:
-    """As powers of ten. What is next to nothing beside the largest is taken for rounding."""
+def tenth_of(sizes: Array, unit: Array | None = None) -> Array:
+    """As powers of ten. What is next to nothing beside `unit`, or else the largest, is taken for rounding."""
     sizes = np.nan_to_num(sizes)
-    sizes = np.maximum(sizes, 1e-12 * sizes.max()) if sizes.any() else sizes + 1
+    sizes = np.maximum(sizes, 1e-12 * (sizes.max() if unit is None else unit)) if sizes.any() else sizes + 1
     return np.asarray(10 ** np.round(np.log10(sizes) - 1))

@@ -51,7 +51,12 @@ def calibrate(benchmark: Benchmark, trajectories: Sequence[Trajectory], seconds:
     peaks = np.quantile([survey["peaks"] for survey in surveys], 0.5, axis=0, method="higher")
     stiffness = min(max(float(survey["stiffness"]) for survey in surveys), STIFF)
     has_mass = getattr(benchmark.problem, "compact_mass", None) is not None
-    return Calibration(tenth_of(peaks), stiffness, stiffness >= STIFF or has_mass)
+    # States may be in unlike units, such as a rate constant of 1e8 beside amounts of 1e-22.
+    problem = benchmark.problem
+    scales = np.ones(peaks.size) if problem.scales is None else problem.scales
+    starts = np.abs(trajectories[0].start(problem)[: peaks.size]) / scales
+    unit = starts[starts > 0].min() * scales if starts.any() else None
+    return Calibration(tenth_of(peaks, unit), stiffness, stiffness >= STIFF or has_mass)
 
 
 @dataclass(frozen=True, eq=False)

@@ -17,6 +17,7 @@ from problems.own.ensemble import Ensemble
 
 ODE_ROWS, SDE_PATHS, FEATURE_ROWS = 16, 128, 5
 REFERENCE_SECONDS = 20.0
+LOADED_SAVES = (0.0013, 0.0314, 0.2718, 0.5772, 1.0)  # shares of the span
 RTOL = {"float64": 1e-8, "float32": 1e-5}
 FEATURES = {"bounce": "tsit5", "doses": "rodas4", "tables": "tsit5", "sensitivities": "dp5", "passage": "em"}
 
@@ -36,6 +37,8 @@ def model_cases(ensemble: Ensemble, dtypes: Sequence[str], dt: float | None = No
         return [_sde_case(ensemble.name, ensemble, dt or ensemble.loaded.settings["dt"], dtype) for dtype in dtypes]
     if dt:
         raise ValueError("--dt is the step of an SDE; an ODE is checked with adaptive steps")
+    if ensemble.loaded.problem.constants:  # a loaded file names no saves, and its end may be at rest
+        ensemble = ensemble.setting(saveat=np.interp(LOADED_SAVES, (0, 1), ensemble.loaded.problem.tspan))
     solvable = _solvable_sample(ensemble, ODE_ROWS)
     method = "rodas5p" if solvable.benchmark.family == "stiff" else "tsit5"
     return [_ode_case(ensemble.name, solvable, method, dtype) for dtype in dtypes]

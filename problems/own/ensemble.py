@@ -6,7 +6,9 @@ import copy
 import dataclasses
 import functools
 import hashlib
+import io
 import json
+import pickle
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Protocol, Self
@@ -26,6 +28,7 @@ from solvers.validation import Array
 __all__ = ["Ensemble", "Sweep"]
 
 SURVEYED = 2**17  # rows that samples are taken from; one more than a prime, so as not to fall in step with a grid
+_LOADED = ("loaded", "sweep", "survey")  # what each process makes for itself
 
 
 class Sweep(Protocol):
@@ -45,7 +48,8 @@ class Ensemble:
     """
 
     def __init__(self, model: str, n: int, sweep: Sweep | None = None) -> None:
-        self.model, self.n, self.sweep = model, n, sweep
+        self.model, self.n = model, n
+        self._packed_sweep = _pack(sweep, self._objects_of_the_model())
         self._rows: Array | None = None
         self._each = 1
         self._fields: dict[str, Any] = {}
@@ -63,7 +67,7 @@ class Ensemble:
         return Path(self.model).name
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name not in ("benchmark", "loaded", "survey")}
+        return {name: value for name, value in vars(self).items() if name not in ("benchmark", *_LOADED)}
 
     def only(self, rows: Array, each: int = 1) -> Self:
         """These rows of the survey, `each` times over, with their paths kept so that each can be judged."""
@@ -89,12 +93,23 @@ class Ensemble:
 
     def _copy(self) -> Self:
         other = copy.copy(self)
-        vars(other).update({name: vars(self)[name] for name in ("loaded", "survey") if name in vars(self)})
+        vars(other).update({name: vars(self)[name] for name in _LOADED if name in vars(self)})
         return other
 
     @functools.cached_property
     def loaded(self) -> Benchmark:
         return get(self.model)
+
+    @functools.cached_property
+    def sweep(self) -> Sweep | None:
+        sweep: Sweep | None = _unpack(self._packed_sweep, self._objects_of_the_model())
+        return sweep
+
+    def _objects_of_the_model(self) -> list[Any]:
+        """Those that a sweep may hold and that pickle cannot carry, such as lambdas."""
+        events = self.loaded.extras.get("events", {}).values()
+        shared = [x for x in self.loaded.sweep(2).get("params", {}).values() if not isinstance(x, np.ndarray | float)]
+        return [*shared, *(function for event in events for function in (event.condition, event.action) if function)]
 
     @functools.cached_property
     def benchmark(self) -> Benchmark:
@@ -147,7 +162,13 @@ class Ensemble:
         return np.array(list(dict.fromkeys([*ends[: max(count // 2, 2)], *rows[:count]]))[:count])
 
     def trajectories(self, rows: Iterable[int]) -> list[Trajectory]:
-        return [self.survey.one(row) for row in rows]
+        """With the arguments that `setting` gave."""
+        extras = {name: value for name, value in self._arguments.items() if name != "tspan"}
+        trajectories = []
+        for one in map(self.survey.one, rows):
+            kept = {name: value for name, value in {**one.extras, **extras}.items() if value is not None}
+            trajectories.append(dataclasses.replace(one, tspan=self._arguments.get("tspan", one.tspan), extras=kept))
+        return trajectories
 
     def confirm_traceable(self) -> None:
         """Raise at once, and once, what every worker would."""
@@ -168,7 +189,27 @@ class Ensemble:
             )
 
     def _fingerprint_here(self) -> str | None:
-        return fingerprint(self.loaded, self.trajectories([0, (self.survey.n or 1) - 1]))
+        return fingerprint(self.loaded, [self.survey.one(row) for row in (0, (self.survey.n or 1) - 1)])
+
+
+def _pack(value: object, known: list[Any]) -> bytes:
+    """Pickled, with each of the `known` objects replaced by its position."""
+    positions, file = {id(x): position for position, x in enumerate(known)}, io.BytesIO()
+
+    class Pickler(pickle.Pickler):
+        def persistent_id(self, x: Any) -> int | None:
+            return positions.get(id(x))
+
+    Pickler(file).dump(value)
+    return file.getvalue()
+
+
+def _unpack(packed: bytes, known: list[Any]) -> Any:
+    class Unpickler(pickle.Unpickler):
+        def persistent_load(self, position: int) -> Any:
+            return known[position]
+
+    return Unpickler(io.BytesIO(packed)).load()
 
 
 def explain_in(model: str, error: Exception) -> str:

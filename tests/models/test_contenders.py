@@ -76,6 +76,19 @@ def test_each_kind_of_model_has_an_outside_answer_that_tells_right_from_wrong(wr
         assert standard.reference[0, -1, 0] == pytest.approx(exact[name], rel=1e-10)
 
 
+def test_a_sweep_takes_the_models_own_objects_to_a_worker(write, capsys):
+    write(
+        MODELS
+        + """
+    class Law:
+        rate = 2.0
+    subjects["problem"] = ODE(lambda t, u, law, k=1.0: -k * law.rate * u, [0], (0, 12))
+    subjects["params"] = {"law": Law()}
+    """
+    )
+    assert main(["check", "model.py:subjects", "--grid", "k=0.1,0.2", "--backend", "numba", "--device", "cpu"]) == 0
+
+
 def test_an_sde_may_give_each_path_its_own_times(write):
     write(MODELS.replace("    noisy = dict(", "    noisy = dict(n=2,"))
     benchmark = problems.get("model.py:noisy")

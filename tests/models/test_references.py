@@ -122,6 +122,11 @@ def test_stiffness_and_scale_are_noticed(write):
     assert_allclose(stiff.reference.outputs["states"][0, 0], [1e-9 * (np.cos(2) + 1e-6 * np.sin(2)), np.exp(-2)])
 
 
+def test_a_huge_state_does_not_hide_a_tiny_one(write):
+    write("problem = ODE(lambda t, u: [0, -u[1], u[1]], [3e8, 2e-22, 0], (0, 2))")
+    assert_allclose(goal_for(Ensemble.of("model.py"), 1e-4, 60).state_floors, [1e7, 1e-23, 1e-23])
+
+
 def test_brownian_motion_stops_at_a_level_as_the_reflection_principle_says():
     problem, dt = SDE(lambda t, u: [0.0], lambda t, u: [1.0], [0], (0, 1)), 2**-7
     events = {"level": Event(lambda t, u: u[0] - 1, terminal=True)}
