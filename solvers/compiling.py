@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import os
 import sys
 import threading
@@ -48,6 +49,17 @@ def compiling(backend: str) -> Iterator[None]:
             notice.cancel()
         if (seconds := time.monotonic() - start) > _QUIET_SECONDS:
             _say(f"odefleet: compiled in {seconds:.0f} s")
+
+
+@contextlib.contextmanager
+def no_garbage_collection() -> Iterator[None]:
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
 
 
 def _say(line: str) -> None:

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import contextlib
-import gc
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
 
+from solvers.compiling import no_garbage_collection
 from solvers.stepping.program import BEHIND, PLAIN, POSITION, Program
 from solvers.tracing.graph import Node
 
@@ -92,7 +91,8 @@ class GraphedLoop(Loop):
     def _capture(self, function: Function, count: int) -> Any:
         graph, state = torch.cuda.CUDAGraph(), dict(self.state)
         torch.cuda.synchronize()
-        with torch.cuda.stream(self.stream), _no_garbage_collection():
+        # Freeing another graph, or another library's memory, would spoil a capture.
+        with torch.cuda.stream(self.stream), no_garbage_collection():
             changed = list(function(state))  # libraries must have set themselves up on this stream
             torch.cuda.synchronize()
             graph.capture_begin(self.pool, capture_error_mode="thread_local")  # other libraries have threads
@@ -106,15 +106,3 @@ class GraphedLoop(Loop):
                 graph.capture_end()
         torch.cuda.synchronize()
         return graph
-
-
-@contextlib.contextmanager
-def _no_garbage_collection() -> Iterator[None]:
-    """Freeing another graph, or another library's memory, would spoil a capture."""
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()

@@ -13,6 +13,7 @@ from solvers.numba_kernel.llvm.values import Value, constant, type_name
 
 class Module:
     def __init__(self, on_gpu: bool = False) -> None:
+        self.on_gpu = on_gpu
         # A GPU's function may hold a barrier. Without a frame pointer, a CPU's spills vectors out of alignment.
         self._attributes = "nounwind " + ("convergent" if on_gpu else '"frame-pointer"="all"')
         self.helpers: dict[tuple[object, ...], str] = {}  # for callers to note what they have defined

@@ -44,6 +44,7 @@ class Translator:
     outer: Callable[[str], Meaning]  # explains the names that the statements do not define
     is_outer_variable: Callable[[str], bool]
     names: dict[str, Meaning] = dataclasses.field(default_factory=dict)
+    outer_number: Callable[[int], Value] | None = None  # supplies the bounds and offsets that the statements spell out
 
     def statements(self, lines: Sequence[str], share_loops: bool = False) -> None:
         """`share_loops` makes each nest of loops a function. A step's stages then share code that compiles once."""
@@ -65,7 +66,7 @@ class Translator:
                 self._array(name).store(self._value(index), self._value(expression))
             case ast.For(ast.Name(counter), ast.Call(ast.Name("range"), [start, stop, ast.Constant(int(step))]), body):
                 self._make_variables(statement)
-                with self.function.loop(self._value(start), self._value(stop), step) as self.names[counter]:
+                with self.function.loop(self._term(start), self._term(stop), step) as self.names[counter]:
                     for inner in body:
                         self._statement(inner)
             # The rest is only for teams of GPU threads.
@@ -110,7 +111,10 @@ class Translator:
             stride = passed(meaning.stride) if isinstance(meaning.stride, Value) else meaning.stride
             return dataclasses.replace(meaning, function=callee, pointer=pointer, stride=stride)
 
-        Translator(callee, self.width, self.operations, as_parameter, self.names.__contains__)._statement(nest)
+        inner = Translator(callee, self.width, self.operations, as_parameter, self.names.__contains__)
+        if not callee.module.on_gpu:  # so loops that differ only in their bounds and offsets are one function too
+            inner.outer_number = lambda number: passed(self.function.integer(number))
+        inner._statement(nest)
         callee.leave()
         self.function.do(f"call void @{callee.module.define(callee)}({', '.join(arguments)})")
 
@@ -129,11 +133,19 @@ class Translator:
         assert isinstance(array, Array), name
         return array
 
+    def _term(self, expression: ast.expr) -> Value:
+        match expression:
+            case ast.Constant(int(number)) if self.outer_number and number > 0:
+                return self.outer_number(number)
+        return self._value(expression)
+
     def _value(self, expression: ast.expr) -> Value:
         match expression:
             case ast.Name(name):
                 value: Value = self._read(name)
                 return value
+            case ast.BinOp(ast.Constant() as offset, ast.Add(), index):
+                return self._term(offset) + self._value(index)
             case ast.BinOp(left, op, right) | ast.Compare(left, [op], [right]):
                 return _OPERATORS[type(op)](self._value(left), self._value(right))
             case ast.Call(ast.Name(name), arguments):
