@@ -41,10 +41,12 @@ class _Statements(PythonWriter):
     rows_at_once = 6  # twelve of AVX2's sixteen registers
     sparse_rows_at_once = 4
 
-    def __init__(self, lowered: Lowered) -> None:
+    def __init__(self, lowered: Lowered, lanes: bool) -> None:
         super().__init__(lowered)
         program = lowered.program
-        self.parts = {name: self.block(program.masked(name)) for name in program.blocks}
+        self.parts = {
+            name: self.block(program.masked(name) if lanes else block) for name, block in program.blocks.items()
+        }
         for name in filter(program.logs_after, program.blocks):
             self.parts[name] += self._store_entry("logged", self.variable(POSITION))
         self.parts["store_saved"] = self._store_entry("saved", "slot")
@@ -61,16 +63,13 @@ class _Statements(PythonWriter):
 
 class Blocks:
     def __init__(self, lowered: Lowered, lanes: bool) -> None:
-        self.lowered, self.statements, self.module = lowered, _Statements(lowered), Module()
+        self.lowered, self.statements, self.module = lowered, _Statements(lowered, lanes), Module()
         program = lowered.program
         self.itemsize, self.real_pointer = np.dtype(program.dtype).itemsize, f"{type_name(program.dtype)}*"
         self.arguments = {f"{dtype}_values": dtype for dtype in VALUE_TYPES} | self.statements.arguments
         self._argument_words = {name: ADDRESSES + i for i, name in enumerate(self.arguments)}
-        self._values, self._scalars, self.dtypes = (
-            self.statements.values,
-            self.statements.scalars,
-            self.statements.dtypes,
-        )
+        self._values, self._scalars = self.statements.values, self.statements.scalars
+        self.dtypes = self.statements.dtypes
         self.literals = {name: number for name, (number, dtype) in self.statements.constants.items() if dtype == REAL}
         reals = [*self.literals, *(name for name, (dtype, _) in self._values.items() if dtype == REAL)]
         self._reals = {name: position for position, name in enumerate(reals)}
@@ -89,6 +88,10 @@ class Blocks:
         """With two, loops spend less on their indices, and a short step's control waits less for its own results."""
         program = self.lowered.program
         return 2 if not self.lowered.flat or (program.adaptive and size_of(program) <= _SHORT_STEP) else 1
+
+    def reals_parameter(self, function: Function) -> str:
+        size = (len(self._reals) + 1) * self.width * self.itemsize
+        return function.parameter(f"{self.real_pointer} noalias readonly align {CACHE_LINE} dereferenceable({size})")
 
     def call(self, name: str, pack: Pack) -> None:
         pointers = f"i64* {pack.words.pointer}, {self.real_pointer} {pack.reals}, i8* {pack.workspace}"
@@ -133,10 +136,9 @@ class Blocks:
 
     def _define(self, name: str, lines: Sequence[str]) -> str:
         function = Function(self.module, inline=name == "cruise")
-        size = (len(self._reals) + 1) * self.width * self.itemsize
         pack = Pack(
             Array(function, function.parameter("i64* noalias"), "int64"),
-            function.parameter(f"{self.real_pointer} noalias readonly align {CACHE_LINE} dereferenceable({size})"),
+            self.reals_parameter(function),
             function.parameter("i8* noalias"),
             function.value_parameter("int64"),
             function.value_parameter("int64"),

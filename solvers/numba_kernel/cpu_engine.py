@@ -16,13 +16,13 @@ from solvers.compiling import compiling
 from solvers.engine import Engine, Outputs, Run
 from solvers.host_memory import aligned_bytes, usable_cores
 from solvers.lowering.lower import VALUE_TYPES, Batch, Lowered
-from solvers.numba_kernel.cpu_blocks import CACHE_LINE, CURSOR, STOP, Blocks
+from solvers.numba_kernel.cpu_blocks import ADDRESSES, CACHE_LINE, CURSOR, STOP, Blocks
 from solvers.numba_kernel.cpu_loop import Loop
 from solvers.numba_kernel.llvm.machine import Library
 from solvers.tracing.operations import REAL
 from solvers.validation import Array
 
-_GROUP = 64  # trajectories, at most
+_GROUP, _MOST_PACKS = 64, 16  # trajectories and packs that take turns
 _TURNS_PER_THREAD = 8  # enough to even out step counts, and few enough to cost nothing
 _WAKING_SECONDS = 5e-5  # what each further thread costs
 
@@ -49,14 +49,14 @@ class CpuEngine(Engine):
     def __init__(self, lowered: Lowered, lanes: bool) -> None:
         with compiling("numba"):
             blocks = Blocks(lowered, lanes)
-            packs = _GROUP // blocks.width if lowered.flat and blocks.width > 1 else 1
+            packs = min(_GROUP // blocks.width, _MOST_PACKS) if lowered.flat else 1
             Loop(blocks, packs).write()
             self._library = Library(blocks.module)
         self.lowered, self.width, self.group = lowered, blocks.width, packs * blocks.width
         self.seconds_per_row = math.inf  # as in the last run
         self._workspace_bytes, self._indices = packs * blocks.pack_bytes, blocks.statements.indices
         self._literals = np.array(list(blocks.literals.values()), lowered.program.dtype)
-        self._solve = ctypes.PYFUNCTYPE(*[ctypes.c_int64] * 5)(self._library.address("solve"))
+        self._solve = ctypes.PYFUNCTYPE(*[ctypes.c_int64] * 6)(self._library.address("solve"))
 
     def compile(self, batch: Batch) -> None:
         """The kernel serves every batch."""
@@ -82,7 +82,7 @@ class CpuEngine(Engine):
 
     def _work(self, words: Array, size: int, turns: int, _alive: list[Array]) -> int:  # `words` holds their addresses
         workspace = aligned_bytes(self._workspace_bytes, CACHE_LINE)
-        return int(self._solve(words.ctypes.data, workspace.ctypes.data, size, turns))
+        return int(self._solve(words.ctypes.data, workspace.ctypes.data, int(words[ADDRESSES]), size, turns))
 
     def _share_out(self, n: int, words: Array, arrays: list[Array]) -> None:
         """Works through the rows, and wakes other threads whenever what is left is worth it."""

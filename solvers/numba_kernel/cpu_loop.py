@@ -10,7 +10,7 @@ import functools
 from collections.abc import Iterator
 
 from solvers.lowering.lower import size_of
-from solvers.numba_kernel.cpu_blocks import ADDRESSES, CURSOR, ROWS, SLOTS, STOP, Blocks, Pack
+from solvers.numba_kernel.cpu_blocks import CURSOR, ROWS, SLOTS, STOP, Blocks, Pack
 from solvers.numba_kernel.llvm.builder import Function
 from solvers.numba_kernel.llvm.memory import Array, local_variable
 from solvers.numba_kernel.llvm.values import Value, select
@@ -21,18 +21,19 @@ _BETWEEN_POLLS = 2**24  # operations
 
 
 class Loop:
-    """`solve(words, workspace, size, turns)` takes `size` rows from the cursor up to `turns` times, and says how many.
+    """`solve(words, workspace, reals, size, turns)` takes `size` rows from the cursor up to `turns` times.
 
-    Python calls it with its lock held. It lets go of that, and takes it back now and then to let Ctrl-C in.
+    It returns how many it took. Python calls it with its lock held. It lets go of that, and takes it back now and
+    then to let Ctrl-C in.
     """
 
     def __init__(self, blocks: Blocks, most_packs: int) -> None:
         self.blocks, self.program, self.most_packs = blocks, blocks.lowered.program, most_packs
         self.function = function = Function(blocks.module)
         self.words, self.workspace = Array(function, function.parameter("i64*"), "int64"), function.parameter("i8*")
+        self.reals = blocks.reals_parameter(function)
         self.size, self.turns = function.value_parameter("int64"), function.value_parameter("int64")
         self.n, self.slot = self.words.load(ROWS), function.integer(0)
-        self.reals = function.named(f"inttoptr {self.words.load(ADDRESSES).typed} to {blocks.real_pointer}")
         self.thread = local_variable(self._release_lock())
         self.patience = function.integer(max(1, _BETWEEN_POLLS // size_of(self.program)))
         self.countdown = local_variable(self.patience)

@@ -117,10 +117,6 @@ def then(*blocks: Block) -> Block:
     return merged
 
 
-def reads(block: Block) -> list[Node]:
-    return [node for node in ordered(block.values()) if node.op == Op.VARIABLE]
-
-
 class Frame:
     """Builds a block by assignment: `v.u = v.u + 1`. A variable takes its type and size from its first value."""
 

@@ -1,10 +1,12 @@
-"""How the numba back end shares out rows among threads, and its matrix product."""
+"""How the numba back end shares out rows among threads and lanes, and its matrix product."""
 
 import multiprocessing
 import threading
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy.linalg import expm
 
@@ -85,3 +87,28 @@ def test_products_with_whole_and_partial_tiles(dtype):
     prepared.run()
     expected = [expm(k * tall @ wide).sum(axis=1) for k in gains]
     assert_allclose(prepared.download().u[:, 0], expected, atol=1e-5 if dtype == "float32" else 1e-8)
+
+
+def pendulum(t, u, k=1.0):
+    return [u[1], -k * np.sin(u[0]) - np.exp(-t) * u[1]]
+
+
+@settings(max_examples=10)
+@given(n=st.integers(1, 150), row=st.integers(0, 149), steps=st.sampled_from([{}, {"dt": 0.05}]))
+def test_a_trajectory_is_the_same_to_the_bit_in_any_ensemble(n, row, steps):
+    problem, stiffnesses = ODE(pendulum, [1, 0], (0, 2)), np.geomspace(0.1, 30, 150)
+    rows = (row + np.arange(n)) % 150
+    whole, part = (solve(problem, params={"k": k}, **steps, **ON_CPU).u for k in (stiffnesses, stiffnesses[[*rows, 0]]))
+    assert (part[:-1] == whole[rows]).all()
+
+
+@pytest.mark.parametrize(("register_bytes", "has_fma"), [(16, False), (64, True)], ids=["SSE2", "AVX-512"])
+def test_the_kernels_of_other_processors(monkeypatch, register_bytes, has_fma):
+    """LLVM splits or pads their vectors to run here."""
+    monkeypatch.setattr("solvers.numba_kernel.llvm.machine.register_bytes", lambda: register_bytes)
+    monkeypatch.setattr("solvers.numba_kernel.llvm.machine.has_fma", lambda: has_fma)
+    rates = np.linspace(1, 2, 77)
+    for size, dtype in ((1, "float32"), (900, "float64")):
+        problem = ODE(lambda t, u, k=1.0: k * np.cos(t) + register_bytes * (u - u[::-1]), np.zeros(size), (0, 1))
+        sol = solve(problem, params={"k": rates}, rtol=1e-5, saveat=[0.5, 1], dtype=dtype, **ON_CPU)
+        assert_allclose(sol.u[..., -1], np.outer(rates, np.sin([0.5, 1])), rtol=1e-4)
