@@ -27,6 +27,7 @@ __all__ = [
     "Stopped",
     "Worker",
     "WorkerError",
+    "WorkerHung",
     "WorkerLost",
     "open_pool",
     "python_path",
@@ -57,7 +58,11 @@ class WorkerError(Exception):
 
 
 class WorkerLost(Exception):
-    """The worker crashed, or hung and was killed."""
+    """The worker crashed or hung."""
+
+
+class WorkerHung(WorkerLost):
+    """It gave no answer in time, and was killed."""
 
 
 class FirstSolve(NamedTuple):
@@ -248,7 +253,7 @@ class Worker:
     def receive(self, step: str, timeout: float) -> Any:
         if not self.answers_within(timeout):
             self._signal(signal.SIGKILL)
-            raise WorkerLost(f"hung: no answer to '{step}' within {timeout:.0f} s")
+            raise WorkerHung(f"hung: no answer to '{step}' within {timeout:.0f} s")
         try:
             kind, value = self._connection.recv()
         except (EOFError, OSError):

@@ -35,8 +35,9 @@ def fingerprint(benchmark: Benchmark, trajectories: Sequence[Trajectory]) -> str
     if not files:
         return None
     digest = hashlib.sha256(repr([digest_of_file(file) for file in files]).encode())
+    probing = not parts or parts[0].suffix.lower() == ".py"  # any other file holds all of its model
     for trajectory in trajectories:
-        for value in _values(problem, trajectory):
+        for value in _values(problem, trajectory, probing):
             with contextlib.suppress(TypeError, ValueError):  # not numbers, so it counts through the model's values
                 array = np.asarray(value, str if isinstance(value, str) else complex)
                 digest.update(repr(array.shape).encode() + array.tobytes())
@@ -61,7 +62,7 @@ def _functions(problem: ODE | SDE, trajectory: Trajectory) -> list[Any]:
     return [function for function in functions if function is not None]
 
 
-def _values(problem: ODE | SDE, trajectory: Trajectory) -> Iterator[Any]:
+def _values(problem: ODE | SDE, trajectory: Trajectory, probing: bool) -> Iterator[Any]:
     (start, end), extras = trajectory.tspan, trajectory.extras
     yield from (start, end, problem.u0, getattr(problem, "mass", None), repr(extras.get("sensitivities")))
     yield from (extras.get("saveat"), extras.get("tstops"))
@@ -76,7 +77,7 @@ def _values(problem: ODE | SDE, trajectory: Trajectory) -> Iterator[Any]:
     for name, summary in extras.get("summaries", {}).items():
         yield from (name, summary.kind, summary.window)
     u0 = np.concatenate([problem.u0, problem.hidden])
-    for function in _functions(problem, trajectory):
+    for function in _functions(problem, trajectory) if probing else ():
         for share in (0.0, 0.37, 0.81):
             t, u = start + share * (end - start), u0 + share * (1 + np.sin(np.arange(u0.size)) / 2)
             with contextlib.suppress(Exception), np.errstate(all="ignore"):  # the model's faults are reported later

@@ -9,7 +9,7 @@ from typing import Any
 from harness.experiments import Entrant
 from harness.measuring.corpus.answers import DISTINCT, JUDGED, Question
 from harness.storage.provenance import cores
-from harness.workers.pool import Pool, Worker, WorkerLost
+from harness.workers.pool import Pool, Worker, WorkerError, WorkerHung
 
 __all__ = ["Contest", "Failure", "loosest_tolerance"]
 
@@ -83,7 +83,7 @@ class Contest:
         while n:
             try:
                 error = self._error(rtol, n)
-            except Failure:
+            except (Failure, WorkerError):  # out of time or of memory
                 if "samples" in self.found:  # the smaller size stands
                     return
                 raise
@@ -104,9 +104,11 @@ class Contest:
 
     def _error(self, rtol: float, n: int) -> float:
         worker, is_first = self._worker, "method" not in self.found
-        loading, building = worker.build(
-            self._question.workload(self._method, rtol, n), self._entrant.options, self._timeout
-        )
+        workload = self._question.workload(self._method, rtol, n)
+        try:
+            loading, building = worker.build(workload, self._entrant.options, self._timeout)
+        except WorkerHung:
+            raise Failure("slow", f"compiling takes over {self._timeout:g} s") from None
         self._seconds = self._run_once(n)
         start = worker.clock()
         worker.call("download", timeout=self._timeout)
@@ -125,10 +127,8 @@ class Contest:
             start = worker.clock()
             try:
                 worker.call("first_run", timeout=limit)
-            except WorkerLost as error:
-                if str(error).startswith("hung"):
-                    raise Failure("slow", f"{n:,} trajectories take over {limit:g} s") from None
-                raise
+            except WorkerHung:
+                raise Failure("slow", f"{n:,} trajectories take over {limit:g} s") from None
             return worker.clock() - start
 
     def _samples(self) -> tuple[float, ...]:
