@@ -59,7 +59,7 @@ def fewest_blocks(lowered: Lowered) -> int:
     """
     if lowered.board:
         return lowered.board.blocks_at_once
-    return int(lowered.flat and size_of(lowered.program) > _LONG_STEP)
+    return int(lowered.flat and (size_of(lowered.program) > _LONG_STEP or "stage" in lowered.program.blocks))
 
 
 def resident_grid(block_size: int, spilled_bytes: int, multiprocessors: int, cache_bytes: int) -> tuple[int, int]:

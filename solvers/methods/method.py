@@ -64,14 +64,6 @@ def interpolate(start: Node, end: Node, q: Sequence[Node], theta: Node) -> Node:
     return start + theta * change
 
 
-def interpolant_slope(start: Node, end: Node, q: Sequence[Node], theta: float) -> Node:
-    """The derivative of `interpolate` by θ."""
-    x, slope = 2 * theta - 1, end - start
-    for m, coefficient in enumerate(q):
-        slope = slope + (2 * m * theta * (1 - theta) * x ** max(m - 1, 0) - x ** (m + 1)) * coefficient
-    return slope
-
-
 def centred(powers: Sequence[Fraction]) -> list[Fraction]:
     """A polynomial in θ as one in 2θ - 1."""
     result: list[Fraction] = []
@@ -82,7 +74,7 @@ def centred(powers: Sequence[Fraction]) -> list[Fraction]:
 
 
 def combine(
-    weights: Iterable[Fraction], vectors: Iterable[Node], onto: Node | None = None, scale: Node | float = 1
+    weights: Iterable[Fraction | float], vectors: Iterable[Node], onto: Node | None = None, scale: Node | float = 1
 ) -> Node:
     """`onto + Σ (scale * weight) * vector`, as a chain of multiply-adds that skips zero weights."""
     total = const(0) if onto is None else onto

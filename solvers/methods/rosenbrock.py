@@ -4,16 +4,31 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
+
+from numpy.polynomial import Polynomial
 
 from solvers.methods.coefficients import Numbers, Rows
-from solvers.methods.method import Method, Step, centred, combine, interpolant_slope, interpolate
+from solvers.methods.method import Method, Step, centred, combine
 from solvers.methods.system import System
-from solvers.tracing.graph import Node, apply, const
+from solvers.tracing.graph import Node, apply
 from solvers.tracing.operations import Op
 from solvers.tracing.sparse_lu import lu_solve, lu_sound
 
 MOST_STATES = 2048
 _CHECKED_POINTS = (0.27, 0.71)  # two, since the error changes sign within a step
+
+
+Factored = tuple[Node, Node | None]  # the factors, and ∂f/∂t
+
+
+class Pass(NamedTuple):
+    """The coefficients of one linear solve."""
+
+    c: float
+    d: float
+    a: list[float]
+    coupling: list[float]
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -41,34 +56,59 @@ class Rosenbrock(Method):
             )
 
     def step(self, system: System, t: Node, u: Node, h: Node, slope: Node) -> Step:
-        rate = apply(Op.RECIPROCAL, h)
-        factors, time_derivative = self._factor(system, t, u, h)
+        factors = self.factor(system, t, u, h)
         stages: list[Node] = []
-        for i, (c, d) in enumerate(zip(self.c, self.d, strict=True)):
-            right_side = slope
-            if i:
-                right_side = system.f(t + float(c) * h, combine(self.a[i - 1], stages, onto=u))
-                right_side = right_side + rate * system.times_mass(combine(self.coupling[i - 1], stages))
-            if time_derivative is not None:
-                right_side = combine([d], [time_derivative], onto=right_side, scale=h)
-            stages.append(lu_solve(factors, right_side))
-        return Step(combine(self.b, stages, onto=u), combine(self.e, stages), stages, sound=lu_sound(factors))
-
-    def _factor(self, system: System, t: Node, u: Node, h: Node) -> tuple[Node, Node | None]:
-        return system.factor(t, u, apply(Op.RECIPROCAL, h) * (1 / self.gamma))
+        for each in self.passes(with_checks=False):
+            stages.append(self._solved(system, t, u, h, factors, each, stages, None if stages else slope))
+        return Step(combine(self.b, stages, onto=u), combine(self.e, stages), stages, sound=lu_sound(factors[0]))
 
     def inner_errors(self, system: System, t: Node, u: Node, h: Node, step: Step) -> list[Node]:
-        """A stiff or algebraic state ends on its slow solution however long the step, so `step.error` misses it.
+        checks = self.passes(with_checks=True)[len(self.c) :]
+        factors = self.factor(system, t, u, h)
+        return [self._solved(system, t, u, h, factors, each, step.stages) for each in checks]
 
-        Solving with the step's factors turns the interpolant's defect into its distance from that solution.
+    def factor(self, system: System, t: Node, u: Node, h: Node) -> Factored:
+        return system.factor(t, u, apply(Op.RECIPROCAL, h) * (1 / self.gamma))
+
+    def _solved(
+        self,
+        system: System,
+        t: Node,
+        u: Node,
+        h: Node,
+        factored: Factored,
+        each: Pass,
+        stages: Sequence[Node],
+        slope: Node | None = None,
+    ) -> Node:
+        (factors, by_time), right_side = factored, slope
+        if right_side is None:
+            right_side = system.f(t + each.c * h, combine(each.a, stages, onto=u))
+            right_side = right_side + apply(Op.RECIPROCAL, h) * system.times_mass(combine(each.coupling, stages))
+        if by_time is not None:
+            right_side = combine([each.d], [by_time], onto=right_side, scale=h)
+        return lu_solve(factors, right_side)
+
+    def passes(self, with_checks: bool) -> list[Pass]:
+        """The stages, and then the estimates of the interpolant's error, which have the same form.
+
+        A stiff or algebraic state ends on its slow solution however long the step, so the step's own estimate misses
+        it. Solving for the interpolant's defect at a point gives its distance from that solution there.
         """
-        factors, q = self._factor(system, t, u, h)[0], self.interpolant(system, t, u, h, step.stages)
-        errors = []
-        for theta in _CHECKED_POINTS:
-            slope = interpolant_slope(u, step.u, q, theta) * apply(Op.RECIPROCAL, h)
-            defect = system.f(t + theta * h, interpolate(u, step.u, q, const(theta))) - system.times_mass(slope)
-            errors.append(lu_solve(factors, defect))
-        return errors
+
+        def padded(weights: Numbers) -> list[float]:
+            return [*map(float, weights), *[0.0] * (len(self.c) - len(weights))]
+
+        rows = zip(self.c, self.d, [(), *self.a], [(), *self.coupling], strict=True)
+        passes = [Pass(float(c), float(d), padded(a), padded(coupling)) for c, d, a, coupling in rows]
+        theta = Polynomial([0, 1])
+        weights = [
+            theta * (float(b) + (1 - theta) * Polynomial([float(x) for x in bend]))
+            for b, bend in zip(self.b, zip(*self.dense, strict=True), strict=True)
+        ]
+        for point in _CHECKED_POINTS if with_checks else ():
+            passes.append(Pass(point, 0.0, [w(point) for w in weights], [-w.deriv()(point) for w in weights]))
+        return passes
 
     def interpolant(self, system: System, t: Node, u: Node, h: Node, stages: Sequence[Node]) -> list[Node]:
         bends = [centred(powers) for powers in zip(*self.dense, strict=True)]

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from solvers.methods import control
@@ -20,7 +22,7 @@ class AdaptiveClock(Clock):
     def start(self, v: Frame) -> None:
         v.elapsed, v.attempts, v.accepted, v.sound = const(0), ZERO, ZERO, TRUE
         v.last_log_error, v.error = const(control.LOG_ERROR_FLOOR, ROUGH), const(0, ROUGH)
-        v.h, v.slope = const(0), v.u
+        v.h, v.slope, v.blur = const(0), v.u, const(0)
         self.switches.start(v)
 
     def launch(self, v: Frame) -> None:
@@ -37,51 +39,70 @@ class AdaptiveClock(Clock):
     def aim(self, v: Frame) -> None:
         v.target = self.of_save(v, "target")
 
-    def step(self, v: Frame) -> None:
-        system, direction, leg_end = self.this_leg(v), self.of_span("direction"), self.of_leg(v, "leg_end")
-        if self.switches:
-            leg_end = apply(Op.FMIN, self._edge(v), leg_end)
-        has_stops = self.timing.has_stops or bool(self.switches)
-        reached = apply(Op.FMIN, v.elapsed + v.h, leg_end)
-        h = reached - v.elapsed  # the step that time really takes, after rounding
-        t = self.of_span("t0") + direction * v.elapsed
-        step = self.method.step(system, t, v.u, direction * h, v.slope)
-        if step.slope is None or has_stops or self.demands.rewinds:
-            step = self.method.step(system, t, v.u, direction * h, system.f(t, v.u))
+    def attempt(self, v: Frame) -> tuple[System, Node, Node]:
+        """The system, time and signed length of the next step, as time really takes it after rounding."""
+        direction = self.of_span("direction")
+        return self.this_leg(v), self.of_span("t0") + direction * v.elapsed, direction * (self._reach(v) - v.elapsed)
 
-        v.error = where(step.sound, self._error(v, system, t, direction * h, step), np.inf)
+    def _reach(self, v: Frame) -> Node:
+        return apply(Op.FMIN, v.elapsed + v.h, self._next_stop(v))
+
+    def _next_stop(self, v: Frame) -> Node:
+        leg_end = self.of_leg(v, "leg_end")
+        return apply(Op.FMIN, self._edge(v), leg_end) if self.switches else leg_end
+
+    @property
+    def _has_stops(self) -> bool:
+        return self.timing.has_stops or bool(self.switches)
+
+    def step(self, v: Frame) -> None:
+        system, t, h = self.attempt(v)
+        step = self.method.step(system, t, v.u, h, v.slope)
+        if step.slope is None or self._has_stops or self.demands.rewinds:
+            step = self.method.step(system, t, v.u, h, system.f(t, v.u))
+        checks = self.method.inner_errors(system, t, v.u, h, step) if self.demands.reads_between_steps else []
+        self.conclude(v, step, checks)
+
+    def conclude(self, v: Frame, step: Step, inner_errors: Sequence[Node]) -> None:
+        """Accept or reject the attempt, and choose the next."""
+        system, t, signed = self.attempt(v)
+        reached = self._reach(v)
+        h = reached - v.elapsed
+        v.error = where(step.sound, self._error(v, h, step, inner_errors), np.inf)
         v.sound, v.moved = step.sound, v.error <= system.size
         log_error = control.log_norm(v.error, system.size)
         proposed = h * control.step_factor(self.method, log_error, v.last_log_error, v.moved)
-        if has_stops:  # a step cut short by a stop says little about the next
-            proposed = where(v.moved & (reached >= leg_end), apply(Op.FMAX, proposed, v.h), proposed)
+        if self._has_stops:  # a step cut short by a stop says little about the next
+            proposed = where(v.moved & (reached >= self._next_stop(v)), apply(Op.FMAX, proposed, v.h), proposed)
         v.h = apply(Op.FMIN, proposed, given("max_step"))
         v.last_log_error = where(v.moved, apply(Op.FMAX, log_error, control.LOG_ERROR_FLOOR), v.last_log_error)
 
-        self.remember(v, t, direction * h, step)
+        self.remember(v, t, signed, step)
         v.elapsed_from = v.elapsed
         v.elapsed, v.u = where(v.moved, reached, v.elapsed), where(v.moved, step.u, v.u)
         if step.slope is not None:
             v.slope = where(v.moved, step.slope, v.slope)
         v.attempts, v.accepted = v.attempts + 1, v.accepted + cast(v.moved, INT)
 
-    def _error(self, v: Frame, system: System, t: Node, h: Node, step: Step) -> Node:
+    def _error(self, v: Frame, h: Node, step: Step, inner_errors: Sequence[Node]) -> Node:
         assert step.error is not None
         magnitude = self._magnitude(v.u, step.u)
         error = control.squared_norm(step.error, magnitude)
-        if self.demands.reads_between_steps:
-            # No interpolant follows a jump, so a step near the resolution of time passes without this check.
-            checked = abs(h) > 100 * system.eps * v.elapsed
-            for inner in self.method.inner_errors(system, t, v.u, h, step):
-                size = control.squared_norm(inner, magnitude) * _INNER_TOLERANCES**-2
-                error = where(checked, apply(Op.MAXIMUM, error, size), error)
+        # No interpolant follows a jump, so a step near the resolution of time passes without its check.
+        checked = h > 100 * self.system.eps * v.elapsed
+        for inner in inner_errors:
+            size = control.squared_norm(inner, magnitude) * _INNER_TOLERANCES**-2
+            error = where(checked, apply(Op.MAXIMUM, error, size), error)
         return error
 
     def _edge(self, v: Frame) -> Node:
         return v.edge - self.switches.start_time
 
-    def at_edge(self, v: Frame) -> Node:
-        return v.elapsed >= self._edge(v)
+    def reaches_edge(self, v: Frame, ends: Node) -> Node:
+        """A save within rounding of the edge then counts as on it, and sees the events there."""
+        arrived = ends & (v.elapsed >= self._edge(v) - self.switches.margin(v))
+        v.blur = where(arrived, self.switches.margin(v), where(v.moved, 0, v.blur))
+        return arrived
 
     def rewind(self, v: Frame, theta: Node) -> None:
         v.elapsed = where(theta < 1, apply(Op.FMIN, v.elapsed_from + theta * abs(v.length), v.elapsed), v.elapsed)
@@ -90,7 +111,7 @@ class AdaptiveClock(Clock):
         return v.elapsed >= self.of_leg(v, "leg_end")
 
     def short_of_target(self, v: Frame) -> Node:
-        return v.elapsed < v.target
+        return (v.elapsed + v.blur if self.switches else v.elapsed) < v.target
 
     def can_go_on(self, v: Frame) -> Node:
         # Any shorter, and a rejected step could round back to its old length for ever.
@@ -98,7 +119,8 @@ class AdaptiveClock(Clock):
         return (v.h > shortest) & (v.attempts < self.step_limit())
 
     def target_in_step(self, v: Frame) -> tuple[Node, Node]:
-        return (v.target - v.elapsed_from) * apply(Op.RECIPROCAL, abs(v.length)), apply(Op.EQ, v.elapsed, v.target)
+        exact = abs(v.elapsed - v.target) <= v.blur if self.switches else apply(Op.EQ, v.elapsed, v.target)
+        return (v.target - v.elapsed_from) * apply(Op.RECIPROCAL, abs(v.length)), exact
 
     def why_short(self, v: Frame) -> Node:
         cause = where(apply(Op.EQ, v.error, v.error), Status.STEP_TOO_SMALL, Status.NOT_FINITE, INT)

@@ -2,6 +2,7 @@
 
 After a step, these detours run in this order, each only where the model has a use for it:
 
+    stage, conclude finish the step, if its stages are a loop
     scan, bisect    find the first point of the step at which something happens
     settle          move there, or to the step's end, and note what is due
     seek            find the next switch in time
@@ -13,12 +14,14 @@ After a step, these detours run in this order, each only where the model has a u
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 from collections.abc import Callable
 
 import numpy as np
 
 from solvers.methods import Method
+from solvers.methods.rosenbrock import Rosenbrock
 from solvers.model import Model
 from solvers.solution import Status
 from solvers.stepping import constraints
@@ -29,6 +32,7 @@ from solvers.stepping.dense import BrownianBridge, DenseOutput
 from solvers.stepping.events import Events
 from solvers.stepping.fixed import FixedClock
 from solvers.stepping.program import Block, Frame, Program, block_of
+from solvers.stepping.stages import StageLoop
 from solvers.stepping.summaries import Summaries
 from solvers.tracing.graph import Node, any_of, apply, concat, const, gather, given, is_finite, reduce, where
 from solvers.tracing.operations import INT, Op
@@ -39,13 +43,19 @@ Part = Callable[[Frame], None]
 @functools.lru_cache(maxsize=64)
 def build_program(model: Model, method: Method, timing: Timing, u0_varies: bool, keep_paths: bool) -> Program:
     method.check(model.system)
-    return _Builder(model, method, timing, u0_varies, keep_paths).program()
+    program = _Builder(model, method, timing, u0_varies, keep_paths).program()
+    if not (isinstance(method, Rosenbrock) and timing.adaptive):
+        return program
+    rolled = functools.cache(lambda: _Builder(model, method, timing, u0_varies, keep_paths, rolled=True).program())
+    return dataclasses.replace(program, rolled=rolled)
 
 
 class _Builder:
     """One method per block. `halt` is the status of a trajectory that something other than its steps has ended."""
 
-    def __init__(self, model: Model, method: Method, timing: Timing, u0_varies: bool, keep_paths: bool) -> None:
+    def __init__(
+        self, model: Model, method: Method, timing: Timing, u0_varies: bool, keep_paths: bool, rolled: bool = False
+    ) -> None:
         self.model, self.timing, self.u0_varies, self.keep_paths = model, timing, u0_varies, keep_paths
         system, events = model.system, model.events
         watched = [event for event in events if event.condition is not None or event.test is not None]
@@ -59,6 +69,9 @@ class _Builder:
         )
         self.clock = (AdaptiveClock if timing.adaptive else FixedClock)(system, method, timing, demands)
         self.switches = self.clock.switches
+        self.stages = None
+        if rolled and isinstance(self.clock, AdaptiveClock) and isinstance(method, Rosenbrock):
+            self.stages = StageLoop(self.clock, method)
         self.dense = (DenseOutput if system.noise is None else BrownianBridge)(self.clock)
         self.crossings = Crossings(events, self.dense) if watched else None
         self.events = Events(events, self.clock, self.crossings, model.own)
@@ -78,6 +91,8 @@ class _Builder:
     def _detours(self) -> dict[str, tuple[str, Part]]:
         """Each block's flag and builder."""
         detours: dict[str, tuple[str, Part]] = {}
+        if self.stages:
+            detours["stage"], detours["conclude"] = ("staging", self.stages.take_stage), ("concluding", self.conclude)
         if self.crossings and self.searches:
             detours["scan"], detours["bisect"] = ("scanning", self.crossings.scan), ("searching", self.crossings.bisect)
             detours["settle"] = "settling", self.settle
@@ -154,7 +169,18 @@ class _Builder:
             v.plain = where(busy, 0, self.clock.plain_steps(v))
 
     def advance(self, v: Frame) -> None:
-        self.clock.step(v)
+        if self.stages:
+            self.stages.begin(v)
+        else:
+            self.clock.step(v)
+            self._after_attempt(v)
+
+    def conclude(self, v: Frame) -> None:
+        assert self.stages
+        self.stages.conclude(v)
+        self._after_attempt(v)
+
+    def _after_attempt(self, v: Frame) -> None:
         self.dense.step_taken(v)
         v.stale = TRUE
         if self.watches_steps:
@@ -190,7 +216,7 @@ class _Builder:
         self.summaries.after_step(v, ends, reach)
         v.now, stop = self.clock.last_step(v).clamped(v.t_from + reach * v.length), FALSE
         if self.switches:
-            stop = ends & self.clock.at_edge(v)
+            stop = self.clock.reaches_edge(v, ends)
             v.now = where(stop, self.switches.direction * v.edge, v.now)
             self.switches.pass_edge(v, stop)
         if self.timing.has_stops:

@@ -119,7 +119,8 @@ class Clock(abc.ABC):
     def at_leg_end(self, v: Frame) -> Node: ...
 
     @abc.abstractmethod
-    def at_edge(self, v: Frame) -> Node: ...
+    def reaches_edge(self, v: Frame, ends: Node) -> Node:
+        """Whether the last step, where it `ends`, does so on the next switch."""
 
     @abc.abstractmethod
     def short_of_target(self, v: Frame) -> Node: ...

@@ -74,8 +74,8 @@ class FixedClock(Clock):
         v.on_edge = share <= 1 + rounding
         return where(share < 1 - rounding, apply(Op.FMAX, share, v.part + self.system.eps), 1)
 
-    def at_edge(self, v: Frame) -> Node:
-        return v.on_edge
+    def reaches_edge(self, v: Frame, ends: Node) -> Node:
+        return ends & v.on_edge
 
     def _taken(self, v: Frame) -> Node:
         return v.steps + v.repeats if self._splits else v.steps

@@ -139,10 +139,11 @@ def lu_factor(order: Plan, entries: Node, floor: Node, ceiling: Node) -> Node:
     return make(Op.LU_FACTOR, (entries, *bounds), order, REAL, order.slots + 1)
 
 
-def lu_solve(factors: Node, right_side: Node) -> Node:
-    order = factors.plan.order
-    solution = make(Op.LU_SOLVE, (factors, gather(right_side, order)), factors.plan, REAL, right_side.size)
-    return gather(solution, np.argsort(order))
+def lu_solve(factors: Node, right_side: Node, order: Plan | None = None) -> Node:
+    """Factors that are held in a variable do not know their plan."""
+    order = order or factors.plan
+    solution = make(Op.LU_SOLVE, (factors, gather(right_side, order.order)), order, REAL, right_side.size)
+    return gather(solution, np.argsort(order.order))
 
 
 def lu_sound(factors: Node) -> Node:

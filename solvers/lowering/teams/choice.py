@@ -24,6 +24,8 @@ _LONGEST, _LONGEST_TWICE = 4000, 1500  # operations in a member's step, and in o
 _FUNCTION, _TRIP, _WAIT = 16, 6, 40  # the cost of a function, of a trip to or from the board and of a wait
 _SPILLING, _SLOWEST = 450, 16  # beyond these registers one thread slows about as their square, up to this factor
 _SIZES_TRIED = 3
+_POOLED_BLOCK = 128  # threads
+_SHARED_FACTORS = 4096  # numbers
 
 
 @functools.lru_cache(maxsize=128)
@@ -63,8 +65,22 @@ def _factors(program: Program) -> list[Node]:
 def _in_memory(program: Program, budget: int, threads: int | None, most_lanes: int) -> Lowered | None:
     if threads is None and size_of(program) <= budget:
         return None
-    members = threads or 128
-    return lower_pooled(program, members, max(1, min(most_lanes, 128 // members)))
+    members, lanes = (threads, max(1, _POOLED_BLOCK // threads)) if threads else _pooled_shape(program)
+    return lower_pooled(program, members, min(lanes, most_lanes))
+
+
+def _pooled_shape(program: Program) -> tuple[int, int]:
+    """Members of a team, and teams in a block. Teams of one block share their indices, and its shared memory."""
+    if factors := _factors(program):
+        plan = factors[0].plan
+        if plan.slots > _SHARED_FACTORS:
+            return 64 if plan.slots > 16 * _SHARED_FACTORS else 32, 4
+        is_mostly_dense = plan.tail**3 / 3 > plan.operations / 2 and plan.tail >= WARP
+        return (64, 1) if is_mostly_dense else (16, 8)
+    nodes = ordered(program.blocks["advance"].values(), _is_shared)
+    longest = max(node.size for node in nodes if not node.shared)
+    members = int(np.clip(2 ** (longest // 8).bit_length(), 16, 256))
+    return members, max(1, _POOLED_BLOCK // members)
 
 
 def _best(program: Program, budget: int, threads: int | None) -> tuple[Team, int] | None:
