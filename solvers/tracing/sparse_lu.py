@@ -182,7 +182,7 @@ def unrolled_solve(order: Plan, factors: Sequence[Node], right_side: Sequence[No
         for slot, row in zip(below, order.below[k].tolist(), strict=True):
             x[row] = x[row] - factors[slot] * x[k]
     for k, (pivot, _, right) in reversed(pivots):
-        for slot, column in zip(right[::-1], order.right[k][::-1].tolist(), strict=True):
+        for slot, column in zip(right, order.right[k].tolist(), strict=True):
             x[k] = x[k] - factors[slot] * x[column]
         x[k] = x[k] * factors[pivot]
     return x
