@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from types import ModuleType
 from typing import Any
 
-from solvers.compiling import ONE_AT_A_TIME, no_garbage_collection
+from solvers.compiling import ONE_AT_A_TIME
 from solvers.cuda_driver import device_count
 from solvers.engine import Device, Engine
 from solvers.errors import BackendUnavailableError
@@ -65,7 +65,7 @@ def choose(
     if options is not None and not isinstance(options, (dict, Mapping)):
         raise TypeError(f"backend_options must be a mapping, not {type(options).__name__}")
     hashable = isinstance(backend, str) and isinstance(device, str)
-    with ONE_AT_A_TIME.held, no_garbage_collection():  # which would walk the growing graph again and again
+    with ONE_AT_A_TIME.held:
         name, chosen, package = (_fastest if hashable else _fastest.__wrapped__)(backend, device, program)
         return name, chosen, package.create(program, chosen, options or {})
 

@@ -63,8 +63,7 @@ class Engine(abc.ABC):
     def fetch(self, output: Any, on_device: bool, final: bool) -> Any:
         """The output as an array of the caller's own. `final` spares a copy, if no run or fetch follows."""
         array = self.as_array(output) if on_device else self.to_host(output)
-        shares_memory = on_device or not self.gpu
-        return self.copy_of(array) if shares_memory and not final else array
+        return array if final or (self.gpu and not on_device) else self.copy_of(array)
 
     def check_use_on_device(self) -> None:  # noqa: B027
         """Warns if the caller's settings would spoil a solution that stays on the device."""

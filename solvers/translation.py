@@ -8,6 +8,7 @@ import numpy as np
 
 from solvers import ensemble
 from solvers.model import Model
+from solvers.problem import SDE
 from solvers.request import Request
 from solvers.stepping.build import build_program
 from solvers.stepping.program import Program
@@ -37,7 +38,8 @@ def _inputs(request: Request, size: int) -> dict[str, Array]:
         inputs["u0"] = np.pad(request.u0, ((0, size - len(request.u0)), (0, 0)))
         inputs["u0"][len(request.u0) : request.problem.size] = request.problem.hidden[:, None]
     inputs |= tolerance_inputs(request.tolerances, request.problem.size, 1 + len(request.sensitivities), size)
-    numbers: dict[str, float] = {"seed_low": request.seed % 2**32, "seed_high": request.seed >> 32}
+    if isinstance(request.problem, SDE):
+        inputs["seed_high"], inputs["seed_low"] = np.array(divmod(request.seed, 2**32)).reshape(2, 1, 1)
     for index, summary in enumerate(request.summaries.values()):
-        numbers |= ensemble.inputs_of(index, summary)
-    return inputs | {name: np.array(number, ndmin=2) for name, number in numbers.items()}
+        inputs |= {name: np.array(number, ndmin=2) for name, number in ensemble.inputs_of(index, summary).items()}
+    return inputs

@@ -93,7 +93,8 @@ class CupyEngine(Engine):
         with device:
             inputs = Arena(self.xp, (array.nbytes for array in arrays))
             results = Arena(self.xp, (math.prod(shape) * np.dtype(dtype).itemsize for shape, dtype in layouts.values()))
-            workspace = self.xp.cuda.alloc(self.source.workspace_bytes * whole_warps(blocks * self.threads))
+            room = self.working_bytes and self.source.workspace_bytes * whole_warps(blocks * self.threads)
+            workspace = self.xp.cuda.alloc(room) if room else inputs.memory
             inputs.fill(arrays)
         outputs = {name: Output(results, at, *layouts[name]) for name, at in zip(layouts, results.offsets, strict=True)}
         signals, *addresses = inputs.addresses

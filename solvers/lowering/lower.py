@@ -16,6 +16,7 @@ from typing import Any
 
 import numpy as np
 
+from solvers.compiling import no_garbage_collection
 from solvers.host_memory import usable_cores
 from solvers.lowering.teams.board import Board
 from solvers.memo import MOST_BYTES, Memo
@@ -91,29 +92,36 @@ class Lowered:
     def _known_values(self) -> Memo[dict[str, Array]]:
         return Memo()
 
+    @functools.cached_property
+    def _value_inputs(self) -> list[str]:
+        return [leaf.name for leaf in self._schedules[0].inputs]
+
     def _values_given(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
-        schedule = self._schedules[0]
-        arrays = [inputs[leaf.name] for leaf in schedule.inputs]
+        """Later batches share these arrays, so nothing may write to them."""
+        arrays = [inputs[name] for name in self._value_inputs]
         key = tuple(map(np.ndarray.tobytes, arrays))  # an input's name decides its type
         values = self._known_values.get(key)
         if values is None:
-            results = iter(schedule(arrays))
-            # Each ends with a zero, since an array may not be empty in C.
-            values = {d: np.array([*islice(results, len(self.values[d])), 0], self.types[d]) for d in VALUE_TYPES}
+            with np.errstate(all="ignore"):
+                results = iter(self._schedules[0](arrays))
+                # Each ends with a zero, since an array may not be empty in C.
+                values = {d: np.array([*islice(results, len(self.values[d])), 0], self.types[d]) for d in VALUE_TYPES}
             if sum(map(len, key)) <= MOST_BYTES:
                 self._known_values.keep(key, values)
-        return {dtype: array.copy() for dtype, array in values.items()}
+        return values
 
     @np.errstate(all="ignore")
+    def _tables_given(self, inputs: Mapping[str, Array]) -> list[Array]:
+        schedule = self._schedules[1]
+        results = schedule([inputs[leaf.name] for leaf in schedule.inputs])
+        return [np.array(x, self.types[node.dtype]).ravel() for node, x in zip(self.tables, results, strict=True)]
+
     def batch(
         self, inputs: Mapping[str, Array], rows: slice, slots: int, empty: Callable[..., Array] = np.empty
     ) -> Batch:
         """The trajectories `rows` of `inputs`, whose arrays are elements x (1 or trajectories)."""
-        of_tables, types, n = self._schedules[1], self.types, rows.stop - rows.start
-        tables, columns, lost = [], [], []
-        if self.tables:
-            results = of_tables([inputs[leaf.name] for leaf in of_tables.inputs])
-            tables = [np.array(x, types[node.dtype]).ravel() for node, x in zip(self.tables, results, strict=True)]
+        types, n = self.types, rows.stop - rows.start
+        tables, columns, lost = self._tables_given(inputs) if self.tables else [], [], []
         for column in self.columns:
             array = inputs[column.name]
             # Always a copy, so that the caller may change its arrays afterwards.
@@ -155,6 +163,7 @@ def size_of(program: Program) -> int:
 
 
 @functools.lru_cache(maxsize=128)
+@no_garbage_collection()  # which would walk the growing graph again and again
 def lower(program: Program, flat: bool, sparse: bool = False) -> Lowered:
     """Unless `flat` or `sparse`, sparse matrices of a modest size become dense, which suits the array libraries."""
     if flat:

@@ -12,7 +12,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 
 import numpy as np
 
-from solvers.compiling import compiling
+from solvers.compiling import compiling, no_garbage_collection
 from solvers.engine import Engine, Outputs, Run
 from solvers.host_memory import aligned_bytes, usable_cores
 from solvers.lowering.lower import VALUE_TYPES, Batch, Lowered
@@ -47,7 +47,7 @@ class CpuEngine(Engine):
     xp = np
 
     def __init__(self, lowered: Lowered, lanes: bool) -> None:
-        with compiling("numba"):
+        with compiling("numba"), no_garbage_collection():
             blocks = Blocks(lowered, lanes)
             packs = min(_GROUP // blocks.width, _MOST_PACKS) if lowered.flat else 1
             Loop(blocks, packs).write()
