@@ -220,7 +220,7 @@ def test_a_program_and_its_graph_agree(candidates, few_paths):
         try:
             node = graph_of(function, 4)
         except TypeError as error:  # NumPy's own, on a path that none of the points takes
-            assume(not re.search("ufunc|numpy boolean", str(error)))
+            assume(not re.search("ufunc|numpy boolean|could not be cast", str(error)))
             raise
     for (t, *u), expected in zip(POINTS, results_of(function), strict=True):
         assert_allclose(value_of(node, t, u), expected, rtol=1e-12, err_msg="\n".join(statements))
