@@ -193,6 +193,8 @@ class CudaSource(PooledWriter):
     def loop_lines(
         self, index: str, start: int | str, stop: int | str, unroll: int, step: int
     ) -> tuple[str, str | None]:
+        if isinstance(stop, int) and stop <= step:
+            return f"if (const int {index} = {start}; {index} < {stop}) {{", "}"
         # Left alone, the compiler unrolls every loop of known length, and takes minutes.
         header = f"for (int {index} = {start}, {index}_end = {stop}; {index} < {index}_end; {index} += {step})"
         return f'_Pragma("unroll {unroll}") {header} {{', "}"

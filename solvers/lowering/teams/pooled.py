@@ -177,7 +177,7 @@ class PooledWriter(TeamWriter):
             return super().shared_loop(start, stop, axis)
         members = self._team_size
         if axis is None:
-            is_short = isinstance(stop, str) or stop <= 2 * members
+            is_short = isinstance(stop, str) or stop <= 8 * members
             return self.loop(f"{start} + member", stop, 1 if is_short else 4, members)
         width = max(size for size in range(1, _WIDEST + 1) if members % size == 0)
         offset = self.listed(np.divmod(np.arange(members), width)[axis], "member")
