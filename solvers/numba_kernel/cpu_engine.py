@@ -51,7 +51,8 @@ class CpuEngine(Engine):
             blocks = Blocks(lowered, lanes)
             packs = min(_GROUP // blocks.width, _MOST_PACKS) if lowered.flat else 1
             Loop(blocks, packs).write()
-            self._library = Library(blocks.module)
+            # A short fixed step gains from having its numbers loaded outside the loop.
+            self._library = Library(blocks.module, optimised=("solve",) if "cruise" in lowered.program.blocks else ())
         self.lowered, self.width, self.group = lowered, blocks.width, packs * blocks.width
         self.seconds_per_row = math.inf  # as in the last run
         self._workspace_bytes, self._indices = packs * blocks.pack_bytes, blocks.statements.indices

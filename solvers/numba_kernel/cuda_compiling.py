@@ -37,7 +37,8 @@ def cached_kernel(source: CudaPythonSource, compute_capability: tuple[int, int])
     """Numba's own cache would fail for good after one damaged file, and fail the solve if it could not be written."""
     kinds = signature(source.lowered)
     kernel = cuda.jit(python_kernel(source), launch_bounds=source.bounds)
-    key = repr([_toolchain(), compute_capability, source.bounds, str(kinds), source.with_blocks(), source.workspace])
+    texts = source.with_blocks(), source.calling_blocks()
+    key = repr([_toolchain(), compute_capability, source.bounds, str(kinds), *texts])
     stored = cached_bytes("numba", key, lambda: serialize.dumps(kernel.compile(kinds.args)))
     if not kernel.overloads:
         kernel.add_overload(pickle.loads(stored), kinds.args)

@@ -46,9 +46,8 @@ class CudaPythonSource(PythonWriter, PooledWriter):
             setup.append(f"workspace += numpy.int64(cuda.blockIdx.x) * {self.threads * self.workspace_bytes}")
         elif self.workspace:
             itemsize, thread = self.workspace_bytes // self.workspace_size, "numpy.int64(cuda.grid(1))"
-            setup.append(
-                f"workspace += {thread} // {WARP} * {WARP * self.workspace_bytes} + {thread} % {WARP} * {itemsize}"
-            )
+            setup.append(f"workspace += {thread} // {WARP} * {WARP * self.workspace_bytes}")
+            setup.append(f"workspace += {thread} % {WARP} * {itemsize}")
         calls = {name: [f"{results}, = run_{name}(({context}))"] for name in self.blocks}
         return self._module(calls, setup, _IMPORTS, [])
 

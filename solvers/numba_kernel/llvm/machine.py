@@ -43,26 +43,30 @@ def _target_machine() -> Any:
     return llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(cpu, features, jit=True)
 
 
-def _object_code(text: str) -> bytes:
-    """The IR is already as it should run, so the passes only inline and move local variables into registers."""
-    machine = _target_machine()
+def _object_code(text: str, optimised: tuple[str, ...]) -> bytes:
+    """The IR is written as it should run, so most functions are only inlined and have their variables in registers."""
+    machine, options = _target_machine(), llvm.create_pipeline_tuning_options(1)
+    options.loop_unrolling = False
     with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
         module.triple, module.data_layout = machine.triple, str(machine.target_data)
         module.verify()
         passes = llvm.create_new_module_pass_manager()
         passes.add_always_inliner_pass()
         passes.add_sroa_pass()
-        passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
+        passes.run(module, llvm.create_pass_builder(machine, options))
+        for name in optimised:
+            builder = llvm.create_pass_builder(machine, options)
+            builder.getFunctionPassManager().run(module.get_function(name), builder)
         return bytes(machine.emit_object(module))
 
 
 class Library:
     """A module's machine code, which lasts as long as this object."""
 
-    def __init__(self, module: Module) -> None:
+    def __init__(self, module: Module, optimised: tuple[str, ...] = ()) -> None:
         text = module.text
-        key = "\n".join([llvmlite.__version__, llvm.get_process_triple(), *_host(), text])
-        code = cached_bytes("numba", key, lambda: interruptibly(functools.partial(_object_code, text)))
+        key = "\n".join([llvmlite.__version__, llvm.get_process_triple(), *_host(), *optimised, text])
+        code = cached_bytes("numba", key, lambda: interruptibly(functools.partial(_object_code, text, optimised)))
         self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _target_machine())
         _find_symbols([name for name in module.external if not name.startswith("llvm.")])
         self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
