@@ -190,11 +190,13 @@ def _with_numpy(name: str, *operands: Any) -> Any:
         return operands[0]
     if name == "cast":
         return np.asarray(operands[0]).astype(operands[1])
-    return np.take(*operands, mode="clip") if name == "take" else MEANING[Op(name)](*operands)
+    return np.take(operands[0], operands[1], mode="clip") if name == "take" else MEANING[Op(name)](*operands)
 
 
 def reads_time_as_state(problem: ODE | SDE, inspection: Inspection) -> bool:
     """Whether the model looks written for the other order of time and state, with names that do not show it."""
     function = problem.rhs if isinstance(problem, ODE) else problem.drift
-    first, _ = signature_of(function, "rhs").leading
-    return problem.tfirst and first not in ("t", "time") and inspection.reads_time and not inspection.reads_state
+    first, second = signature_of(function, "rhs").leading
+    if not problem.tfirst or first in ("t", "time") or second in ("y", "u", "state", "_"):  # as in dy/dx = f(x)
+        return False
+    return inspection.reads_time and not inspection.reads_state

@@ -59,13 +59,13 @@ class ReferenceStandard(Standard):
 
 def ode_standard(benchmark: Benchmark, ensemble: Rows, settings: Mapping[str, Any], order: int) -> Standard:
     sample = {row: ensemble.one(row) for row in sample_rows(ensemble.n or 1, benchmark.sample_size)}
-    dt, atol = settings.get("dt"), settings.get("atol")
-    if atol is not None and np.ndim(atol) == 0 and benchmark.problem.scales is not None:
+    dt, atol = settings.get("dt"), np.asarray(0.0 if settings.get("dt") else settings["atol"])
+    if atol.ndim == 0 and benchmark.problem.scales is not None:
         atol = atol * benchmark.problem.scales
     if not benchmark.calibrated:
         fields = calibrate(benchmark, list(sample.values())).fields
         if not dt and np.all(settings["rtol"]):  # errors are not resolved below what the tolerances ask for
-            fields["floor"] = np.maximum(fields["floor"], np.divide(atol, settings["rtol"]))
+            fields["floor"] = np.maximum(fields["floor"], atol / settings["rtol"])
         benchmark = dataclasses.replace(benchmark, **fields)
     reference = reference_for(benchmark, sample)
     for row, reason in reference.failures.items():
@@ -77,7 +77,7 @@ def ode_standard(benchmark: Benchmark, ensemble: Rows, settings: Mapping[str, An
         truncation = _fixed_step_error(benchmark, sample, reference, order, dt)
     else:
         steps = evaluations  # an upper bound
-        tolerance = max(np.max(settings["rtol"]), np.max(np.divide(atol, benchmark.floor)))
+        tolerance = max(np.max(settings["rtol"]), np.max(atol / benchmark.floor))
         # A second-order pair advances with the solution whose error it controls, so the steps' errors add up.
         truncation = conditioning * tolerance ** (1 if order > 2 else order / (order + 1))
     if "sensitivities" in ensemble.extras:  # differences have an error of their own

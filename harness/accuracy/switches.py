@@ -31,7 +31,7 @@ def switches_of(problem: ODE, trajectory: Trajectory) -> Array | None:
     if not inspection.reads_time:
         return None
     levels, terms = inspection.forcing()
-    grid = np.linspace(*sorted(trajectory.tspan), GRID + 1)
+    grid = np.linspace(min(trajectory.tspan), max(trajectory.tspan), GRID + 1)
     return np.union1d(_edges(levels, grid), _narrow_peaks(terms, grid))
 
 

@@ -76,7 +76,7 @@ def goal_for(
     sample = dict(zip(chosen, ensemble.trajectories(chosen), strict=True))
     calibration = calibrate(benchmark, list(sample.values()), seconds / 3)
     floors = floor or (benchmark.floor if benchmark.calibrated else calibration.floors)
-    benchmark = replace(benchmark, **calibration.fields | {"floor": floors})
+    benchmark = replace(replace(benchmark, **calibration.fields), floor=floors)
     reference = reference_for(benchmark, sample, seconds / 3)
     return Goal(
         ensemble, wanted, reference, uncertainty_of(reference, benchmark, sample), benchmark, calibration.stiffness

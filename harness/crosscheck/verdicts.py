@@ -60,8 +60,8 @@ def judge_case(case: Case, standard: Standard, results: Mapping[Entrant, Outcome
 
     rows = []
     for entrant, result in results.items():
-        who = {"backend": entrant.contender, "device": entrant.device, "variant": entrant.variant}
-        row = Row(case.label, case.problem, case.family, case.method, case.dtype, standard.source, "failed", **who)
+        who = (entrant.contender, entrant.device, entrant.variant)
+        row = Row(case.label, case.problem, case.family, case.method, case.dtype, standard.source, "failed", *who)
         if isinstance(result, NoAnswer):
             rows.append(dataclasses.replace(row, status=result.status, reason=provenance.scrub(result.reason)))
             continue

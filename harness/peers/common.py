@@ -39,11 +39,8 @@ class Arrays:
         self.saveat = np.ravel(extras["saveat"]).astype(float) if "saveat" in extras else None
         self.tstops, self.events = np.ravel(extras.get("tstops", ())), events_of(self.problem, extras)
         self.u0: Array = np.ascontiguousarray(self._starts(), self.dtype)
-        self._key = (self.problem, self.dtype, tuple(swept), repr(self.params), self.tspan, self.saveat is None)
-        self._key += (
-            np.concatenate([np.ravel(extras.get("saveat", ())), self.tstops]).tobytes(),
-            *self.events.values(),
-        )
+        times = (self.tspan, self.saveat is None or self.saveat.tobytes(), self.tstops.tobytes())
+        self._key = (self.problem, self.dtype, tuple(swept), repr(self.params), times, *self.events.values())
 
     def __hash__(self) -> int:
         return hash(self._key)

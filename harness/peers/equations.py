@@ -48,7 +48,8 @@ def model_for(
         u = arrays.every_u0()[:, rows] + np.random.default_rng(0).random((arrays.states, PROBED)) / 10
         swept = {name: values[..., rows] for name, values in arrays.swept.items()}
         expected = [
-            arrays.problem.call(role, t[i], u[:, i].copy(), arrays.rows.one(row).params) for i, row in enumerate(rows)
+            arrays.problem.call(role, t[i], u[:, i].copy(), arrays.rows.one(row).params)
+            for i, row in enumerate(rows.tolist())
         ]
         found = on_batch(model, t.astype(arrays.dtype), u.astype(arrays.dtype), swept)
         if np.allclose(found, np.moveaxis(np.array(expected, float), 0, -1), rtol=1e-4, atol=0):

@@ -131,6 +131,7 @@ def _stepped_in_compiled_code(workload: Workload, trajectory: Trajectory, atol: 
         [
             problem.bound(e.action, {**params, **values})
             for e in events
+            if e.action
             for values in occurrences(e, t, trajectory.tspan)
         ]
         for t in stops

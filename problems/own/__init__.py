@@ -35,7 +35,7 @@ def is_file(name: str) -> bool:
 
 
 def is_sbml(name: str) -> bool:
-    return bool(parts := split(name)) and parts[0].suffix.lower() in SBML
+    return (parts := split(name)) is not None and parts[0].suffix.lower() in SBML
 
 
 def load(name: str) -> Benchmark:

@@ -43,9 +43,11 @@ def own_rows(extras: Mapping[str, Any]) -> int | None:
 
 def take_rows(extras: Mapping[str, Any], rows: Array | int) -> dict[str, Any]:
     """Those of `extras` that differ between trajectories, for `rows`."""
-    taken: dict[str, Any] = {name: np.asarray(extras[name])[rows] for name in _TIMES if np.ndim(extras.get(name)) > 1}
+    taken: dict[str, Any] = {
+        name: np.asarray(extras[name])[rows] for name in _TIMES if np.ndim(extras.get(name, 0)) > 1
+    }
     events = extras.get("events") or {}
-    if any(np.ndim(event.times) > 1 for event in events.values()):
+    if any(event.times is not None and event.times.ndim > 1 for event in events.values()):
         taken["events"] = {name: event_rows(event, rows) for name, event in events.items()}
     return taken
 

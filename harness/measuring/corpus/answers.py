@@ -84,8 +84,13 @@ def question_for(model: ModelFile, end: float, folder: Path, modules: Mapping[st
     rows = np.arange(DISTINCT) if ensemble.sweep else np.resize(ensemble.sample(DISTINCT), DISTINCT)
     ensemble = ensemble.only(rows).changed(family="stiff", calibrated=True)
     if stored is None:
-        stored = {"format": FORMAT, "states": problem.states, "varied": scatter.names, "table": scatter.table}
-        stored = {key: np.asarray(value) for key, value in (stored | _answer(ensemble)).items()}
+        asked: dict[str, Any] = {
+            "format": FORMAT,
+            "states": problem.states,
+            "varied": scatter.names,
+            "table": scatter.table,
+        }
+        stored = {key: np.asarray(value) for key, value in (asked | _answer(ensemble)).items()}
         write_arrays(path, stored)
 
     question = Question(model.id, len(problem.states), ensemble, np.shape(ensemble.benchmark.extras["saveat"])[-1])
@@ -99,9 +104,11 @@ def question_for(model: ModelFile, end: float, folder: Path, modules: Mapping[st
         reference=Reference(np.arange(JUDGED), {"states": stored["saves"]}, {"states": floors}, source, 0.0, {}),
         uncertainty=float(stored["uncertainty"]),
     )
-    # A peer without a stiff method is asked again once the model's is known.
-    asked = [question.workload(method, 1e-6, 2) for method in ("rodas5p", "tsit5")]
-    reasons = {peer: [contenders.why_unsupported(peer, workload, modules) for workload in asked] for peer in modules}
+    # A peer with only one kind of method is asked again when it builds.
+    workloads = [question.workload(method, 1e-6, 2) for method in ("rodas5p", "tsit5")]
+    reasons = {
+        peer: [contenders.why_unsupported(peer, workload, modules) for workload in workloads] for peer in modules
+    }
     return replace(question, unsupported={peer: both[1] and both[0] for peer, both in reasons.items()})
 
 

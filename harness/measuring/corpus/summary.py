@@ -76,7 +76,7 @@ def _figures(entries: Sequence[Entry], base: Mapping[Any, float]) -> list[str]:
     timed, statuses = [entry for entry in entries if entry.status == "ok"], Counter(entry.status for entry in entries)
     firsts = [entry.first_answer_seconds for entry in entries if entry.first_answer_seconds is not None]
     ratios = [entry.seconds_per_trajectory / base[entry.question] for entry in timed if entry.question in base]
-    counts = (len(timed), sum(statuses[status] for status in FAILURES), statuses["skipped"])
+    counts = (len(timed), sum(entry.status in FAILURES for entry in entries), statuses["skipped"])
     times = (_median([entry.seconds_per_trajectory for entry in timed]), _median(firsts), max(firsts, default=None))
     if not ratios:
         return [*map(str, counts), *map(duration, times), "-", "-", "-"]
