@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from harness.conformance.outcomes import Outcome, Verdict, attempt
-from harness.conformance.reference import TIMES, error, reference
+from harness.conformance.reference import TIMES, error, known_gap, reference
 from solvers import ODE, Solution
 
 RTOLS = (1e-9, 1e-12)  # the second, as tight as the reference, is for models that magnify errors
@@ -31,7 +31,11 @@ class ModelCase:
         if not values:
             return Outcome(Verdict.UNJUDGED, reason)
         outcome = self._compare(values, RTOLS[0], settings)
-        return self._compare(values, RTOLS[1], settings) if outcome.verdict == Verdict.WRONG else outcome
+        if outcome.verdict == Verdict.WRONG:
+            outcome = self._compare(values, RTOLS[1], settings)
+        if outcome.verdict == Verdict.WRONG and (gap := known_gap(self.path)):
+            return Outcome(Verdict.EXPLAINED, f"{gap} ({outcome.detail})")
+        return outcome
 
     def _compare(self, values: Mapping[str, list[float]], rtol: float, settings: Mapping[str, Any]) -> Outcome:
         names, expected = list(values), np.array(list(values.values()))

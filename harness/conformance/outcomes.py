@@ -22,6 +22,7 @@ class Verdict(StrEnum):
     FLAGGED = "flagged"  # a status other than success
     BROKEN = "broken"  # any other exception, a crash, or the time limit
     WRONG = "wrong"
+    EXPLAINED = "explained"  # it differs where libRoadRunner is known to depart from the model
     UNJUDGED = "unjudged"  # there is no reliable answer to compare with
 
 

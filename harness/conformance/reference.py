@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+import re
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,6 +18,7 @@ RTOL = 1e-12
 ATOLS = (1e-18, 1e-12)  # the second is for models in which a jump from zero defeats the first
 LOOSER = 100  # the other run's factor on both
 MAX_STEP = 0.1  # of the tighter run alone, so that the two differ if one steps over a brief input
+FINE_TIMES = np.linspace(0, 100, 401)  # with events: libRoadRunner sees `time == 2` only at an output time
 RELIABLE = 1e-4  # between the two; the tighter is then good to about a hundredth of that
 
 
@@ -36,28 +38,46 @@ def error(found: Array, expected: Array) -> Array:
 def reference(path: Path) -> Reference:
     import roadrunner
 
-    recipe = repr((roadrunner.__version__, TIMES.tolist(), RTOL, ATOLS, LOOSER, MAX_STEP, RELIABLE))
-    key = recipe + hashlib.sha256(path.read_bytes()).hexdigest()
-    return Reference(
-        *json.loads(cached_bytes("roadrunner", key, lambda: json.dumps(_compute(roadrunner, path)).encode()))
-    )
+    content = path.read_bytes()
+    times = FINE_TIMES if b"listOfEvents" in content else TIMES
+    recipe = repr((roadrunner.__version__, times.tolist(), RTOL, ATOLS, LOOSER, MAX_STEP, RELIABLE))
+    key = recipe + hashlib.sha256(content).hexdigest()
+    stored = cached_bytes("roadrunner", key, lambda: json.dumps(_compute(roadrunner, path, times)).encode())
+    return Reference(*json.loads(stored))
 
 
-def _compute(roadrunner: Any, path: Path) -> Reference:
+def known_gap(path: Path) -> str:
+    """Why libRoadRunner's answer is not the one that this file describes, if there is such a reason."""
+    import libsbml
+
+    from problems.sbml.mathml import DERIVATIVE
+
+    document = libsbml.readSBMLFromFile(str(path))
+    if any(DERIVATIVE in each.getAnnotationString() for each in document.getModel().getListOfFunctionDefinitions()):
+        return "libRoadRunner evaluates the stand-in body of a function that is marked as a derivative"
+    triggers = (event.getTrigger() for event in document.getModel().getListOfEvents())
+    for formula in (libsbml.formulaToL3String(each.getMath()) for each in triggers if each and each.isSetMath()):
+        for time in map(float, re.findall(r"\btime == ([0-9.]+(?:e[+-]?[0-9]+)?)", formula)):
+            if time < TIMES[-1] and time not in FINE_TIMES:
+                return f"libRoadRunner steps over the trigger time == {time:g}"
+    return ""
+
+
+def _compute(roadrunner: Any, path: Path, times: Array) -> Reference:
     roadrunner.Logger.setLevel(roadrunner.Logger.LOG_FATAL)
     names = _variables(path)
     if not names:
         return Reference({}, "it is no SBML model with variables")
     for atol in ATOLS:
-        if (answer := _two_runs(roadrunner, path, names, atol)).values:
+        if (answer := _two_runs(roadrunner, path, names, times, atol)).values:
             break
     return answer
 
 
-def _two_runs(roadrunner: Any, path: Path, names: list[str], atol: float) -> Reference:
+def _two_runs(roadrunner: Any, path: Path, names: list[str], times: Array, atol: float) -> Reference:
     try:
-        looser = _simulate(roadrunner.RoadRunner(str(path)), names, LOOSER * RTOL, LOOSER * atol, 0.0)
-        tight = _simulate(roadrunner.RoadRunner(str(path)), names, RTOL, atol, MAX_STEP)
+        looser = _simulate(roadrunner.RoadRunner(str(path)), names, times, LOOSER * RTOL, LOOSER * atol, 0.0)
+        tight = _simulate(roadrunner.RoadRunner(str(path)), names, times, RTOL, atol, MAX_STEP)
     except RuntimeError as failure:
         return Reference({}, f"libRoadRunner fails: {' '.join(str(failure).split())[:120]}")
     if not np.isfinite(tight).all():
@@ -81,8 +101,9 @@ def _variables(path: Path) -> list[str]:
     return list(dict.fromkeys(names or [rule.getVariable() for rule in model.getListOfRules() if rule.isAssignment()]))
 
 
-def _simulate(runner: Any, names: list[str], rtol: float, atol: float, max_step: float) -> Array:
+def _simulate(runner: Any, names: list[str], times: Array, rtol: float, atol: float, max_step: float) -> Array:
     integrator = runner.getIntegrator()
     integrator.relative_tolerance, integrator.absolute_tolerance = rtol, atol
     integrator.maximum_time_step, integrator.maximum_num_steps = max_step, 500_000
-    return np.array(runner.simulate(TIMES[0], TIMES[-1], len(TIMES), ["time", *names])).T[1:]
+    table = np.array(runner.simulate(times[0], times[-1], len(times), ["time", *names]))
+    return table[np.isin(times, TIMES), 1:].T

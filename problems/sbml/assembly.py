@@ -16,12 +16,12 @@ from problems.sbml.equations import CONVENTIONAL, Equations
 from problems.sbml.events import Events
 from problems.sbml.formula import Formula
 from problems.sbml.reader import Description, Quantity
+from problems.sbml.rewriting import with_reciprocals
 from problems.sbml.symbols import concentration, symbol
 from solvers import ODE, Event
 from solvers.errors import warn
 from solvers.loaded import LoadedODE
-from solvers.tracing.graph import Node, const, fold, ordered, rebuild
-from solvers.tracing.operations import COMPARISONS, Op
+from solvers.tracing.graph import Node, const
 from solvers.validation import Array, real_array, unknown_name
 
 NO_STATE = "(no state)"  # a model may be all assignment rules, but a solver needs something to step
@@ -49,7 +49,7 @@ def assemble(path: Path, tspan: ArrayLike, params: Mapping[str, float], max_pend
     def formula(result: Node | Sequence[Node]) -> Formula:
         return Formula(result, places, equations.defaults)
 
-    derivatives = _with_reciprocals([equations.derivative(name) for name in equations.states])
+    derivatives = with_reciprocals([equations.derivative(name) for name in equations.states])
     rhs = formula([*derivatives, *(const(0) for _ in held)])
     start = formula([*(equations.at_start(symbol(name)) for name in equations.states), *map(const, held.values())])
     functions = {
@@ -134,15 +134,3 @@ def _scales(equations: Equations, formula: Callable[[Sequence[Node]], Formula], 
     sizes = np.where((sizes > 0) & (sizes < 1), sizes, 1)
     present = abs(u0 / sizes)[u0 != 0]
     return sizes * (min(1, np.median(present)) if present.size else 1)
-
-
-def _with_reciprocals(nodes: Sequence[Node]) -> list[Node]:
-    """Multiply by a constant's reciprocal, which beats dividing, except where a rounding could flip a test."""
-    jumps = [node for node in ordered(nodes) if node.op in (*COMPARISONS, Op.FLOOR, Op.FMOD)]
-
-    def rule(node: Node, args: list[Node]) -> Node:
-        if node.op == Op.TRUEDIV and args[1].shared and not node.shared:
-            return args[0] * (1 / args[1])
-        return rebuild(node, args)
-
-    return fold(nodes, rule, {node: node for node in ordered(jumps)})

@@ -34,7 +34,8 @@ class Equations:
         for quantity in quantities.values():
             if quantity.assignment is None:
                 self._define_start(quantity)
-        self.now, self.at_start = Expansion(self._now), Expansion(self._at_start)
+        species = {symbol(name) for name, x in self.states.items() if x.kind == "species" and x.rate_rule is None}
+        self.now, self.at_start = Expansion(self._now, species), Expansion(self._at_start)
 
     def derivative(self, state: str) -> Node:
         return self.now(symbol(rate_of(state)))

@@ -16,7 +16,7 @@ from solvers.tracing.graph import Node, const
 MOST_CALLS = 10_000  # in one formula; a few nested definitions can ask for exponentially many
 
 # COPASI and others mark functions whose body is only a stand-in for what Level 2 cannot say.
-_DERIVATIVE = "en.wikipedia.org/wiki/Derivative"
+DERIVATIVE = "en.wikipedia.org/wiki/Derivative"
 _DISTRIBUTION = "sbml.org/annotations/distribution"
 
 
@@ -86,7 +86,7 @@ class Translator:
             raise ValueError(f"the function {name!r} is not defined")
         if len(operands) != len(function.arguments):
             raise ValueError(f"the function {name!r} takes {len(function.arguments)} argument(s), not {len(operands)}")
-        if _DERIVATIVE in function.annotation:
+        if DERIVATIVE in function.annotation:
             return _rate(operands)
         if _DISTRIBUTION in function.annotation:
             raise ValueError(f"random distributions are not supported, and the function {name!r} draws from one")

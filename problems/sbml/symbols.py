@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable
 
 from problems.sbml.recursion import Recursive, run
-from solvers.tracing.graph import Node, ordered, rebuild, variable
-from solvers.tracing.operations import BOOL, Op
+from problems.sbml.rewriting import rebuild_simply
+from solvers.tracing.graph import Node, ordered, variable
+from solvers.tracing.operations import Op
 
 _PREFIX = "sbml:"
 
@@ -40,18 +41,11 @@ def whose_rate(name: str) -> str | None:
     return name.removeprefix("rateOf(")[:-1] if name.startswith("rateOf(") else None
 
 
-def rebuild_plainly(node: Node, args: Sequence[Node]) -> Node:
-    """As `rebuild`, but a truth value that passed through a name as a number is a truth value again."""
-    if node.op == Op.NE and args[0].op == Op.CAST and args[0].args[0].dtype == BOOL and args[1].equals(0):
-        return args[0].args[0]
-    return rebuild(node, args)
-
-
 class Expansion:
     """Replaces each symbol by `define(name)` until only those are left for which that is None. Work is shared."""
 
-    def __init__(self, define: Callable[[str], Node | None]) -> None:
-        self._define = define
+    def __init__(self, define: Callable[[str], Node | None], species: Container[Node] = ()) -> None:
+        self._define, self._species = define, species
         self._done: dict[Node, Node] = {}
         self._open: dict[str, None] = {}
 
@@ -65,7 +59,7 @@ class Expansion:
             args = []
             for arg in node.args:
                 args.append(self._done[arg] if arg in self._done else (yield self._expand(arg)))
-            result = rebuild_plainly(node, args)
+            result = rebuild_simply(node, args, self._species)
         elif name in self._open:
             cycle = list(self._open)[list(self._open).index(name) :]
             raise ValueError(f"the definitions are circular: {' needs '.join([*cycle[:10], name])}")

@@ -30,7 +30,7 @@ def write_case(folder, name, formula, tags):
 
 
 def row(output, name):
-    return next(line for line in output.splitlines() if line.strip().startswith(name)).removeprefix(name).split()[-8:]
+    return next(line for line in output.splitlines() if line.strip().startswith(name)).removeprefix(name).split()[-9:]
 
 
 def test_the_suite_is_counted_by_feature_and_resumed(tmp_path, capsys):
@@ -42,8 +42,8 @@ def test_the_suite_is_counted_by_feature_and_resumed(tmp_path, capsys):
     assert main(command) == 1
     output = capsys.readouterr().out
     assert "00002 wrong: 00002-sbml-l3v2.xml: x is 0.3675" in output
-    assert row(output, "Core cases") == ["3", "1", "0", "1", "0", "1", "0", "33.3%"]
-    assert row(output, "CSymbolDelay") == ["1", "0", "1", "0", "0", "0", "0", "0.0%"]
+    assert row(output, "Core cases") == ["3", "1", "0", "1", "0", "1", "0", "0", "33.3%"]
+    assert row(output, "CSymbolDelay") == ["1", "0", "1", "0", "0", "0", "0", "0", "0.0%"]
 
     write_case(tmp_path, "00002", "-x", "Plain")
     assert main(command) == 1
@@ -67,7 +67,9 @@ def test_models_are_compared_with_roadrunner(tmp_path, monkeypatch):
     refill = event("refill", "x < 0.3", {"x": "1"}, delay="0.7")
     (tmp_path / "a.xml").write_text(document(variable("x", 1), constant("k", 0.1), rate("x", "-k * x"), refill))
     (tmp_path / "b.xml").write_text(document(variable("x", 1), rate("x", "x^2")))
-    agreeing, exploding = find_models(tmp_path)
+    (tmp_path / "c.xml").write_text(document(variable("x", 1), event("brief", "time == 0.01", {"x": "2"})))
+    agreeing, exploding, brief = find_models(tmp_path)
+    assert brief.run(SETTINGS).verdict == Verdict.EXPLAINED
     assert agreeing.run(SETTINGS).verdict == Verdict.RIGHT
     assert agreeing.run(SETTINGS | {"rtol": 0.1}).verdict == Verdict.WRONG
     assert exploding.run(SETTINGS).verdict == Verdict.UNJUDGED

@@ -150,6 +150,13 @@ def test_the_default_tolerance_holds_for_tiny_amounts(load, volume, start):
     assert_allclose(sol["[A]"][0], start * np.exp([-5, -10]), 1e-4)
 
 
+def test_a_fractional_power_survives_an_amount_that_runs_out(load):
+    parts = compartment("cell", 1), species("A", initialAmount=1), constant("n", 0.5)
+    sol = run(load(*parts, reaction("J", {"A": 1}, {}, "A^n")), [1, 5], params={"n": [0.5, 0.75]})
+    assert_allclose(sol["A"], [[0.25, 0], [0.75**4, 0]], atol=1e-8)
+    assert_allclose(sol["J"][:, 1], 0, atol=1e-5)
+
+
 def test_a_missing_size_or_stoichiometry_is_one_with_a_warning(load):
     with pytest.warns(SolverWarning, match="1 for compartment 'cell', 1 for stoichiometry 'A in J'"):
         problem = load(compartment("cell", None), species("A", initialAmount=2), reaction("J", {"A": None}, {}, "A"))
