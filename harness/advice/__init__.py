@@ -1,1 +1,1 @@
-"""Checks a user's model, and finds the fastest way to solve it to a wanted error. See docs/own-model.md."""
+"""Finds the fastest way to solve a model to a wanted error. See docs/own-model.md."""
