@@ -94,11 +94,11 @@ class Gpu:
             _check(self._driver.cuMemcpyHtoDAsync_v2(c_void_p(address), source, size, self._stream))
             _check(self._driver.cuStreamSynchronize(self._stream))
 
-    def wait(self, stream: int) -> None:
-        """As the driver's own wait, but open to Ctrl-C. Errors are left for the stream's library to report."""
+    def wait(self, stream: int) -> bool:
+        """Whether the stream's work ended well. It is as the driver's own wait, but open to Ctrl-C."""
         handle, query = c_void_p(stream), self._driver.cuStreamQuery
         start, must_warn = time.perf_counter(), self.has_watchdog
-        while query(handle) == _NOT_READY:
+        while (status := query(handle)) == _NOT_READY:
             elapsed = time.perf_counter() - start
             if elapsed > _SPINNING_SECONDS:
                 time.sleep(min(_LATENESS * elapsed, _LONGEST_SLEEP))
@@ -108,6 +108,7 @@ class Gpu:
                     "this GPU drives a display, so the system may end a kernel that runs for a few seconds, and this "
                     "one has run for a second; if the solve fails, lower chunk_size, or use another GPU or the CPU"
                 )
+        return not status
 
 
 class StoppableKernel:
@@ -116,14 +117,15 @@ class StoppableKernel:
     def __init__(self, gpu: Gpu, signals: int, launch: Callable[[], Any]) -> None:
         self._gpu, self._signals, self._launch, self._was_stopped = gpu, signals, launch, False
 
-    def __call__(self, stream: int) -> None:
+    def __call__(self, stream: int) -> bool:
+        """Whether it ended well. An error is left for the stream's library to report."""
         if self._was_stopped:
             self._gpu.wait(stream)
             self._gpu.write(self._signals, np.zeros(SIGNALS, np.uint32))
             self._was_stopped = False
         try:
             self._launch()
-            self._gpu.wait(stream)
+            return self._gpu.wait(stream)
         except BaseException:
             self._was_stopped, flag = True, np.ones(1, np.uint32)
             with contextlib.suppress(RuntimeError):  # a failed device must not hide the first error

@@ -45,6 +45,7 @@ class Prepared:
         self.backend, chosen, self._engine = backends.choose(backend, device, self._program, options)
         self.device, self.method, self.n = str(chosen), request.method.name, request.n
         self._request, self._slots = request, timetable.slots
+        self._steps = None if self._program.adaptive else int(self._inputs["target_step"].max())
         self._report = Report(request, model, timetable.saves, self._engine, self.backend, self.device)
         self.chunk_size = self._choose_chunk_size(chunk_size)
         self._has_warned = False
@@ -116,7 +117,9 @@ class Prepared:
     def _batch(self, start: int) -> Batch:
         first = {"first_trajectory": np.array(self._request.first_trajectory + start, ndmin=2)}
         rows = slice(start, min(start + self.chunk_size, self.n))
-        batch = self._engine.lowered.batch(self._inputs | first, rows, self._slots, self._engine.host_buffer)
+        batch = self._engine.lowered.batch(
+            self._inputs | first, rows, self._slots, self._engine.host_buffer, self._steps
+        )
         if self._request.dtype == "float32" and not self._has_warned:
             self._has_warned = warn_of_lost_numbers(self._engine.lowered, self._inputs, batch)
         return batch

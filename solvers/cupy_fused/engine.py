@@ -7,7 +7,7 @@ import math
 import os
 import tempfile
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,7 +19,7 @@ from solvers.engine import Device, Engine, Outputs, Run, read_options
 from solvers.lowering.lower import Batch, Lowered
 from solvers.lowering.statements import lower_for_kernel, with_stage_loop
 from solvers.lowering.teams.choice import TEAM_SIZES, lower_for_team
-from solvers.lowering.warps import SIGNALS, resident_grid, whole_warps
+from solvers.lowering.warps import SIGNALS, is_brief, resident_grid, whole_warps
 from solvers.stepping.program import Program
 from solvers.validation import Array
 
@@ -50,6 +50,12 @@ def create(program: Program, device: Device, options: Mapping[str, Any]) -> Engi
     return CupyEngine(lowered, device, options.get("block_size", 128), options.get("refill"))
 
 
+class _Kernel(NamedTuple):
+    function: Any
+    most_blocks: int
+    threads: int
+
+
 @functools.lru_cache(maxsize=64)
 class CupyEngine(Engine):
     gpu: Gpu
@@ -58,56 +64,67 @@ class CupyEngine(Engine):
         import cupy
 
         self.xp, self.index, self.lowered = cupy, device.index, lowered
-        with compiling("cupy"):
-            self.source = CudaSource(lowered, block_size, refill)
-            self.kernel, spilled = interruptibly(self._compiled)
+        self.block_size, self.refill = block_size, refill
+        self.source = CudaSource(lowered, block_size, refill)
         self.working_bytes = self.source.workspace_bytes * self.source.threads // self.source.lanes
         with self.context() as here:
             self.gpu, self.indices = Gpu(self.index), cupy.asarray(self.source.indices)
-            self.most_blocks, self.threads = 2**31, self.source.threads
-            if self.source.refills:
-                limits = (cupy.cuda.runtime.deviceGetAttribute(attribute, here.id) for attribute in _LIMITS)
-                self.most_blocks, self.threads = resident_grid(block_size, spilled, *limits)
+            self.limits = [cupy.cuda.runtime.deviceGetAttribute(attribute, here.id) for attribute in _LIMITS]
+        self._kernels: dict[bool, _Kernel] = {}  # with and without polling
 
-    def _compiled(self) -> tuple[Any, int]:
-        """The kernel, and the bytes of local memory that each thread needs."""
+    def _kernel_for(self, batch: Batch) -> _Kernel:
+        polls = not is_brief(self.lowered, batch, self.limits[0])
+        if polls not in self._kernels:
+            with compiling("cupy"):
+                if polls not in self._kernels:
+                    self._kernels[polls] = interruptibly(functools.partial(self._compiled, polls))
+        return self._kernels[polls]
+
+    def _compiled(self, polls: bool) -> _Kernel:
+        source = self.source if polls else CudaSource(self.lowered, self.block_size, self.refill, polls=False)
         with self.context():
             self.xp.cuda.runtime.free(0)  # gives a new thread the device's context
-            compiled = self.xp.RawKernel(self.source.text, "solve")
+            compiled = self.xp.RawKernel(source.text, "solve")
             try:
                 compiled.compile()
             except OSError:  # the cache cannot be read or written
                 os.environ["CUPY_CACHE_IN_MEMORY"] = "1"
-            return compiled.kernel, compiled.local_size_bytes
+            if source.refills:
+                grid = resident_grid(self.block_size, compiled.local_size_bytes, *self.limits)
+                return _Kernel(compiled.kernel, *grid)
+            return _Kernel(compiled.kernel, 2**31, source.threads)
 
     def context(self) -> Any:
         return self.xp.cuda.Device(self.index)
 
     def compile(self, batch: Batch) -> None:
-        """The kernel serves every batch."""
+        self._kernel_for(batch)
 
     def upload(self, batch: Batch) -> Run:
         arrays = [np.zeros(SIGNALS, np.uint32), *batch.tables, *batch.columns]
         layouts, device = self.lowered.output_shapes(batch), self.context()
-        blocks = min(-(-batch.n // min(self.source.lanes, self.threads)), self.most_blocks)
+        function, most_blocks, threads = self._kernel_for(batch)
+        blocks = min(-(-batch.n // min(self.source.lanes, threads)), most_blocks)
         with device:
             inputs = Arena(self.xp, (array.nbytes for array in arrays))
             results = Arena(self.xp, (math.prod(shape) * np.dtype(dtype).itemsize for shape, dtype in layouts.values()))
-            room = self.working_bytes and self.source.workspace_bytes * whole_warps(blocks * self.threads)
+            room = self.working_bytes and self.source.workspace_bytes * whole_warps(blocks * threads)
             workspace = self.xp.cuda.alloc(room) if room else inputs.memory
-            inputs.fill(arrays)
+            filling = inputs.fill(arrays)
         outputs = {name: Output(results, at, *layouts[name]) for name, at in zip(layouts, results.offsets, strict=True)}
         signals, *addresses = inputs.addresses
         addresses = [signals, workspace.ptr, self.indices.data.ptr, *addresses, *results.addresses]
-        launch = functools.partial(self.kernel, (blocks,), (self.threads,), (self.source.pack(batch, addresses),))
+        launch = functools.partial(function, (blocks,), (threads,), (self.source.pack(batch, addresses),))
         kernel = StoppableKernel(self.gpu, signals, launch)
         current_stream = self.xp.cuda.get_current_stream
 
         def run(_alive: Any = (inputs, workspace)) -> Outputs:  # the kernel holds only their addresses
             with device:
                 stream, results.mirror = current_stream(), None
-                kernel(stream.ptr)
-                stream.synchronize()
+                if stream.ptr != filling.ptr:
+                    filling.synchronize()
+                if not kernel(stream.ptr):
+                    stream.synchronize()  # which raises the error
             return outputs
 
         return run

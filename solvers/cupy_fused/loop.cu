@@ -10,11 +10,17 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS) solve(const Argume
     }
 
     path.start(in, row);
+#if POLLS
     Poll poll(in.signals);
+#endif
     for (long long slot = 0; slot < in.slots; ++slot) {
         path.aim(in, row);
         while (due(path.v_behind)) {
-#if CRUISES
+#if !POLLS
+#pragma unroll UNROLL
+            for (int left = path.v_plain; left > 0; --left) path.cruise(in, row);
+            path.proceed(in, row);
+#elif CRUISES
 #pragma unroll 1
             for (int left = path.v_plain; left > 0; left -= STEPS_PER_POLL) {
                 const int steps = minimum(left, STEPS_PER_POLL);

@@ -14,7 +14,7 @@ _SMALL = 2**16  # bytes, below which one more copy on the host is quicker than o
 
 
 class Arena:
-    """On the current device. Copies go through the current stream, and wait for it."""
+    """On the current device. Copies go through the current stream."""
 
     def __init__(self, cupy: Any, sizes: Iterable[int]) -> None:
         self.cupy, self.offsets, self.size = cupy, [], 0
@@ -25,7 +25,8 @@ class Arena:
         self.addresses = [self.memory.ptr + offset for offset in self.offsets]
         self.mirror: Array | None = None  # of a small arena; whoever writes to the device resets it
 
-    def fill(self, arrays: Sequence[Array]) -> None:
+    def fill(self, arrays: Sequence[Array]) -> Any:
+        """Gives the stream. The driver takes a small arena's bytes at once, so that copy is not waited for."""
         pieces = list(zip(self.offsets, arrays, strict=True))
         if self.size < _SMALL:
             joined = bytearray(self.size)
@@ -35,7 +36,9 @@ class Arena:
         stream = self.cupy.cuda.get_current_stream()
         for offset, array in pieces:
             (self.memory + offset).copy_from_host_async(array.ctypes.data, array.nbytes, stream)
-        stream.synchronize()
+        if self.size >= _SMALL:
+            stream.synchronize()
+        return stream
 
     def read(self, offset: int, shape: tuple[int, ...], dtype: Any, empty: Callable[..., Array]) -> Array:
         if self.size >= _SMALL:

@@ -16,14 +16,14 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS) solve(const Argume
             path.start(in, row);
             path.aim(in, row);
         }
-        for (int wasted = 0; wasted < PATIENCE;) {
+        for (int wasted = 0; wasted < PATIENCE * BURSTS_PER_POLL;) {
             const int busy = __popc(__ballot_sync(WHOLE_WARP, path.v_behind));
             if (!busy) break;
-            wasted += warpSize - busy;
+            wasted += (warpSize - busy) * BURSTS_PER_POLL + PATIENCE;  // so even a busy warp comes out to poll
 #pragma unroll 1
             for (int left = BURST; left > 0 && path.v_behind; --left) path.proceed(in, row);
-            exit_if_asked(in.signals);
         }
+        exit_if_asked(in.signals);
         if (row < n && !path.v_behind) {
             path.sample(in, row);
             path.store_saved(in, row, 0);

@@ -25,7 +25,7 @@ _SIGNATURE = "const Arguments& in, long long row"
 
 
 class CudaSource(PooledWriter):
-    def __init__(self, lowered: Lowered, block_size: int, refill: bool | None = None) -> None:
+    def __init__(self, lowered: Lowered, block_size: int, refill: bool | None = None, polls: bool = True) -> None:
         super().__init__(lowered)
         program = lowered.program
         real = "float" if program.dtype == "float32" else "double"
@@ -59,6 +59,8 @@ class CudaSource(PooledWriter):
             "BLOCKS": warps.fewest_blocks(lowered) or int(program.adaptive and loop == "loop.cu"),
             "BURST": warps.burst(lowered),
             "PATIENCE": warps.PATIENCE,
+            "POLLS": int(polls),
+            "BURSTS_PER_POLL": warps.steps_per_poll(lowered) // warps.burst(lowered),
             "STEPS_PER_POLL": warps.steps_per_poll(lowered),
             "TAKEN": warps.TAKEN,
             "STOP": warps.STOP,

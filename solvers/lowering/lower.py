@@ -56,6 +56,7 @@ class Batch:
     tables: list[Array]
     columns: list[Array]
     lost: tuple[str, ...] = ()  # the inputs with a number too large or too small for their column's type
+    steps: int | None = None  # the most fixed steps in a trajectory's span
 
     def resized(self, n: int) -> Batch:
         """The first `n` trajectories, with the last repeated if there are fewer."""
@@ -117,7 +118,12 @@ class Lowered:
         return [np.array(x, self.types[node.dtype]).ravel() for node, x in zip(self.tables, results, strict=True)]
 
     def batch(
-        self, inputs: Mapping[str, Array], rows: slice, slots: int, empty: Callable[..., Array] = np.empty
+        self,
+        inputs: Mapping[str, Array],
+        rows: slice,
+        slots: int,
+        empty: Callable[..., Array] = np.empty,
+        steps: int | None = None,
     ) -> Batch:
         """The trajectories `rows` of `inputs`, whose arrays are elements x (1 or trajectories)."""
         types, n = self.types, rows.stop - rows.start
@@ -128,7 +134,7 @@ class Lowered:
             columns.append(empty((len(array), n), types[column.dtype]))
             if not _copy(array[:, rows] if array.shape[1] > 1 else array, columns[-1]):
                 lost.append(column.name)
-        return Batch(n, slots, self._values_given(inputs), tables, columns, tuple(lost))
+        return Batch(n, slots, self._values_given(inputs), tables, columns, tuple(lost), steps)
 
     def output_shapes(self, batch: Batch) -> dict[str, tuple[tuple[int, ...], Any]]:
         """Each output's type and shape: rows x trajectories, after the slots of `saved` or the entries of `logged`."""

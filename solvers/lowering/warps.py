@@ -7,15 +7,20 @@ saves in a ring in shared memory, from which the warp writes out each slot once 
 
 from __future__ import annotations
 
+import functools
+
 import numpy as np
 
-from solvers.lowering.lower import Lowered, size_of
+from solvers.lowering.lower import Batch, Lowered, size_of
 from solvers.lowering.teams.board import MOST_BYTES, WARP
+from solvers.tracing.graph import ordered
+from solvers.tracing.operations import FUNCTIONS, SPECIAL_FUNCTIONS
 
 PATIENCE = 16  # bursts that its threads sit out, in all, before a refill is worth its cost
 # Host and kernel share a few words: the count of rows taken and, in a cache line of its own, the request to stop.
 TAKEN, STOP, SIGNALS = 0, 32, 64
 _BETWEEN_POLLS = 2**18  # operations
+_BRIEF_THREAD, _BRIEF_MULTIPROCESSOR = 2**22, 2**34  # operations, which take either a few tenths of a second at most
 _MOST_RESIDENT = 2048  # threads on a multiprocessor
 _WORTH_THINNING = range(2, 8)  # warps whose spills fill the cache
 _SHORT_STEP, _LONG_STEP = 600, 2500  # operations
@@ -32,6 +37,28 @@ def refills(lowered: Lowered, wanted: bool | None) -> bool:
 def steps_per_poll(lowered: Lowered) -> int:
     """How long a thread goes without looking whether it should stop."""
     return max(1, _BETWEEN_POLLS // size_of(lowered.program))
+
+
+def is_brief(lowered: Lowered, batch: Batch, multiprocessors: int) -> bool:
+    """Whether the kernel surely ends so soon that it need not poll, which would cost a very short step up to 5%."""
+    if batch.steps is None or not _has_very_short_step(lowered):
+        return False
+    each = batch.steps * size_of(lowered.program)
+    return each <= _BRIEF_THREAD and batch.n * each <= _BRIEF_MULTIPROCESSOR * multiprocessors
+
+
+@functools.lru_cache(maxsize=128)
+def _has_very_short_step(lowered: Lowered) -> bool:
+    """One of plain float32 arithmetic, for which counting operations bounds the time on any GPU."""
+    program = lowered.program
+    if (
+        program.dtype != "float32"
+        or "cruise" not in program.blocks
+        or program.detours
+        or size_of(program) > _SHORT_STEP
+    ):
+        return False
+    return not any(node.op in (*FUNCTIONS, *SPECIAL_FUNCTIONS) for node in ordered(program.blocks["cruise"].values()))
 
 
 def burst(lowered: Lowered) -> int:

@@ -1,17 +1,20 @@
 """Ctrl-C, in solves that would otherwise take hours."""
 
 import ctypes
+import dataclasses
 import os
 import signal
 import threading
 import time
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
 from solvers import ODE, SolverWarning, cuda_driver, prepare, solve
-from solvers.lowering.warps import STOP
+from solvers.lowering.lower import lower
+from solvers.lowering.warps import STOP, is_brief
 from tests.solvers.stand_ins import HostEngine
 
 SPRINGS = ODE(lambda t, u, k=1.0: k * np.roll(u, 1) * [1, -1], [0, 1], (0, 1))
@@ -111,3 +114,18 @@ def test_a_long_kernel_on_a_display_gpu_warns(kernel_on_host, launch, monkeypatc
     kernel = launch(prepare(SPRINGS, **SWEEP, **LONG["fixed"], **kernel_on_host), has_watchdog=True)
     with pytest.warns(SolverWarning, match="drives a display"):
         assert_stops(lambda: kernel(0))
+
+
+@pytest.mark.parametrize(
+    ("changes", "brief"),
+    [({}, True), ({"dt": 1e-7}, False), ({"dt": None}, False), ({"dtype": "float64"}, False), ({"n": 2**30}, False)],
+    ids=["brief", "many steps", "adaptive", "float64", "many trajectories"],
+)
+def test_only_a_kernel_that_is_surely_brief_does_without_polling(stand_in, changes, brief):
+    def create(program):
+        return SimpleNamespace(lowered=lower(program, True), working_bytes=0, host_buffer=np.empty, compile=id)
+
+    arguments = {"method": "bs3", "dt": 1e-3, "dtype": "float32", "n": 4} | changes
+    prepared = prepare(SPRINGS, **(arguments | {"n": 4}), **stand_in(create))
+    batch = dataclasses.replace(prepared._first, n=arguments["n"])
+    assert is_brief(prepared._engine.lowered, batch, multiprocessors=132) == brief
