@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 
-from solvers.cupy_fused.engine import FLAT_BUDGET
+from solvers.lowering.gpu import FLAT_BUDGET
 from solvers.lowering.lower import size_of
 from solvers.lowering.teams.choice import lower_for_team
 from solvers.stepping.program import Program

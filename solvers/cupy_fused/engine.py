@@ -16,14 +16,13 @@ from solvers.cuda_driver import Gpu, StoppableKernel
 from solvers.cupy_fused.memory import Arena, Output
 from solvers.cupy_fused.source import CudaSource
 from solvers.engine import Device, Engine, Outputs, Run, read_options
+from solvers.lowering.gpu import lower_for_gpu
 from solvers.lowering.lower import Batch, Lowered
-from solvers.lowering.statements import lower_for_kernel, with_stage_loop
-from solvers.lowering.teams.choice import TEAM_SIZES, lower_for_team
+from solvers.lowering.teams.choice import TEAM_SIZES
 from solvers.lowering.warps import SIGNALS, is_brief, resident_grid, whole_warps
 from solvers.stepping.program import Program
 from solvers.validation import Array
 
-FLAT_BUDGET = 16_000  # scalar operations in a block, beyond which NVRTC takes too long over them
 _LIMITS = 16, 81  # cudaDevAttrMultiProcessorCount and cudaDevAttrMaxSharedMemoryPerMultiprocessor
 
 
@@ -45,8 +44,7 @@ def _find_a_cache_folder() -> None:
 
 def create(program: Program, device: Device, options: Mapping[str, Any]) -> Engine:
     options = read_options(options, block_size=range(32, 1025, 32), team=TEAM_SIZES, refill=(True, False))
-    program = with_stage_loop(program, FLAT_BUDGET)
-    lowered = lower_for_team(program, FLAT_BUDGET, options.get("team")) or lower_for_kernel(program, FLAT_BUDGET)
+    lowered = lower_for_gpu(program, options.get("team"))
     return CupyEngine(lowered, device, options.get("block_size", 128), options.get("refill"))
 
 

@@ -22,16 +22,7 @@ from solvers.tracing.operations import INT, MEANING, Op
 from solvers.validation import Array
 
 IDENTITIES = {Op.ADD: 0, Op.MUL: 1, Op.MAXIMUM: -np.inf, Op.MINIMUM: np.inf, Op.AND: True, Op.OR: False}
-_MOST_UNROLLED, _MOST_UNROLLED_VECTORS = 6400, 1000  # operations in a step
 _DEEPEST = 12  # nesting of one expression
-
-
-def with_stage_loop(program: Program, budget: int) -> Program:
-    """For a GPU, the program's rolled twin, where that fits in `budget` scalars or spares the compiler many loops."""
-    if program.rolled is None or size_of(program) <= _MOST_UNROLLED:
-        return program
-    is_long = len(ordered(program.blocks["advance"].values(), lambda node: node.shared)) > _MOST_UNROLLED_VECTORS
-    return program.rolled() if is_long or size_of(program.rolled()) <= budget else program
 
 
 def lower_for_kernel(program: Program, budget: int) -> Lowered:

@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from solvers.engine import Device, Engine, read_options
-from solvers.lowering.statements import with_stage_loop
-from solvers.lowering.teams.choice import TEAM_SIZES, lower_for_team
-from solvers.numba_kernel.source import FLAT_BUDGET, lowered_for_numba
+from solvers.lowering.gpu import lower_for_gpu
+from solvers.lowering.teams.choice import TEAM_SIZES
+from solvers.numba_kernel.source import lowered_for_numba
 from solvers.stepping.program import Program
 
 __all__ = ["create", "why_unavailable"]
@@ -32,6 +32,4 @@ def create(program: Program, device: Device, options: Mapping[str, Any]) -> Engi
         return CpuEngine(lowered_for_numba(program), options.get("lanes", True))
     from solvers.numba_kernel.cuda_engine import CudaEngine
 
-    program = with_stage_loop(program, FLAT_BUDGET)
-    teamed = lower_for_team(program, FLAT_BUDGET, options.get("team"))
-    return CudaEngine(teamed or lowered_for_numba(program), device, options.get("refill"))
+    return CudaEngine(lower_for_gpu(program, options.get("team")), device, options.get("refill"))

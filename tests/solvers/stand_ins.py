@@ -9,11 +9,9 @@ from pathlib import Path
 
 import numpy as np
 
-from solvers.cupy_fused.engine import FLAT_BUDGET
 from solvers.cupy_fused.source import CudaSource
 from solvers.engine import Engine
-from solvers.lowering.statements import lower_for_kernel, with_stage_loop
-from solvers.lowering.teams.choice import lower_for_team
+from solvers.lowering.gpu import lower_for_gpu
 from solvers.lowering.warps import SIGNALS, STOP, whole_warps
 
 BLOCK_SIZE, TEAM_LANES, MOST_REFILLED_BLOCKS = 4, 2, 2
@@ -34,9 +32,7 @@ class HostEngine(Engine):
     @staticmethod
     @functools.cache
     def create(program, threads=None):
-        program = with_stage_loop(program, FLAT_BUDGET)
-        teamed = lower_for_team(program, FLAT_BUDGET, threads, TEAM_LANES)
-        return HostEngine(teamed or lower_for_kernel(program, FLAT_BUDGET))
+        return HostEngine(lower_for_gpu(program, threads, TEAM_LANES))
 
     def __init__(self, lowered):
         self.lowered, self.source = lowered, CudaSource(lowered, BLOCK_SIZE)

@@ -145,7 +145,7 @@ def test_each_trajectory_has_its_own_stops(kernel):
     # The model reads the time from a state, so only `tstops` can show where the pulse is.
     problem = ODE(lambda t, u, start=0.0: [1, start < u[0] < start + 0.01], [0, 0], (0, 3))
     stops = np.array([[1.005, np.nan], [2.505, 2.9]])
-    sol = solve(problem, params={"start": [1, 2.5]}, tstops=stops, atol=1e-12, **kernel)
+    sol = solve(problem, params={"start": [1, 2.5]}, tstops=stops, rtol=1e-9, atol=1e-12, **kernel)
     assert_allclose(sol.u[:, 0, 1], 0.01, rtol=1e-4)
     assert solve(problem, tstops=stops, dt=1, **kernel).n_accepted.tolist() == [4, 5]
 

@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from solvers import ODE, SDE, Event, backends, prepare, solve
-from solvers.lowering.teams.choice import lower_for_team
+from solvers.lowering.gpu import lower_for_gpu
 from solvers.tracing.operations import FUNCTIONS
 
 pytest.importorskip("numba_cuda")
@@ -18,7 +18,6 @@ from numba.cuda import codegen, dispatcher
 
 from solvers.numba_kernel.cuda_compiling import cached_kernel
 from solvers.numba_kernel.cuda_source import CudaPythonSource
-from solvers.numba_kernel.source import FLAT_BUDGET, lowered_for_numba
 
 SM_90 = (9, 0)
 DENSE = ODE(lambda t, u, k=1.0: (np.eye(4) + 1) @ u * np.where([True, False, True, k > 0], k, u), np.ones(4), (0, 1))
@@ -51,7 +50,7 @@ def source_of(monkeypatch):
             patch.setattr(backends, "choose", hand_over)
             prepare(problem, **arguments)
         (program,) = built.value.args
-        return CudaPythonSource(lower_for_team(program, FLAT_BUDGET, team) or lowered_for_numba(program))
+        return CudaPythonSource(lower_for_gpu(program, team))
 
     return source
 
@@ -94,7 +93,7 @@ def test_the_kernel_compiles(source_of, compiled, problem, arguments, expected):
 
 
 def test_a_stiff_network_written_as_a_loop_over_reactions(source_of, compiled):
-    assert ".entry" in compiled(source_of(ODE(reactions_one_by_one, np.ones(66), (0, 1)), method="rosenbrock23"))
+    assert ".entry" in compiled(source_of(ODE(reactions_one_by_one, np.ones(66), (0, 1)), None, method="rosenbrock23"))
 
 
 @pytest.mark.gpu

@@ -104,7 +104,8 @@ def _best(program: Program, budget: int, threads: int | None) -> tuple[Team, int
     # The compiler overlaps long functions, which takes more registers still.
     crowding = registers.demand(program) * alone / size / _SPILLING
     alone = int(alone * (min(crowding**2, _SLOWEST) if size <= budget else _SLOWEST))
-    if not threads and min(sizes) * _TRIP * sum(map(_longest_sparse_row, nodes)) > alone / 2:
+    longest_rows = sum(map(_longest_sparse_row, nodes))
+    if longest_rows > _LONGEST or (not threads and min(sizes) * _TRIP * longest_rows > alone / 2):
         return None  # the others would wait for the member with that row
     costs: dict[Team, tuple[int, int]] = {}
     for members in sizes[:_SIZES_TRIED]:
