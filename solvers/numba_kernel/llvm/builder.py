@@ -10,10 +10,13 @@ from collections.abc import Callable, Iterator, Sequence
 
 from solvers.numba_kernel.llvm.values import Value, constant, type_name
 
+_ROLLED = "!900000"  # far from the numbers in a module that this text may join
+_ROLLED_DEFINITION = f'{_ROLLED} = distinct !{{{_ROLLED}, !{{!"llvm.loop.unroll.disable"}}}}'
+
 
 class Module:
-    def __init__(self, on_gpu: bool = False) -> None:
-        self.on_gpu = on_gpu
+    def __init__(self, on_gpu: bool = False, unrolls: bool = True) -> None:
+        self.on_gpu, self.unrolls = on_gpu, unrolls
         # A GPU's function may hold a barrier. Without a frame pointer, a CPU's spills vectors out of alignment.
         self._attributes = "nounwind " + ("convergent" if on_gpu else '"frame-pointer"="all"')
         self.helpers: dict[tuple[object, ...], str] = {}  # for callers to note what they have defined
@@ -107,6 +110,9 @@ class Function:
         following = self.value("int64", 1, f"add nsw {index.typed}, {step}")
         self.lines[position] = f"{index.text} = phi i64 [{first.text}, %{before}], [{following.text}, %{self._label}]"
         self._branch(following < last, body, after)
+        if not self.module.unrolls:
+            self.module.external[_ROLLED] = _ROLLED_DEFINITION
+            self.lines[-1] += f", !llvm.loop {_ROLLED}"
         self._begin(after)
 
     @contextlib.contextmanager
