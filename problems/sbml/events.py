@@ -1,13 +1,15 @@
 """SBML's events, as tests and actions on the model's states and on hidden ones that have no derivative.
 
 The solver applies the first action whose test holds, and looks again. The first of all notices that a trigger has
-changed, and queues or cancels an execution. Then comes one for each event, which is due and has the highest priority.
+changed, and queues or cancels an execution. If there are priorities, the next chooses among the events that are due.
+Then comes one for each event.
 """
 
 from __future__ import annotations
 
 import dataclasses
 import functools
+import itertools
 import math
 import operator
 from collections.abc import Iterable
@@ -20,6 +22,7 @@ from solvers.tracing.graph import Node, apply, cast, const, ordered, where
 from solvers.tracing.operations import REAL, Op
 
 TRIGGER_CHANGES = "(a trigger changes)"
+PRIORITIES = "(priorities are weighed)"
 # Wichmann and Hill's generator (Applied Statistics 31, 1982): multiplier, modulus and our seed. It is exact in float32.
 _GENERATOR = ((171, 30269, 12345), (172, 30307, 23456), (170, 30323, 7891))
 
@@ -47,38 +50,36 @@ class Events:
             functools.reduce(operator.or_, (queue.event.trigger ^ queue.was_true for queue in queues)),
             {state: value for queue in queues for state, value in queue.noticed().items()},
         )
-        # An event without a priority may go at any point, so it goes after those that have one.
-        ranked = [queue for queue in queues if queue.event.priority is not None]
-        tests, drawn = self._contest(ranked)
-        for queue in ranked + [queue for queue in queues if queue not in tests]:
-            changes = equations.after(queue.values()) | queue.executed() | (drawn if queue in tests else {})
-            self.rules[queue.event.name] = Rule(tests.get(queue, queue.is_due), changes)
-
-    def _contest(self, queues: list[_Queue]) -> tuple[dict[_Queue, Node], dict[Node, Node]]:
-        """For each event, a test that holds first for the one whose turn it is; and the generator's next state."""
         priorities = {queue: priority for queue in queues if (priority := queue.event.priority) is not None}
-        if not priorities:
-            return {}, {}
+        if priorities:
+            # The winner is worked out once, so that each event's own test stays short.
+            turn = _hide("whose turn", 0, self.hidden)
+            winner, drawn = self._winner(priorities)
+            any_is_due = functools.reduce(operator.or_, (queue.is_due for queue in priorities))
+            self.rules[PRIORITIES] = Rule(any_is_due & (turn < 1), {turn: winner} | drawn)
+            for number, queue in enumerate(priorities, 1):
+                changes = equations.after(queue.values()) | queue.executed() | {turn: const(0)}
+                self.rules[queue.event.name] = Rule(apply(Op.EQ, turn, number), changes)
+        for queue in queues:
+            if queue not in priorities:  # it may go at any point, so it goes last
+                self.rules[queue.event.name] = Rule(queue.is_due, equations.after(queue.values()) | queue.executed())
+
+    def _winner(self, priorities: dict[_Queue, Node]) -> tuple[Node, dict[Node, Node]]:
+        """The number, from 1, of a due event that has the highest priority; and the generator's next state."""
         offers = (where(queue.is_due, priority, -math.inf) for queue, priority in priorities.items())
         highest = functools.reduce(functools.partial(apply, Op.MAXIMUM), offers)
-        tests = {queue: queue.is_due & ~(priority < highest) for queue, priority in priorities.items()}
-        if (
-            len({priority for priority in priorities.values() if priority.op == Op.CONST}) == len(queues)
-            or not queues[1:]
-        ):
-            return tests, {}
+        leaders = [cast(queue.is_due & ~(priority < highest), REAL) for queue, priority in priorities.items()]
+        counts = list(itertools.accumulate(leaders))
 
-        # Priorities may tie, and the standard then wants each winner to be as likely.
         drawn, uniform = {}, const(0)
-        for multiplier, modulus, seed in _GENERATOR:
-            state = _hide(f"random {modulus}", seed, self.hidden)
-            drawn[state] = apply(Op.FMOD, multiplier * state, modulus)
-            uniform = uniform + state / modulus
-        counts = [const(0)]
-        for test in tests.values():
-            counts.append(counts[-1] + cast(test, REAL))
+        distinct = {priority for priority in priorities.values() if priority.op == Op.CONST}
+        if len(priorities) > max(len(distinct), 1):  # they may tie, and the standard wants each winner to be as likely
+            for multiplier, modulus, seed in _GENERATOR:
+                state = _hide(f"random {modulus}", seed, self.hidden)
+                drawn[state] = apply(Op.FMOD, multiplier * state, modulus)
+                uniform = uniform + state / modulus
         pick = apply(Op.FMOD, uniform, 1) * counts[-1]
-        return {queue: tests[queue] & (pick <= count) for queue, count in zip(tests, counts[1:], strict=True)}, drawn
+        return sum((cast(count <= pick, REAL) for count in counts[:-1]), const(1)), drawn
 
 
 class _Queue:
