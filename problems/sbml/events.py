@@ -1,7 +1,7 @@
 """SBML's events, as tests and actions on the model's states and on hidden ones that have no derivative.
 
-The solver applies the first action whose test holds, and looks again. The first of all notices that a trigger has
-changed, and queues or cancels an execution. If there are priorities, the next chooses among the events that are due.
+The solver applies the first action whose test holds, and looks again. The first rules notice that a trigger has
+changed, and queue or cancel an execution. If there are priorities, the next chooses among the events that are due.
 Then comes one for each event.
 """
 
@@ -46,10 +46,7 @@ class Events:
             _Queue(event, writes[i], set().union(*writes[:i], *writes[i + 1 :]), max_pending, self.hidden)
             for i, event in enumerate(events)
         ]
-        self.rules[TRIGGER_CHANGES] = Rule(
-            functools.reduce(operator.or_, (queue.event.trigger ^ queue.was_true for queue in queues)),
-            {state: value for queue in queues for state, value in queue.noticed().items()},
-        )
+        self._notice_triggers(queues)
         priorities = {queue: priority for queue in queues if (priority := queue.event.priority) is not None}
         if priorities:
             # The winner is worked out once, so that each event's own test stays short.
@@ -63,6 +60,22 @@ class Events:
         for queue in queues:
             if queue not in priorities:  # it may go at any point, so it goes last
                 self.rules[queue.event.name] = Rule(queue.is_due, equations.after(queue.values()) | queue.executed())
+
+    def _notice_triggers(self, queues: list[_Queue]) -> None:
+        """Triggers share a rule if its action can safely work them out again.
+
+        Arithmetic may round differently there than in the test, which would then hold for ever.
+        """
+        exact = [queue for queue in queues if _has_no_arithmetic(queue.event.trigger)]
+        if exact:
+            self.rules[TRIGGER_CHANGES] = Rule(
+                functools.reduce(operator.or_, (queue.has_changed for queue in exact)),
+                {state: value for queue in exact for state, value in queue.noticed(queue.event.trigger).items()},
+            )
+        for queue in queues:
+            if queue not in exact:
+                name = f"(the trigger of {queue.event.name} changes)"
+                self.rules[name] = Rule(queue.has_changed, queue.noticed(~queue.was_true))
 
     def _winner(self, priorities: dict[_Queue, Node]) -> tuple[Node, dict[Node, Node]]:
         """The number, from 1, of a due event that has the highest priority; and the generator's next state."""
@@ -100,6 +113,7 @@ class _Queue:
         self.event = event
         self.state = _hide(f"{event.name}: waiting", 1 if event.initial_value else -1, hidden)
         self.was_true, self.length = self.state > 0, abs(self.state) - 1
+        self.has_changed = event.trigger ^ self.was_true
 
         delayed = event.delay is not None
         repeats = event.persistent and not _rises_at_most_once(event.trigger)
@@ -121,9 +135,8 @@ class _Queue:
         ]
         self.is_due = (self.length > 0) & (self.rows[0][-1] <= TIME) if delayed else self.length > 0
 
-    def noticed(self) -> dict[Node, Node]:
+    def noticed(self, trigger: Node) -> dict[Node, Node]:
         """The changes that follow from the trigger's present value."""
-        trigger = self.event.trigger
         rises = trigger & ~self.was_true
         length = self.length + cast(rises, REAL)
         if not self.event.persistent:
@@ -172,6 +185,10 @@ def _expanded(event: EventDefinition, equations: Equations) -> EventDefinition:
 def _hide(name: str, start: float, hidden: dict[str, float]) -> Node:
     hidden[name] = float(start)
     return symbol(name)
+
+
+def _has_no_arithmetic(trigger: Node) -> bool:
+    return not any(node.args for node in ordered([trigger]) if node.dtype == REAL)
 
 
 def _rises_at_most_once(trigger: Node) -> bool:

@@ -22,6 +22,7 @@ def test_doses_cascade_into_a_delayed_change_of_parameter(load, target):
         reaction("J", {"A": 1}, {}, "cell * k * A"),
         event("dose", "time >= period * (doses + 1) && doses < 3", {"A": "A + 1", "doses": "doses + 1"}),
         event("clear", "A > 2.5", {"k": "A / 3"}, delay="lag"),
+        max_pending=1,
     )
     period, lag = np.array([1, 2.5]), np.array([0.25, 1])
     sol = run(problem, [2.75, 10], params={"period": period, "lag": lag}, **target)
@@ -107,6 +108,13 @@ def test_an_endless_cascade_is_flagged(load):
     up, down = event("up", "x < 1 && time > 1", {"x": "1"}), event("down", "x > 0", {"x": "0"})
     with pytest.warns(SolverWarning):
         assert run(load(variable("x", 0), up, down), [2]).status == Status.EVENTS_PILE_UP
+
+
+def test_a_trigger_is_not_worked_out_again_in_an_action(load):
+    """A product that is fused into a sum in the test alone would leave the two at odds for ever."""
+    problem = load(*CLOCK, LOG, constant("k", 0.3), event("e", "k * x + 0.7 * x * x >= 2", note(1)))
+    assert not any("k" in each.action.defaults for each in problem.events.values())
+    assert (run(problem, [10], params={"k": np.linspace(0.1, 1, 500)})["log"] == 1).all()
 
 
 def test_a_users_event_can_trigger_the_models(load):
