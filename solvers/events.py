@@ -44,7 +44,7 @@ class Event:
         self.times: Array | None = None
         self.values: dict[str, Array] = {}
         self.is_test = False
-        self.source: Any = None  # of the times, whose index may label the trajectories
+        self.source: Any = None  # a table whose index labels the trajectories
 
     @classmethod
     def at(
@@ -57,8 +57,9 @@ class Event:
         """
         event = cls(lambda t, u: 1.0, action=action, record=record)
         when = read_stops(times, "times")
-        amounts = _read_values(values, action, when)
-        event.source = times if hasattr(times, "iloc") and when.ndim == 2 else None
+        given = [times, *values.values()] if isinstance(values, Mapping) else [times]
+        event.source = next((x for x in given if hasattr(x, "iloc") and padded_rows(x, "values").ndim == 2), None)
+        amounts = _read_values(values, action, when, event.source)
         when, *columns = np.broadcast_arrays(when, *amounts.values())
         order = np.argsort(when, axis=-1, kind="stable")
         event.times = np.take_along_axis(when, order, axis=-1)
@@ -100,7 +101,7 @@ def _occurrence(terminal: Any) -> int:
     return int(float(terminal))
 
 
-def _read_values(values: Any, action: ModelFunction, times: Array) -> dict[str, Array]:
+def _read_values(values: Any, action: ModelFunction, times: Array, labelled: Any) -> dict[str, Array]:
     if values is None:
         return {}
     if not isinstance(values, Mapping):
@@ -110,10 +111,21 @@ def _read_values(values: Any, action: ModelFunction, times: Array) -> dict[str, 
         if name not in arguments:
             raise ValueError(unknown_name("values", name, arguments))
         array = arrays[name] = padded_rows(value, f"values[{name!r}]").astype(float)
+        if labelled is not None and array.ndim == 2 and hasattr(value, "iloc"):
+            array = arrays[name] = _by_label(array, value.index, labelled.index, name)
         rows = {len(x) for x in (times, *arrays.values()) if x.ndim == 2}
         if array.ndim > 2 or len(rows) > 1 or array.shape[-1:] not in ((), times.shape[-1:]):
             raise ValueError(f"values[{name!r}] has shape {array.shape}, but times has {times.shape}")
     return arrays
+
+
+def _by_label(rows: Array, labels: Any, wanted: Any, name: str) -> Array:
+    if labels.equals(wanted):
+        return rows
+    if not labels.is_unique or not wanted.isin(labels).all():
+        raise ValueError(f"values[{name!r}] and the times label their rows differently; give them one index")
+    ordered: Array = rows[labels.get_indexer(wanted)]
+    return ordered
 
 
 @dataclass(frozen=True, eq=False)

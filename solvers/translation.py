@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from solvers import ensemble
+from solvers.errors import warn
 from solvers.model import Model
 from solvers.problem import SDE
 from solvers.request import Request
@@ -14,6 +16,10 @@ from solvers.stepping.build import build_program
 from solvers.stepping.program import Program
 from solvers.stepping.timetable import Timetable, timetable_of
 from solvers.tolerances import tolerance_inputs
+from solvers.tracing.batched import evaluate_batch
+from solvers.tracing.checking import at_row, telling_rows
+from solvers.tracing.graph import Node, ordered, stack
+from solvers.tracing.operations import Op
 from solvers.validation import Array
 
 
@@ -27,7 +33,27 @@ def translate(request: Request, model: Model) -> Translation:
     timetable = timetable_of(request)
     timetable.check_resolution(model)
     program = build_program(model, request.method, timetable.timing, request.u0.shape[1] > 1, request.keep_paths)
-    return Translation(program, timetable, timetable.inputs | _inputs(request, model.system.size))
+    inputs = timetable.inputs | _inputs(request, model.system.size)
+    if request.dtype == "float32" and len(program.switch_times) > 1:
+        _check_switches(program.switch_times, inputs)
+    return Translation(program, timetable, inputs)
+
+
+def _check_switches(times: Sequence[Node], inputs: Mapping[str, Array]) -> None:
+    """Warn of a pulse whose length float32 would change by a hundredth or more."""
+    leaves = {node: inputs[node.name] for node in ordered(times) if node.op == Op.INPUT}
+    rows = telling_rows([inputs["t0"], *leaves.values()])
+    points = {leaf: np.array([at_row(array, row) for row in rows]) for leaf, array in leaves.items()}
+    edges = np.sort(evaluate_batch([stack(times)], points)[0], axis=-1)
+    with np.errstate(invalid="ignore"):
+        later, gaps = edges[..., 1:], np.diff(edges, axis=-1)
+        in_span = (later - inputs["t0"].min()) * (later - inputs["t1"].max()) <= 0
+        blurred = in_span & (gaps > 1e-12 * abs(later)) & (gaps < 100 * np.spacing(np.float32(abs(later))))
+    if blurred.any():
+        warn(
+            f"the model switches twice within {gaps[blurred][0]:.3g} at t = {later[blurred][0]:g}, which float32 holds "
+            "too coarsely; use dtype='float64'"
+        )
 
 
 def _inputs(request: Request, size: int) -> dict[str, Array]:

@@ -124,10 +124,17 @@ class _Builder:
             blocks[name] = block_of(frame)
         flags = tuple((declared[flag], name) for name, (flag, _) in self.detours.items())
         outputs = {name: (declared[name],) for name in self.outputs}
-        system, timing, entries = self.model.system, self.timing, self.events.log_entries
-        stride = system.steps_sharing_noise
+        system, timing = self.model.system, self.timing
         return Program(
-            system.dtype, blocks, flags, outputs, timing.adaptive, timing.has_saves, stride, entries
+            system.dtype,
+            blocks,
+            flags,
+            outputs,
+            timing.adaptive,
+            timing.has_saves,
+            system.steps_sharing_noise,
+            self.events.log_entries,
+            self.switches.fixed_times,
         ).pruned()
 
     def start(self, v: Frame) -> None:

@@ -48,6 +48,7 @@ class Program:
     has_saves: bool  # or else one slot
     stride: int  # the steps in `cruise`
     log_entries: int = 0  # none if there is no log
+    switch_times: tuple[Node, ...] = ()  # those that the parameters alone decide
     rolled: Callable[[], Program] | None = None  # makes its twin whose stages are a loop, if there is one
 
     @property

@@ -48,6 +48,7 @@ class Switches:
         leaves = [node for node in ordered([*self.thresholds, *(s.x for s in self.others)]) if not node.args]
         self.read_states = state(system.size) in leaves
         tables = {node.args[0] for node in ordered(self.thresholds) if node.op == Op.TAKE}
+        self.fixed_times = tuple(x for x in self.thresholds if all(n.op != Op.VARIABLE for n in ordered([x])))
         self.knots = sum(table.size for table in tables)
         self.shared = all(leaf.shared or leaf is TIME for leaf in leaves)
 
@@ -91,7 +92,7 @@ class Switches:
         vague = blur > math.sqrt(eps) * abs(v.scout) + 1e3 * eps * self._span
         close = least <= 2 * slack
         at_edge = close & ~vague & ((estimate <= 4 * slack) | (v.window <= 4 * slack))
-        safe = _least(where(close & vague, np.inf, apply(Op.FMAX, least - slack, 0)))
+        safe = _least(where(close & vague, np.inf, apply(Op.FMAX, (1 - 4 * eps) * least - slack, 0)))
         pause = _least(where(close & vague, slack, np.inf))
 
         found = reduce(Op.OR, at_edge)

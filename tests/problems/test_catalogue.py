@@ -4,13 +4,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from harness.accuracy.sample import draw_sample
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.integrate import solve_ivp
 
 import problems
 from harness.accuracy import scaled_error, standard_for
-from harness.accuracy.sample import draw_sample
 from problems import linear_sde, reaction_sde
 from problems.benchmark import positions, sample_rows
 

@@ -1,6 +1,7 @@
 """Events at the edge of what rounding can tell, per-trajectory schedules, and tests that cascade."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -134,6 +135,13 @@ def test_any_regimen_is_the_sum_of_its_doses(halves, dt):
     events = {"dose": Event.at(times, dose, {"amount": amounts})}
     sol = solve(DECAY, events=events, tstops=times[::-1], saveat=saves, dt=dt, **CPU)
     assert_allclose(sol.u[..., 0], superposed(times, amounts, saves), rtol=1e-5)
+
+
+def test_labelled_times_and_values_go_by_their_labels():
+    times, amounts = pd.DataFrame([[1, 2], [1, np.nan]], ["b", "a"]), pd.DataFrame([[100, 0], [10, 10]], ["a", "b"])
+    events, params = {"dose": Event.at(times, dose, {"amount": amounts})}, pd.DataFrame({"k": [1, 2]}, ["a", "b"])
+    sol = solve(ODE(lambda t, y, k=0.0: k, [0], (0, 3)), params=params, events=events, **CPU)
+    assert_allclose(sol.u[:, 0, 0], [103, 26])
 
 
 def test_values_may_differ_where_the_times_do_not():

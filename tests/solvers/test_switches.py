@@ -151,3 +151,18 @@ def test_a_comparison_does_not_swallow_a_nan(kernel, steps):
 def test_a_nan_that_the_model_expects_is_no_failure(rhs):
     sol = solve(ODE(rhs, [0], (0, 1)), **CPU)
     assert_allclose(sol.u.item(), rhs(0.5, 0))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_no_edge_is_overshot_from_afar(dtype):
+    starts, edges = np.random.default_rng(0).uniform([-100, 1], [0, 100], (2000, 2)).T
+    spans = np.column_stack([starts, np.where(np.arange(2000) % 2, edges, 200)])
+    sol = solve(ODE(lambda t, u, a=1.0: t < a, [0], (0, 1)), params={"a": edges}, tspan=spans, dtype=dtype, **CPU)
+    assert_allclose(sol.u[:, 0, 0], edges - starts, rtol=100 * np.finfo(dtype).eps)
+    assert not sol.n_rejected.any()
+
+
+def test_a_pulse_too_short_for_float32_warns():
+    problem = ODE(lambda t, u, start=1.0: start < t < start + 1e-4, [0], (0, 2000))
+    with pytest.warns(SolverWarning, match="switches twice within 0.0001 at t = 1000"):
+        solve(problem, params={"start": [0.1, 1000]}, dtype="float32", rtol=1e-4, **CPU)
