@@ -49,10 +49,18 @@ def install(session: nox.Session, *extras: str) -> None:
     digest = hashlib.sha256(wanted).hexdigest()
     if stamp.exists() and stamp.read_text() == digest:
         return
-    if set(installing.extras(CUDA)) <= set(extras):
+    if set(installing.extras(CUDA)) <= set(extras) and not torch_from_own_sources(session):
         install_torch(session, "-c", str(CONSTRAINTS))
     session.install("-c", str(CONSTRAINTS), "-e", f".[{','.join(extras)}]")
     stamp.write_text(digest)
+
+
+def torch_from_own_sources(session: nox.Session) -> bool:
+    """Install the pinned build for this machine, if pip's own sources, such as a mirror, have it."""
+    pin = next(line for line in CONSTRAINTS.read_text().splitlines() if line.startswith("torch=="))
+    build = (installing.torch_index(CUDA) or "").rpartition("/")[2]
+    command = [str(Path(session.bin, "python")), "-m", "pip", "install", "--no-deps", f"{pin}+{build}"]
+    return bool(build) and subprocess.run(command, capture_output=True).returncode == 0
 
 
 def install_torch(session: nox.Session, *options: str) -> None:

@@ -139,7 +139,8 @@ def _factor_tail(w: Writer, size: int, a: Callable[[int | str, int | str], str])
                 for j in panel[k + 1 :]:
                     w.set(square[i][j], f"{square[i][j]} - {square[i][k]} * {square[k][j]}")
         with w.shared_loop(rest, size) as other:
-            lower, upper = [], []
+            lower: list[str] = []
+            upper: list[str] = []
             for k in panel:
                 left = "".join(f" - {lower[j]} * {square[j][k]}" for j in range(k))
                 above = "".join(f" - {square[k][j]} * {upper[j]}" for j in range(k))
@@ -151,10 +152,11 @@ def _factor_tail(w: Writer, size: int, a: Callable[[int | str, int | str], str])
         for i in panel[1:]:
             for j in panel:
                 w.set_once(a(at[i], at[j]), square[i][j])
-        with w.shared_loop(rest, size, axis=0) as i:
-            lower = [w.let(REAL, a(i, k)) for k in at]
-            with w.shared_loop(rest, size, axis=1) as j:
-                w.set(a(i, j), a(i, j) + "".join(f" - {x} * {a(k, j)}" for x, k in zip(lower, at, strict=True)))
+        with w.shared_loop(rest, size, axis=0) as row:
+            lower = [w.let(REAL, a(row, k)) for k in at]
+            with w.shared_loop(rest, size, axis=1) as column:
+                products = (f" - {x} * {a(k, column)}" for x, k in zip(lower, at, strict=True))
+                w.set(a(row, column), a(row, column) + "".join(products))
         w.barrier()
 
 

@@ -251,7 +251,7 @@ TRANSLATIONS: dict[Any, Callable[..., Any]] = {
 }
 
 # The result of these is their first argument, but for its type and layout.
-COPIES = {np.array, np.asarray, np.asanyarray, np.ascontiguousarray, np.asfortranarray, np.asarray_chkfinite}
+COPIES: set[Any] = {np.array, np.asarray, np.asanyarray, np.ascontiguousarray, np.asfortranarray, np.asarray_chkfinite}
 COPIES |= {np.copy, np.astype, np.matrix, np.asmatrix, np.ndarray.copy, np.ndarray.astype, np.matrix.copy}
 # For these `dtype` is the type of the result alone, not of the arithmetic.
 CONVERT_LAST = {np.linspace, np.logspace, np.geomspace}

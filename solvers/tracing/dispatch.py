@@ -158,7 +158,7 @@ def _compute(function: Function, ufunc: Any, args: tuple[Any, ...], options: dic
     if function in (np.full, np.full_like):
         return np.broadcast_to(as_traced(args[1] if args[1:] else options["fill_value"]), trial.shape)
     if dtype is not None and function not in array_functions.CONVERT_LAST and np.dtype(dtype) != object:
-        count = ufunc.nin if function is ufunc and np.dtype(dtype) != bool else 0
+        count = function.nin if isinstance(function, np.ufunc) and function is ufunc and np.dtype(dtype) != bool else 0
         args = tuple(_converted(x, dtype) if i < count or is_traced(x) else x for i, x in enumerate(args))
     args = tuple(x.reshaped(x.shape) if isinstance(x, Traced) else x for x in args)
     if function in _TRANSLATIONS:
@@ -235,7 +235,7 @@ def _typed_like(trial: Any, result: Any) -> Any:
 
 _AS_FUNCTIONS = "all any argmax argmin choose clip conj conjugate cumprod cumsum dot max mean min prod put"
 _AS_FUNCTIONS += " round searchsorted std sum take trace var"
-_OF_MATRICES = {"A": np.asarray, "A1": np.ravel, "I": np.linalg.inv}
+_OF_MATRICES: dict[str, Any] = {"A": np.asarray, "A1": np.ravel, "I": np.linalg.inv}
 
 
 def array_attribute(array: Traced, name: str) -> Any:

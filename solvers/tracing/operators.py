@@ -101,7 +101,9 @@ def _power_errors(result: Any, base: Any, exponent: Any) -> list[tuple[Any, Exce
 
 
 _FAILING: dict[Callable[..., Any], Callable[..., list[tuple[Any, Exception]]]] = {
-    **dict.fromkeys((operator.truediv, operator.floordiv, operator.mod), _division_errors),
+    operator.truediv: _division_errors,
+    operator.floordiv: _division_errors,
+    operator.mod: _division_errors,
     operator.pow: _power_errors,
 }
 

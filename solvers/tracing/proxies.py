@@ -100,7 +100,8 @@ def _proxy_class(kind: type) -> type:
 
 def proxy(original: Any, surroundings: Surroundings, name: str | None) -> Any:
     """A stand-in. One with a `name` outlasts the call, so changes to it are watched."""
-    stand_in: Any = object.__new__(_proxy_class(type(original)))
+    kind: Any = type(original)
+    stand_in: Any = object.__new__(_proxy_class(kind))
     attributes = kept_state.unknowns(name) if name else {}
     before = dict(attributes)
     fields = {"_original": original, "_surroundings": surroundings, "_name": name}

@@ -199,7 +199,7 @@ def _rewritten_file(name: str, source: str, with_choices: bool) -> dict[CodeType
     pairs = [(original.body, [new for statements in changed for new in statements])]
     # A notebook compiles each statement on its own, which can give other code than the whole file does.
     pairs += [([old], new) for old, new in zip(original.body, changed, strict=True)]
-    rewritten = {}
+    rewritten: dict[Any, Any] = {}
     for pair in pairs:
         with contextlib.suppress(SyntaxError):
             old, new = (list(_functions_in(compile(ast.Module(x, []), name, "exec", dont_inherit=True))) for x in pair)

@@ -4,7 +4,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from harness.accuracy.sample import draw_sample
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.integrate import solve_ivp
@@ -13,6 +12,7 @@ import problems
 from harness.accuracy import scaled_error, standard_for
 from problems import linear_sde, reaction_sde
 from problems.benchmark import positions, sample_rows
+from problems.own.rows import Rows
 
 PUBLISHED = [name for name in problems.NAMES if problems.get(name).published]
 SHARED = Path(__file__).parents[3] / "shared/data/ivp_reference.json"
@@ -24,7 +24,7 @@ def test_a_sweep_has_n_trajectories_of_known_parameters(name, n):
     benchmark = problems.get(name)
     inputs = benchmark.sweep(n)
     assert benchmark.name == name
-    assert draw_sample(benchmark, inputs).n == n
+    assert Rows(benchmark.problem, inputs, benchmark.extras).n == n
     assert set(inputs.get("params", {})) <= set(benchmark.problem.parameter_names)
 
 
