@@ -116,6 +116,7 @@ def test_vectors_give_what_scalars_give(target, stand_in, monkeypatch, feature):
         target = stand_in(lambda program: HostEngine(lower(program, flat=False, sparse=True)))
     else:
         monkeypatch.setattr("solvers.lowering.gpu.FLAT_BUDGET", 0)
+        monkeypatch.setattr("solvers.lowering.gpu._ROLLED_BUDGET", 0)
         target["backend_options"] = {"team": 1}
         monkeypatch.setattr("solvers.numba_kernel.lowered_for_numba", lambda program: lower(program, False, True))
     prepared = prepare(problem, **arguments, **target)
