@@ -1,4 +1,5 @@
 import os
+import signal
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -8,6 +9,7 @@ from solvers.cuda_driver import device_count
 from tests.solvers.stand_ins import HostEngine
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell starts its background jobs with Ctrl-C ignored
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
