@@ -14,6 +14,7 @@ from types import SimpleNamespace
 
 ROOT = Path(__file__).resolve().parent
 CONSTRAINTS = ROOT / "constraints.txt"
+IN_PARALLEL = ("-n", "auto", "--maxprocesses=8", "--dist=worksteal")
 BOUNDED = ("jax", "torch", "numba")  # we use private or deprecated names of theirs
 PEER_WORDS = ("--paper", "--all", "--peers", "diffrax", "torchdiffeq", "torchode", "cubie", "gradsolve")
 
@@ -95,7 +96,7 @@ def odefleet(session: nox.Session, command: str) -> None:
 def tests(session: nox.Session) -> None:
     """The test suite. CUDA code runs on the GPU if there is one, and is compiled and simulated otherwise."""
     install(session, *extras_for_tests())
-    run_module(session, "pytest", "-n", "auto", "--maxprocesses=8", *session.posargs)
+    run_module(session, "pytest", *IN_PARALLEL, *session.posargs)
 
 
 @nox.session(reuse_venv=False)
@@ -106,7 +107,7 @@ def newest(session: nox.Session) -> None:
     install_torch(session, "--upgrade")
     with_gpu = [f"jax[cuda{CUDA}]", f"numba-cuda[cu{CUDA}]"] if CUDA else ["numba-cuda"]
     session.install("--upgrade", *BOUNDED, *with_gpu)
-    run_module(session, "pytest", "-n", "auto", "--maxprocesses=8", *session.posargs)
+    run_module(session, "pytest", *IN_PARALLEL, *session.posargs)
 
 
 @nox.session
