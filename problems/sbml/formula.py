@@ -13,7 +13,7 @@ from solvers.loaded import Declared
 from solvers.tracing.graph import Node, cast, const, given, ordered, stack, substitute
 from solvers.tracing.interpreter import Schedule
 from solvers.tracing.operations import BOOL, REAL, Op
-from solvers.tracing.values import from_node, is_traced, to_node
+from solvers.tracing.values import from_value, is_traced, to_node
 
 _VALUE, _IS_SET = "sbml_value:", "sbml_is_set:"
 
@@ -53,7 +53,7 @@ class Formula(Declared):
         if is_traced([t, u, *values.values()]):
             state = cast(to_node(u), REAL)
             nodes = {name: cast(to_node(value), REAL) for name, value in values.items()}
-            return from_node(self._bound(to_node(t), state, nodes), self._shape)
+            return from_value(self._bound(to_node(t), state, nodes), self._shape)
         schedule = self._schedule(frozenset(values), len(u))
         known = {"t": t, "u": u} | {_VALUE + name: value for name, value in values.items()}
         with np.errstate(all="ignore"):

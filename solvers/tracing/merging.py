@@ -12,7 +12,7 @@ from solvers.tracing import branches
 from solvers.tracing.graph import Node
 from solvers.tracing.indexing import common_kind
 from solvers.tracing.ufuncs import are_numbers, choose
-from solvers.tracing.values import Scalar, Traced, as_kind, as_traced, from_node, is_traced, to_node
+from solvers.tracing.values import Scalar, Traced, as_kind, as_traced, from_value, is_traced, to_node
 
 UNSET = object()  # the value of a variable that has none yet
 
@@ -57,5 +57,5 @@ def _select(test: Node, yes: Any, no: Any) -> Any:
     if yes is no:
         return yes
     if are_numbers([yes, no]):
-        return as_kind(choose(from_node(test, ()), yes, no), common_kind([yes, no]))
+        return as_kind(choose(from_value(test, ()), yes, no), common_kind([yes, no]))
     return yes if branches.decide(test) else no

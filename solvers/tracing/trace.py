@@ -24,7 +24,7 @@ from solvers.tracing.graph import Node, cast, concat, const, gather, variable
 from solvers.tracing.operations import REAL
 from solvers.tracing.parameter import Form, Parameter, arguments, copied, nested, readings
 from solvers.tracing.rebinding import rebind
-from solvers.tracing.values import adopt, as_kind, from_node, from_parts, is_complex, shape_of, to_node, to_parts
+from solvers.tracing.values import adopt, as_kind, from_parts, from_value, is_complex, shape_of, to_node, to_parts
 from solvers.validation import Array
 
 TIME = variable("model_time")
@@ -167,7 +167,7 @@ class Tracer:
                 callee, values = function, arguments(parameters, binding.parameters, _traced)
                 if not isinstance(function, Declared):
                     callee, values = rebind(function), {name: rebind(value) for name, value in values.items()}
-                result = binding.partial(callee, values)(from_node(TIME, ()), _as_value(u, u_form))
+                result = binding.partial(callee, values)(from_value(TIME, ()), _as_value(u, u_form))
             except Exception as error:
                 if not (branches.in_branch() and _raised_by_user(error)):
                     raise
@@ -230,7 +230,7 @@ def _as_value(node: Node, form: Form) -> Any:
         real, imag = (gather(node, half) for half in np.arange(node.size).reshape(2, -1))
         array = from_parts(real, imag, form.shape, form.kind)
     else:
-        array = from_node(node, form.shape, form.kind)
+        array = from_value(node, form.shape, form.kind)
     if form.nesting == (np.matrix,):
         matrix = adopt(np.zeros(form.shape, form.kind).view(np.matrix))
         matrix[...] = array

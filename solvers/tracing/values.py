@@ -228,6 +228,11 @@ class Traced(_Operand):
         reshaped = self.view_like(self.data.reshape(shape, copy=False))
         self.data, self.marks, self.base = reshaped.data, reshaped.marks, reshaped.base
 
+    @property
+    def _owner(self) -> Traced:
+        """The array whose memory this one shows."""
+        return self if self.base is None else self.base
+
     def __len__(self) -> int:
         return len(self.data)
 
@@ -301,7 +306,7 @@ class Traced(_Operand):
         data = np.asarray(self.data).reshape(shape)
         if self.marks is None:
             return Traced(data)
-        base = self if self.base is None else self.base
+        base = self._owner
         return Traced(data, self.marks.reshape(shape), base if np.may_share_memory(data, self.data) else None)
 
     def converted(self, dtype: Any) -> Traced:
@@ -318,12 +323,12 @@ class Traced(_Operand):
     def stand_for_view_of(self, source: Traced) -> Traced:
         """Make this copy serve where NumPy gives a view. Neither array may then change while it lives."""
         self.data.flags.writeable = False
-        memory = source if source.base is None else source.base
+        memory = source._owner
         memory.false_views += (weakref.ref(self),)
         return self
 
     def prepare_to_write(self) -> None:
-        memory = self if self.base is None else self.base
+        memory = self._owner
         if (
             self.marks is None
             or not self.data.flags.writeable
@@ -337,7 +342,7 @@ class Traced(_Operand):
             return self
         if self.marks is None:
             return Traced(view)
-        base = self if self.base is None else self.base
+        base = self._owner
         memory = base.data if whole is None else whole
         low, high = byte_bounds(memory)
         assert memory.size == (high - low) // view.itemsize and low == memory.ctypes.data, "a window could leave it"
@@ -524,10 +529,6 @@ def from_value(value: Value, shape: tuple[int, ...], kind: Any = None) -> Any:
     data = np.ones(shape, dtype)
     indices = range(value.size) if value.size == data.size else [0] * data.size
     return Traced(data, np.fromiter((Element(value, i) for i in indices), object, data.size).reshape(shape))
-
-
-def from_node(node: Node, shape: tuple[int, ...], kind: Any = None) -> Any:
-    return from_value(node, shape, kind)
 
 
 def from_parts(real: Node, imag: Node, shape: tuple[int, ...], kind: Any = None) -> Any:

@@ -13,7 +13,7 @@ from solvers.tracing.interpreter import evaluate
 from solvers.tracing.rebinding import rebind
 from solvers.tracing.scalarize import scalarize
 from solvers.tracing.trace import TIME, state
-from solvers.tracing.values import from_node, to_parts
+from solvers.tracing.values import from_value, to_parts
 
 
 def script(source, scope):
@@ -27,7 +27,7 @@ def script(source, scope):
 def graph_of(function, size):
     """The real parts of `function(t, u)`, then the imaginary ones. Unlike a solve, this does not check the trace."""
     return branches.explore(
-        lambda: concat(to_parts(rebind(function)(from_node(TIME, ()), from_node(state(size), (size,)))))
+        lambda: concat(to_parts(rebind(function)(from_value(TIME, ()), from_value(state(size), (size,)))))
     )
 
 
