@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from harness.storage.results import load_results, load_runs
+from harness.results.loading import load_results, load_runs
 from harness.workload import Outcome, Unsupported, Workload
 
 __all__ = ["Outcome", "Unsupported", "Workload", "load_results", "load_runs", "read_table"]

@@ -11,7 +11,7 @@ import numpy as np
 
 from harness.accuracy.outside import MILDLY_STIFF, STIFF
 from harness.advice.goal import Goal
-from harness.experiments import Entrant
+from harness.workers.entrants import Entrant
 from harness.workload import Workload
 from problems.own.ensemble import Ensemble
 from solvers import BACKENDS, METHODS

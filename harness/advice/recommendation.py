@@ -14,7 +14,7 @@ from harness.accuracy.reference import Reference
 from harness.advice.candidates import Result, settings
 from harness.advice.goal import Goal
 from harness.advice.search import TIE, Search
-from harness.printing import duration, number, say, table
+from harness.results.printing import duration, number, say, table
 from problems import own
 from problems.own.ensemble import Ensemble
 

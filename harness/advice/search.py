@@ -20,8 +20,8 @@ from harness.accuracy.reference import Reference
 from harness.advice.candidates import Recipe, Result, Timing
 from harness.advice.goal import Goal
 from harness.advice.trial import Trial
-from harness.experiments import Entrant, quick_to_compile
 from harness.workers import contenders
+from harness.workers.entrants import Entrant, quick_to_compile
 from harness.workers.pool import TIMEOUT, Stopped, WorkerError, WorkerLost, open_pool
 from harness.workload import Unsupported
 

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Sequence
 from importlib import metadata
 
-from harness.printing import INTERRUPTED, exit_status
+from harness.results.printing import INTERRUPTED, exit_status
 
 __all__ = ["INTERRUPTED", "main"]
 

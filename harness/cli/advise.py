@@ -5,9 +5,8 @@ from __future__ import annotations
 import argparse
 
 import solvers
-from harness import printing
 from harness.cli import options, sweeps
-from harness.storage import provenance
+from harness.results import printing, provenance
 from harness.workers import contenders
 from problems import own
 from problems.own.ensemble import Ensemble

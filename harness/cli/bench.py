@@ -8,15 +8,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from harness import printing
 from harness.cli import INTERRUPTED, advise, corpus, options, sweeps
 from harness.cli.record import destination, record
-from harness.measuring import bench, report
-from harness.measuring.measure import Options
-from harness.measuring.plan import SUITES, Selection, Task, plan
-from harness.storage import provenance
-from harness.storage.records import UNCHECKED, Run
-from harness.storage.results import OUR_BACKENDS, load_runs, results_folder, scratch_folder
+from harness.experiments import bench, report
+from harness.experiments.measure import Options
+from harness.experiments.plan import SUITES, Selection, Task, plan
+from harness.results import printing, provenance
+from harness.results.loading import OUR_BACKENDS, load_runs, results_folder, scratch_folder
+from harness.results.records import UNCHECKED, Run
 from harness.workers import contenders
 from harness.workers.pool import require_workers
 from problems import own

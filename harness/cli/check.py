@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import argparse
 
-from harness import crosscheck, printing
+from harness import crosscheck
 from harness.cli import options, sweeps
 from harness.crosscheck.cases import Case
 from harness.crosscheck.models import cases_of, feature_cases, model_cases
-from harness.storage.results import OUR_BACKENDS
+from harness.results import printing
+from harness.results.loading import OUR_BACKENDS
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -7,16 +7,14 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
-from harness import printing
 from harness.cli import options
-from harness.experiments import powers
-from harness.history.commits import export
-from harness.measuring import report
-from harness.measuring.compare import Comparison, compare, median_interval
-from harness.measuring.measure import Options
-from harness.measuring.plan import SUITES, plan
-from harness.storage import provenance
-from harness.storage.results import in_checkout
+from harness.dashboard.history.commits import export
+from harness.experiments import powers, report
+from harness.experiments.compare import Comparison, compare, median_interval
+from harness.experiments.measure import Options
+from harness.experiments.plan import SUITES, plan
+from harness.results import printing, provenance
+from harness.results.loading import in_checkout
 
 LIBRARY = ("solvers", "problems")  # what is taken from a commit; the harness that times both is the present one
 SAMPLING = 2.0  # seconds for each cell

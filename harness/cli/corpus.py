@@ -11,18 +11,18 @@ from pathlib import Path
 
 import solvers
 from harness.cli import INTERRUPTED, options, sweeps
-from harness.experiments import Entrant
-from harness.measuring import bench
-from harness.measuring.corpus import entries, summary
-from harness.measuring.corpus.answers import Question
-from harness.measuring.corpus.contest import Failure
-from harness.measuring.corpus.files import ModelFile, find_models, stratified
-from harness.measuring.corpus.running import CorpusRun, Settings
-from harness.measuring.measure import Options
-from harness.printing import say
-from harness.storage import provenance
-from harness.storage.results import in_checkout, results_folder, scratch_folder
+from harness.experiments import bench
+from harness.experiments.corpus import entries, summary
+from harness.experiments.corpus.answers import Question
+from harness.experiments.corpus.contest import Failure
+from harness.experiments.corpus.files import ModelFile, find_models, stratified
+from harness.experiments.corpus.running import CorpusRun, Settings
+from harness.experiments.measure import Options
+from harness.results import provenance
+from harness.results.loading import in_checkout, results_folder, scratch_folder
+from harness.results.printing import say
 from harness.workers import contenders
+from harness.workers.entrants import Entrant
 from solvers.cache import cache_folder
 
 PEERS = ("roadrunner", "cubie", "diffrax")  # the quickest to compile first, in case time runs out

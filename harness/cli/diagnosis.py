@@ -26,7 +26,7 @@ import psutil
 import solvers
 from harness.cli import installing
 from harness.peers import PEERS
-from harness.storage import provenance
+from harness.results import provenance
 from harness.workers import contenders
 from harness.workers.pool import python_path
 from solvers.cache import cache_folder

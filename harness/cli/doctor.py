@@ -5,9 +5,8 @@ from __future__ import annotations
 import argparse
 import itertools
 
-from harness import printing
 from harness.cli import diagnosis, installing
-from harness.storage import provenance
+from harness.results import printing, provenance
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

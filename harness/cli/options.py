@@ -10,10 +10,10 @@ from collections.abc import Callable, Collection
 import problems
 from harness.cli import sweeps
 from harness.experiments import EXPERIMENTS
-from harness.measuring.plan import Selection
+from harness.experiments.plan import Selection
 from harness.peers import PEERS
-from harness.storage import provenance
-from harness.storage.results import OUR_BACKENDS
+from harness.results import provenance
+from harness.results.loading import OUR_BACKENDS
 from harness.workers import contenders
 from harness.workers.pool import TIMEOUT
 from problems import own

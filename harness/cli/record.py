@@ -6,13 +6,13 @@ import argparse
 from dataclasses import replace
 from pathlib import Path
 
-from harness.history import commits, publishing
-from harness.history.store import destination, record
-from harness.measuring.corpus import entries
-from harness.printing import say
-from harness.storage import provenance
-from harness.storage.records import CONTRIBUTED, Provenance, Run, has_further_caveats
-from harness.storage.results import load_runs, results_folder
+from harness.dashboard.history import commits, publishing
+from harness.dashboard.history.store import destination, record
+from harness.experiments.corpus import entries
+from harness.results import provenance
+from harness.results.loading import load_runs, results_folder
+from harness.results.printing import say
+from harness.results.records import CONTRIBUTED, Provenance, Run, has_further_caveats
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -7,8 +7,8 @@ import importlib.util
 from pathlib import Path
 
 from harness.figures import command
-from harness.printing import say
-from harness.storage.results import results_folder
+from harness.results.loading import results_folder
+from harness.results.printing import say
 
 SITE = "dashboard"
 

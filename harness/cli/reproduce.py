@@ -6,15 +6,14 @@ import argparse
 import math
 from pathlib import Path
 
-from harness import printing
 from harness.cli import INTERRUPTED, options
-from harness.measuring import report
-from harness.measuring.compare import less_accurate
-from harness.measuring.measure import Options, measure
-from harness.measuring.plan import Selection, Task
-from harness.storage import provenance
-from harness.storage.records import SUFFIX, Provenance, Record, Run
-from harness.storage.results import OUR_BACKENDS, load_runs
+from harness.experiments import report
+from harness.experiments.compare import less_accurate
+from harness.experiments.measure import Options, measure
+from harness.experiments.plan import Selection, Task
+from harness.results import printing, provenance
+from harness.results.loading import OUR_BACKENDS, load_runs
+from harness.results.records import SUFFIX, Provenance, Record, Run
 from harness.workers import contenders
 
 NOISE = 1.1  # the same code in another process differs by up to this factor

@@ -14,7 +14,6 @@ from pathlib import Path
 import numpy as np
 
 import problems
-from harness import printing
 from harness.cli import INTERRUPTED, solving, sweeps
 from harness.jobs import outputs
 from harness.jobs.fields import Wanted
@@ -24,6 +23,7 @@ from harness.jobs.outputs import terminal
 from harness.jobs.outputs.result import Result
 from harness.jobs.ranks import REFUSALS, Ranks, RefusedError, join
 from harness.jobs.runner import Plan, Runner
+from harness.results import printing
 from problems import own
 from solvers import ODE, SDE, SolverWarning
 from solvers.loaded import LoadedODE

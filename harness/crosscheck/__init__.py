@@ -10,7 +10,7 @@ from harness.crosscheck.models import cases_of
 from harness.crosscheck.running import run_all
 from harness.crosscheck.table import report
 from harness.crosscheck.verdicts import Row, judge_case
-from harness.storage import provenance
+from harness.results import provenance
 from harness.workers.contenders import entered
 from harness.workers.pool import TIMEOUT
 from solvers.validation import whole_number

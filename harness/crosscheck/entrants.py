@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import solvers
 from harness.crosscheck.cases import Case
-from harness.experiments import Entrant, quick_to_compile
+from harness.workers.entrants import Entrant, quick_to_compile
 from solvers.validation import unknown_name
 
 DEVICES = ("cpu", "cuda")

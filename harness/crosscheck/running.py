@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from harness.crosscheck.cases import Case
-from harness.experiments import Entrant
+from harness.workers.entrants import Entrant
 from harness.workers.pool import Pool, Worker, WorkerError, WorkerLost, open_pool
 from harness.workload import Outcome, Unsupported
 

@@ -15,8 +15,8 @@ from harness.accuracy import Standard
 from harness.accuracy.outputs import Outputs, row_errors
 from harness.crosscheck.cases import Case
 from harness.crosscheck.running import NoAnswer
-from harness.experiments import Entrant
-from harness.storage import provenance
+from harness.results import provenance
+from harness.workers.entrants import Entrant
 from harness.workload import Outcome
 from solvers import BACKENDS
 from solvers.validation import Array

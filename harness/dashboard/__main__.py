@@ -9,8 +9,8 @@ from pathlib import Path
 
 from harness.dashboard import report, site
 from harness.figures import command
-from harness.printing import say
-from harness.storage.results import ROOT, results_folder
+from harness.results.loading import ROOT, results_folder
+from harness.results.printing import say
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -14,8 +14,8 @@ from asv.machine import Machine
 from asv.repo import get_repo
 from asv.results import Results
 
-from harness.history import tracks
-from harness.storage.records import SUFFIX, Run
+from harness.dashboard.history import tracks
+from harness.results.records import SUFFIX, Run
 
 _NOT_RESULTS = ("machine.json", "benchmarks.json")
 

@@ -13,7 +13,7 @@ from harness.figures import page, summary, words
 from harness.figures.catalogue import Findings
 from harness.figures.chart import Chart, Table, where
 from harness.figures.corpus import Corpus
-from harness.storage.records import CAVEATS, Run
+from harness.results.records import CAVEATS, Run
 
 DPI = 130
 _CHECK_HEADINGS = ("Case", "Back end", "Device", "Status", "Error", "Limit", "Gap to the others", "Reference", "Reason")

@@ -14,9 +14,9 @@ from asv import util
 from asv.config import Config
 
 from harness.dashboard import assets
+from harness.dashboard.history import asv_timeline
 from harness.dashboard.losses import losses
-from harness.history import asv_timeline
-from harness.storage.results import scratch_folder
+from harness.results.loading import scratch_folder
 from harness.workers.pool import python_path
 
 __all__ = ["SiteError", "build", "check_replaceable"]

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from harness.figures import command, output
-from harness.printing import say
+from harness.results.printing import say
 
 
 def main(argv: Sequence[str] | None = None) -> int:

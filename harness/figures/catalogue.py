@@ -9,7 +9,7 @@ from harness.figures import arrays, ceiling, further, gain, growth, paper, preci
 from harness.figures.chart import Chart, Table, on
 from harness.figures.timings import Machine, Timing, machines_of
 from harness.figures.verdicts import MISSING
-from harness.storage.records import Run
+from harness.results.records import Run
 
 VERDICT_HEADINGS = ("Claim", "Made by", "Verdict", "Evidence", "Figure")
 

@@ -9,8 +9,8 @@ from harness.figures import style, words
 from harness.figures.spread import QUARTILES_FROM, Spread
 from harness.figures.timings import Machine, Timing, grouped, series
 from harness.figures.verdicts import Verdict
-from harness.storage.records import CAVEATS
-from harness.storage.results import in_checkout
+from harness.results.loading import in_checkout
+from harness.results.records import CAVEATS
 
 SPREAD_NOTE = f"Medians, with bars for the quartiles (the range, below {QUARTILES_FROM} samples)."
 TIMING_NOTE = "Times measured here are for data already on the device, warmed up and synchronised."

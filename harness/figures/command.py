@@ -8,8 +8,8 @@ from pathlib import Path
 
 from harness.figures import corpus, paper
 from harness.figures.catalogue import Findings, findings
-from harness.printing import exit_status
-from harness.storage.results import load_runs, results_folder
+from harness.results.loading import load_runs, results_folder
+from harness.results.printing import exit_status
 
 
 def parser_for(name: str, description: str) -> argparse.ArgumentParser:

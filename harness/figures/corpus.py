@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from harness.experiments.corpus import entries, summary
 from harness.figures import words
 from harness.figures.chart import Table
-from harness.measuring.corpus import entries, summary
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from harness.figures import precision, style, sweeps, words
 from harness.figures.chart import Axis, Chart, Curve, Panel, Point, label, on, row
 from harness.figures.ratios import MEASURES, error_of
 from harness.figures.timings import Machine, Timing, by_workload, grouped, series
-from harness.storage.names import identifier
+from harness.results.names import identifier
 
 SINGLE_NOTE = "Each row gives its ensemble size, and its worst error in brackets."
 PER_TRAJECTORY = Axis("Time per trajectory", "seconds")

@@ -11,8 +11,8 @@ from harness.experiments import EXPERIMENTS
 from harness.figures import words
 from harness.figures.spread import Spread
 from harness.peers import PEERS
-from harness.storage.records import Record, Run
-from harness.storage.results import OUR_BACKENDS, standing_records
+from harness.results.loading import OUR_BACKENDS, standing_records
+from harness.results.records import Record, Run
 
 Item = TypeVar("Item")
 Key = TypeVar("Key", bound=Hashable)

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 from harness.instruments.timing import seconds
-from harness.storage.provenance import cores
+from harness.results.provenance import cores
 
 SAMPLES = 5
 BYTES = {"cuda": 2**30, "cpu": 2**28}  # well beyond the caches

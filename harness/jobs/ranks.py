@@ -12,7 +12,7 @@ from typing import Any, NoReturn, TypeVar
 
 import psutil
 
-from harness.storage.provenance import cores
+from harness.results.provenance import cores
 from solvers import BackendUnavailableError
 
 T = TypeVar("T")

@@ -21,7 +21,7 @@ from harness.jobs.job import Chunk, Job
 from harness.jobs.outputs.result import Result
 from harness.jobs.ranks import Ranks
 from harness.jobs.tally import Tally, merged
-from harness.storage import provenance
+from harness.results import provenance
 from solvers.host_memory import available_bytes
 
 _LOG_EVERY = 30.0  # seconds, where there is no terminal

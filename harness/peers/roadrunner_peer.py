@@ -13,7 +13,7 @@ from harness.accuracy.integrators import NoSolution
 from harness.accuracy.simulator import Simulator, simulator_for
 from harness.accuracy.timeline import saves_of
 from harness.peers.common import atol_of, refuse, why_missing, with_defaults
-from harness.storage.provenance import cores
+from harness.results.provenance import cores
 from harness.workload import Outcome, Solve, Unsupported, Workload
 from problems import own
 from solvers.validation import Array

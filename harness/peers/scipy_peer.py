@@ -19,7 +19,7 @@ from harness.accuracy.integrators import Integrator, NoSolution
 from harness.accuracy.scipy_path import Path
 from harness.accuracy.timeline import occurrences, saves_of, stops_of, time_rounding
 from harness.peers.common import MAX_STEPS, atol_of, nearest, refuse, require_ode, why_missing, with_defaults
-from harness.storage.provenance import cores
+from harness.results.provenance import cores
 from harness.workload import FEATURES, Outcome, Solve, Workload
 from problems.own.rows import Trajectory
 from solvers.inspection import events_of

@@ -18,7 +18,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from harness.storage.results import ROOT
+from harness.results.loading import ROOT
 from harness.workload import Unsupported, Workload
 
 __all__ = [

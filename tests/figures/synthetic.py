@@ -6,11 +6,11 @@ import subprocess
 import zlib
 from dataclasses import replace
 
+from harness.dashboard.history.store import store
 from harness.experiments import EXPERIMENTS
+from harness.experiments.plan import SUITES, Selection, Task, plan
 from harness.figures.timings import Timing
-from harness.history.store import store
-from harness.measuring.plan import SUITES, Selection, Task, plan
-from harness.storage.records import Cell, Record, Run
+from harness.results.records import Cell, Record, Run
 from harness.workload import Workload
 from tests.harness.fakes import PROVENANCE
 

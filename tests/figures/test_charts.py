@@ -13,8 +13,8 @@ from harness.figures import paper, style, tables
 from harness.figures.catalogue import findings
 from harness.figures.chart import Table
 from harness.peers import PEERS
-from harness.storage.records import Record, Run
-from harness.storage.results import OUR_BACKENDS, ROOT
+from harness.results.loading import OUR_BACKENDS, ROOT
+from harness.results.records import Record, Run
 from tests.figures.synthetic import CPU, GPU, failure, full_run, timed
 
 RUNS = [full_run(GPU), full_run(CPU)]

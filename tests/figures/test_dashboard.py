@@ -13,8 +13,8 @@ import pytest
 
 from harness.dashboard import assets
 from harness.dashboard.__main__ import main
-from harness.history.publishing import merge
-from harness.storage.results import load_runs
+from harness.dashboard.history.publishing import merge
+from harness.results.loading import load_runs
 from tests.figures.synthetic import GPU, MARKUP, git, recorded_project, timed
 
 TIMES = "suite.linear_sde.track_seconds_per_trajectory"

@@ -10,12 +10,12 @@ from dataclasses import replace
 import pytest
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 
+from harness.dashboard.history.publishing import merge
 from harness.figures import page
 from harness.figures.__main__ import main
 from harness.figures.catalogue import findings
-from harness.history.publishing import merge
-from harness.storage.records import Run
-from harness.storage.results import ROOT
+from harness.results.loading import ROOT
+from harness.results.records import Run
 from tests.figures.synthetic import CPU, GPU, full_run, timed
 
 RUNS = [full_run(GPU), full_run(CPU)]

@@ -8,12 +8,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from harness.cli import main
+from harness.dashboard.history import tracks
+from harness.dashboard.history.store import store
+from harness.experiments.corpus import entries
 from harness.figures.catalogue import findings
-from harness.history import tracks
-from harness.history.store import store
-from harness.measuring.corpus import entries
-from harness.storage.names import identifier
-from harness.storage.records import BUSY, Run
+from harness.results.names import identifier
+from harness.results.records import BUSY, Run
 from tests.figures.synthetic import CPU, GPU, MARKUP, full_run, own_run, timed
 from tests.figures.test_drawing import assert_tidy
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from harness.figures.catalogue import findings
-from harness.storage.records import Run
+from harness.results.records import Run
 from tests.figures.synthetic import GPU, failure, timed
 
 BIG = 2**23

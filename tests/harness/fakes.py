@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from harness.storage.records import Cell, Provenance, Record, Run
+from harness.results.records import Cell, Provenance, Record, Run
 from harness.workload import Outcome, Unsupported, Workload
 
 WORKLOAD = Workload("lorenz", "rk4", "float64", 8, dt=1e-2)

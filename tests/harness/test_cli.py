@@ -10,7 +10,7 @@ import pytest
 
 import harness
 from harness.cli import main
-from harness.storage.results import ROOT
+from harness.results.loading import ROOT
 
 ONE_CELL = "--backend scipy --experiment lorenz_tight --sizes 8 --device cpu"
 

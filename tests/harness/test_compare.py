@@ -5,9 +5,9 @@ import pytest
 from scipy import stats
 
 from harness.cli.reproduce import differences, verdict
-from harness.measuring.compare import Comparison, Side, compare, median_interval
-from harness.measuring.measure import Options
-from harness.storage.records import Record
+from harness.experiments.compare import Comparison, Side, compare, median_interval
+from harness.experiments.measure import Options
+from harness.results.records import Record
 from tests.harness.fakes import PROVENANCE, cell, measured
 
 SOUND = Side(1e-6, seconds=1.0)

@@ -9,9 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from harness.cli import main
-from harness.measuring.corpus import answers, entries
-from harness.measuring.corpus.contest import RTOLS, loosest_tolerance
-from harness.measuring.corpus.files import band_of, find_models, stratified
+from harness.experiments.corpus import answers, entries
+from harness.experiments.corpus.contest import RTOLS, loosest_tolerance
+from harness.experiments.corpus.files import band_of, find_models, stratified
 
 pytest.importorskip("libsbml")
 

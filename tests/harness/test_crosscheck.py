@@ -12,8 +12,8 @@ from harness.crosscheck.cases import CASES, Case, select_cases
 from harness.crosscheck.entrants import assign_cases
 from harness.crosscheck.running import NoAnswer
 from harness.crosscheck.verdicts import judge_case
-from harness.experiments import quick_to_compile
 from harness.workers import contenders
+from harness.workers.entrants import quick_to_compile
 from harness.workload import Outcome
 
 ON_CPU = [quick_to_compile(backend, "cpu") for backend in ("jax", "torch", "numba")]

@@ -4,7 +4,7 @@ import ast
 import graphlib
 from collections import defaultdict
 
-from harness.storage.results import ROOT
+from harness.results.loading import ROOT
 
 # Each may import those on later lines only.
 LAYERS = """
@@ -12,17 +12,15 @@ LAYERS = """
     cli
     dashboard
     figures
-    history
     advice
-    conformance
-    measuring
+    experiments
     crosscheck
     jobs
     workers
     peers
-    accuracy instruments experiments results
-    storage
-    workload printing
+    accuracy instruments
+    results
+    workload
 """.strip().splitlines()
 DEPTH = {name: depth for depth, line in enumerate(LAYERS) for name in line.split()}
 SUPPORTED = {"solvers", "solvers.inspection", "solvers.validation", "solvers.cache"}
@@ -59,7 +57,7 @@ def test_no_modules_import_each_other():
 
 
 def test_measuring_and_judging_use_only_the_supported_parts_of_solvers():
-    parts = ("accuracy", "advice", "crosscheck", "measuring", "peers", "workers", "workload")
+    parts = ("accuracy", "advice", "crosscheck", "experiments", "peers", "workers", "workload")
     used = {
         (module, other)
         for module, others in imports().items()

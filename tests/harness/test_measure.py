@@ -7,10 +7,10 @@ from pathlib import Path
 import psutil
 import pytest
 
-from harness.measuring import bench
-from harness.measuring.measure import Options, measure
-from harness.measuring.plan import Task
-from harness.storage.records import Run
+from harness.experiments import bench
+from harness.experiments.measure import Options, measure
+from harness.experiments.plan import Task
+from harness.results.records import Run
 from harness.workers.pool import CACHES, Pool, Worker
 from tests.harness import fakes
 

@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 import solvers
+from harness.dashboard.history import tracks
 from harness.experiments import EXPERIMENTS, VARIANTS
-from harness.history import tracks
-from harness.measuring.plan import SUITES, Selection, plan
+from harness.experiments.plan import SUITES, Selection, plan
 from harness.peers import PEERS
 from harness.workload import Workload
 

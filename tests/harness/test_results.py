@@ -13,11 +13,11 @@ from hypothesis import strategies as st
 
 import harness
 from harness.cli import main
+from harness.dashboard.history.publishing import merge
 from harness.experiments import EXPERIMENTS, LORENZ_FIXED
-from harness.history.publishing import merge
-from harness.storage import provenance
-from harness.storage.records import Cell, Record, Run
-from harness.storage.results import COLUMNS, ROOT
+from harness.results import provenance
+from harness.results.loading import COLUMNS, ROOT
+from harness.results.records import Cell, Record, Run
 from tests.harness.fakes import cell, measured, run_of
 
 SMALL, LARGE = (Cell("cupy", "default", "cuda", replace(LORENZ_FIXED, n=n)) for n in (8, 2**23))
@@ -114,7 +114,7 @@ def test_a_checkpoint_from_elsewhere_is_recorded_through_asv(tmp_path):
 
 
 def test_a_dirty_run_stays_out_of_the_history_even_on_request(tmp_path, monkeypatch):
-    monkeypatch.setattr("harness.storage.results.in_checkout", lambda: False)
+    monkeypatch.setattr("harness.results.loading.in_checkout", lambda: False)
     monkeypatch.chdir(tmp_path)
     run_of(measured(cell("jax")), dirty=True).write(tmp_path / "checkpoint")
     for option in ([], ["--results", "odefleet-results"]):

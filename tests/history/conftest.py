@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from harness.storage.results import ROOT
+from harness.results.loading import ROOT
 from tests.figures.synthetic import git
 
 BENCH = """
@@ -16,8 +16,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from harness.experiments import LORENZ_FIXED
-from harness.storage import provenance
-from harness.storage.records import Cell, Record, Run
+from harness.results import provenance
+from harness.results.records import Cell, Record, Run
 from solvers.cost import SECONDS
 
 words = sys.argv[2:]

@@ -3,7 +3,7 @@
 import pytest
 
 import odefleet
-from harness.history import revisions, tracks
+from harness.dashboard.history import revisions, tracks
 
 LATENCY = "suite.lorenz_fixed.track_latency"
 

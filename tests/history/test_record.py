@@ -7,11 +7,11 @@ import pytest
 
 import odefleet
 from harness.cli import main
+from harness.dashboard.history import commits, publishing, store
+from harness.experiments.corpus import entries
 from harness.figures.timings import machines_of
-from harness.history import commits, publishing, store
-from harness.measuring.corpus import entries
-from harness.storage import provenance, results, source
-from harness.storage.records import BUSY, CONTRIBUTED, UNCHECKED, Run
+from harness.results import loading, provenance, source
+from harness.results.records import BUSY, CONTRIBUTED, UNCHECKED, Run
 from tests.figures.synthetic import git
 from tests.harness.fakes import cell, measured, run_of
 
@@ -25,7 +25,7 @@ def home(tmp_path, monkeypatch):
     (root / "solvers").mkdir(parents=True)
     (root / "asv.conf.json").touch()
     git(root, "init", "--quiet")
-    for module in (provenance, results):
+    for module in (provenance, loading):
         monkeypatch.setattr(module, "ROOT", root)
     monkeypatch.setattr(store, "store", publishing.merge)
     return root

@@ -16,8 +16,8 @@ from harness.advice.search import Limits, Search
 from harness.advice.trial import Trial
 from harness.cli import diagnosis, main
 from harness.crosscheck.models import feature_cases
-from harness.experiments import Entrant
-from harness.storage.results import ROOT
+from harness.results.loading import ROOT
+from harness.workers.entrants import Entrant
 from harness.workers.pool import open_pool
 from harness.workers.session import Session
 from problems.own.ensemble import Ensemble

@@ -13,9 +13,9 @@ from harness.accuracy import standard_for, verdict_on
 from harness.cli import main
 from harness.crosscheck import check
 from harness.crosscheck.models import cases_of
-from harness.measuring.plan import SUITES, Selection, plan
-from harness.measuring.tailored import for_file
-from harness.storage.results import ROOT
+from harness.experiments.plan import SUITES, Selection, plan
+from harness.experiments.tailored import for_file
+from harness.results.loading import ROOT
 from harness.workers import contenders
 from harness.workers.session import Session
 from problems.own.ensemble import Ensemble

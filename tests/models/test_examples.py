@@ -5,7 +5,7 @@ import runpy
 
 import pytest
 
-from harness.storage.results import ROOT
+from harness.results.loading import ROOT
 from solvers import SolverWarning
 
 

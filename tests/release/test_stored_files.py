@@ -15,8 +15,8 @@ import pytest
 
 import odefleet
 from harness.cli import main
+from harness.dashboard.history.publishing import merge
 from harness.figures.catalogue import findings
-from harness.history.publishing import merge
 
 RELEASED = Path(__file__).parent / "946b039"
 SETTINGS = "--method rk4 --dt 0.0625 --saveat 0,1,2 --backend numba --device cpu --chunk-size 2"

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import pytest
 
-from harness.conformance.__main__ import main
-from harness.conformance.models import find_models
-from harness.conformance.outcomes import Journal, Outcome, Verdict
-from harness.conformance.suite import find_cases
+from harness.crosscheck.conformance.__main__ import main
+from harness.crosscheck.conformance.models import find_models
+from harness.crosscheck.conformance.outcomes import Journal, Outcome, Verdict
+from harness.crosscheck.conformance.suite import find_cases
 from tests.sbml.support import constant, document, event, rate, variable
 
 SHARED = Path(__file__).parents[3] / "shared/data"

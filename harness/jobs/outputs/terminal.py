@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from harness import printing
 from harness.jobs.outputs.result import Described, Result
+from harness.results import printing
 from solvers import Status
 
 _MOST_ROWS, _MOST_TIMES = 24, 5

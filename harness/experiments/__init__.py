@@ -1,0 +1,226 @@
+"""Every experiment, as data: workloads x sizes x entrants. A cell that several of them use is measured once."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from harness.workers.entrants import VARIANTS, Entrant
+from harness.workload import Workload
+
+__all__ = ["EXPERIMENTS", "VARIANTS", "Entrant", "Experiment"]
+
+
+@dataclass(frozen=True)
+class Experiment:
+    name: str
+    title: str
+    workloads: tuple[Workload, ...]  # their `n` is replaced by each size
+    entrants: tuple[Entrant, ...]
+    sizes: tuple[int, ...]
+    cpu_sizes: tuple[int, ...] | None = None  # for a run without a GPU
+    sweep: bool = False  # time against size: a suite may thin the sizes
+    patient: tuple[str, ...] = ()  # contenders that get a larger budget on a GPU, so as to reach the last size
+    count_launches: bool = False
+    takes_guests: bool = True
+
+    @property
+    def is_open(self) -> bool:
+        """Whether anyone's solver may join. The others study our own back ends."""
+        return self.takes_guests and (self.sweep or self.name.startswith("precision_"))
+
+
+def powers(*exponents: int) -> tuple[int, ...]:
+    return tuple(2**k for k in exponents)
+
+
+PAPER_SIZES = powers(*range(3, 24, 2))
+
+JAX, TORCH, NUMBA, CUPY = Entrant("jax"), Entrant("torch"), Entrant("numba"), Entrant("cupy", only="cuda")
+KERNELS = (CUPY, NUMBA)
+OURS = (*KERNELS, JAX, TORCH)
+THREADS = replace(NUMBA, beside_gpu=True)
+OURS_AND_CPU = (CUPY, THREADS, JAX, TORCH)
+SCALAR = Entrant("numba", "scalar", only="cpu")
+EAGER = Entrant("torch", "eager")
+
+DIFFRAX, GRADSOLVE, CUBIE = Entrant("diffrax"), Entrant("gradsolve"), Entrant("cubie", only="cuda")
+TORCHDIFFEQ, TORCHODE = Entrant("torchdiffeq", sparse=True), Entrant("torchode", sparse=True)
+HANDWRITTEN = Entrant("handwritten", only="cuda")
+SCIPY = Entrant("scipy", only="cpu", beside_gpu=True, sparse=True, max_n=128)
+STIFF_PEERS = (CUBIE, GRADSOLVE, DIFFRAX)
+LORENZ_PEERS = (HANDWRITTEN, *STIFF_PEERS, TORCHDIFFEQ, TORCHODE)
+
+LORENZ_FIXED = Workload("lorenz", "tsit5", "float32", 1, dt=1e-3)
+LORENZ_ADAPTIVE = Workload("lorenz", "tsit5", "float32", 1, rtol=1e-5, atol=1e-5, first_step=1e-3)
+LORENZ_TIGHT = replace(LORENZ_ADAPTIVE, dtype="float64", rtol=1e-8, atol=1e-8)
+RODAS5P = Workload("robertson", "rodas5p", "float64", 1, rtol=1e-6, atol=1e-10)
+ROSENBROCK23 = replace(RODAS5P, method="rosenbrock23")
+ROBERTSON_SIZES = tuple(sorted((*PAPER_SIZES, 2**20)))
+PLEIADES = Workload("pleiades", "tsit5", "float64", 1, rtol=1e-8, atol=1e-8)
+HIRES = replace(RODAS5P, problem="hires")
+VAN_DER_POL = Workload("van_der_pol", "tsit5", "float64", 1, rtol=1e-6, atol=1e-6)
+STATE_COUNTS = (4, 16, 64, 256)
+
+
+def _sweep(name: str, title: str, workload: Workload, *entrants: Entrant, **more: Any) -> Experiment:
+    return Experiment(name, title, (workload,), entrants, **{"sizes": PAPER_SIZES, "sweep": True, **more})
+
+
+def _precision(base: Workload, exponents: tuple[int, ...], shift: int, log2_n: int, *peers: Entrant) -> Experiment:
+    """rtol = 10^-k for each exponent, and atol smaller by 10^shift."""
+    workloads = tuple(replace(base, rtol=float(f"1e-{k}"), atol=float(f"1e-{k + shift}")) for k in exponents)
+    title = f"Time against achieved error on {base.problem}"
+    entrants = (*OURS, *peers, replace(SCIPY, max_n=32))
+    return Experiment(f"precision_{base.problem}", title, workloads, entrants, powers(log2_n), powers(7))
+
+
+def _states(problem: str, dt: float, title: str) -> Experiment:
+    workloads = tuple(Workload(f"{problem}:{k}", "rk4", "float32", 1, dt=dt) for k in STATE_COUNTS)
+    return Experiment(f"states_{problem}", title, workloads, OURS, powers(16), powers(9))
+
+
+# In order of importance, which is the order of measurement.
+_ALL = (
+    _sweep(
+        "lorenz_fixed",
+        "Lorenz, Tsit5, dt = 1e-3, float32",
+        LORENZ_FIXED,
+        *(*OURS_AND_CPU, SCALAR, HANDWRITTEN, CUBIE, DIFFRAX),
+        patient=("diffrax",),
+    ),
+    _sweep(
+        "lorenz_adaptive",
+        "Lorenz, Tsit5, tolerance 1e-5, float32",
+        LORENZ_ADAPTIVE,
+        *(*OURS_AND_CPU, SCALAR, *LORENZ_PEERS),
+        patient=("diffrax", "torchdiffeq"),
+    ),
+    _sweep(
+        "robertson_rodas5p",
+        "Robertson, Rodas5P, rtol 1e-6, atol 1e-10, float64",
+        RODAS5P,
+        *(*OURS_AND_CPU, *STIFF_PEERS, SCIPY),
+        sizes=ROBERTSON_SIZES,
+    ),
+    _sweep(
+        "linear_sde",
+        "Linear SDE, Euler-Maruyama, 256 steps, float32",
+        Workload("linear_sde", "em", "float32", 1, dt=2**-8),
+        *(*OURS_AND_CPU, replace(DIFFRAX, sparse=True)),
+    ),
+    _sweep(
+        "lorenz_rk4",
+        "Lorenz, RK4, dt = 1e-3, float32",
+        replace(LORENZ_FIXED, method="rk4"),
+        *(*OURS, HANDWRITTEN, CUBIE, TORCHDIFFEQ),
+        patient=("torchdiffeq",),
+    ),
+    _sweep(
+        "lorenz_tight",
+        "Lorenz, Tsit5, tolerance 1e-8, float64",
+        LORENZ_TIGHT,
+        *(*OURS_AND_CPU, *LORENZ_PEERS, SCIPY),
+        patient=("diffrax", "torchdiffeq"),
+    ),
+    Experiment(
+        "ladder",
+        "From plain array code to one kernel",
+        (LORENZ_FIXED,),
+        (
+            *(EAGER, Entrant("torch", "compiled"), Entrant("torch", "fused", only="cuda"), TORCH),
+            *(Entrant("jax", "array"), Entrant("jax", "components"), JAX, *KERNELS),
+        ),
+        powers(3, 15, 23),
+        powers(3, 11),
+        patient=("torch", "jax"),
+    ),
+    Experiment(
+        "jit_order",
+        "The three orders of jit and vmap; the default is jit(vmap)",
+        (LORENZ_FIXED,),
+        (JAX, Entrant("jax", "vmap(jit)"), Entrant("jax", "jit(vmap(jit))")),
+        powers(3, 15, 23),
+        powers(3, 11),
+    ),
+    _sweep(
+        "robertson_rosenbrock23",
+        "Robertson, Rosenbrock23, rtol 1e-6, atol 1e-10, float64",
+        ROSENBROCK23,
+        *(CUPY, THREADS, replace(JAX, sparse=True), replace(TORCH, sparse=True), CUBIE, GRADSOLVE),
+        sizes=ROBERTSON_SIZES,
+    ),
+    Experiment(
+        "robertson_k1",
+        "Robertson swept over its first rate, on the kernels",
+        tuple(replace(workload, problem="robertson_k1") for workload in (RODAS5P, ROSENBROCK23)),
+        (*KERNELS, CUBIE, GRADSOLVE),
+        powers(20),
+        powers(11),
+    ),
+    _sweep(
+        "reaction_sde",
+        "Reaction network SDE, Euler-Maruyama, 10,000 steps, float32",
+        Workload("reaction_sde", "em", "float32", 1, dt=0.1),
+        *(CUPY, THREADS, *(replace(entrant, sparse=True) for entrant in (JAX, TORCH, DIFFRAX))),
+    ),
+    _sweep(
+        "robertson_rodas4",
+        "Robertson, Rodas4, rtol 1e-6, atol 1e-10, float64",
+        replace(RODAS5P, method="rodas4"),
+        *(CUPY, THREADS),
+        sizes=ROBERTSON_SIZES,
+    ),
+    _precision(LORENZ_TIGHT, (4, 6, 8, 10), 0, 19, *LORENZ_PEERS),
+    _precision(RODAS5P, (3, 4, 6, 8), 4, 17, *STIFF_PEERS),
+    _states("lorenz96", 1e-2, "Lorenz-96 from 4 to 256 states"),
+    _states("neural", 5e-2, "A neural right-hand side from 4 to 256 states"),
+    Experiment(
+        "uneven",
+        "Van der Pol with one mu for all, a wide range in order, and the same range shuffled",
+        tuple(replace(VAN_DER_POL, ensemble=e, spread=("mu", 0.1, 100.0)) for e in ("uniform", "sorted", "shuffled")),
+        OURS,
+        powers(19),
+        powers(11),
+    ),
+    _precision(
+        PLEIADES,
+        *((6, 8, 10, 11), 0, 15),
+        *(CUBIE, DIFFRAX, TORCHDIFFEQ, TORCHODE),
+    ),
+    _precision(HIRES, (3, 4, 6, 8), 4, 15, CUBIE, DIFFRAX),
+    Experiment(
+        "larger_systems",
+        "HIRES, Pleiades and POLLU on enough trajectories to fill a GPU",
+        (HIRES, PLEIADES, replace(RODAS5P, problem="pollu")),
+        (*KERNELS, JAX, CUBIE),
+        powers(17),
+        powers(9),
+    ),
+    Experiment(
+        "lorenz_saves",
+        "Lorenz, Tsit5, tolerance 1e-5, float32, 100 saves",
+        (replace(LORENZ_ADAPTIVE, saves=100),),
+        (*OURS, CUBIE, replace(DIFFRAX, max_n=2**20)),
+        powers(20, 22),
+        powers(11, 13),
+    ),
+    Experiment(
+        "tenfold",
+        "Lorenz on the kernels at the largest size and at ten times as many",
+        (LORENZ_FIXED, LORENZ_ADAPTIVE),
+        KERNELS,
+        (2**23, 10 * 2**23),
+        (2**15, 10 * 2**15),
+    ),
+)
+
+
+def _launches(experiments: tuple[Experiment, ...]) -> Experiment:
+    ladder = next(experiment for experiment in experiments if experiment.name == "ladder")
+    entrants = tuple(replace(entrant, only="cuda") for entrant in (*ladder.entrants, DIFFRAX))
+    return Experiment("launches", "Kernel launches per solve", (LORENZ_FIXED,), entrants, (8,), count_launches=True)
+
+
+EXPERIMENTS: Mapping[str, Experiment] = {experiment.name: experiment for experiment in (*_ALL, _launches(_ALL))}

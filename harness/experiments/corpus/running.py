@@ -1,0 +1,155 @@
+"""Runs the contests. Many models compile at once, and they take turns only to be timed or to use the GPU."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from harness.experiments.corpus.answers import Question
+from harness.experiments.corpus.contest import Contest, Failure
+from harness.experiments.corpus.entries import Entry
+from harness.experiments.corpus.files import ModelFile
+from harness.experiments.measure import Options
+from harness.results.provenance import scrub
+from harness.workers.entrants import Entrant
+from harness.workers.pool import Pool, Stopped, WorkerError, WorkerLost, open_pool
+from harness.workload import Unsupported
+from solvers import BACKENDS
+
+__all__ = ["CorpusRun", "Settings"]
+
+BATCH = 48  # models that all contenders finish before the next ones start
+RELIABLE = 0.1  # of the wanted error, which the reference's own must not exceed
+
+
+@dataclass(frozen=True)
+class Settings:
+    references: Path
+    wanted_error: float = 1e-5
+    end: float = 100.0
+    method: str = "auto"
+    budget: float = 4.0  # seconds for one solve
+    sizes: Sequence[int] = ()
+
+
+class CorpusRun:
+    """`keep` gets each new entry, one call at a time. The first of `entrants` chooses the method for the peers."""
+
+    def __init__(
+        self, entrants: Sequence[Entrant], settings: Settings, options: Options, keep: Callable[[Entry], None]
+    ) -> None:
+        self._entrants, self._settings, self._options, self._keep = entrants, settings, options, keep
+        self.unavailable: dict[str, str] = {}  # by entrant
+        self._lock = threading.Lock()
+
+    def references(self, models: Sequence[ModelFile], show: Callable[[ModelFile, Question | Failure], None]) -> None:
+        """Only make the references."""
+        with self._pool() as (pool, threads), contextlib.suppress(Stopped):
+            for model, found in zip(models, threads.map(lambda model: self._ask(pool, model), models), strict=True):
+                show(model, found)
+
+    def measure(self, models: Sequence[ModelFile], done: Sequence[Entry] = ()) -> None:
+        """All but what is `done`, until the time limit. Ctrl-C ends every worker and is raised again."""
+        known = {(entry.question, entry.entrant): entry for entry in done}
+        with self._pool() as (pool, threads), contextlib.suppress(Stopped):
+            jobs = []
+            for first in range(0, len(models), BATCH):
+                jobs += self._submit(pool, threads, models[first : first + BATCH], known)
+            for job in jobs:
+                job.result()
+
+    def question_of(self, model: ModelFile) -> tuple[str, str, float, float]:
+        return model.id, model.digest, self._settings.end, self._settings.wanted_error
+
+    @contextlib.contextmanager
+    def _pool(self) -> Any:
+        with open_pool(self._options.jobs) as (pool, threads), pool.stopping_after(self._options.time_limit):
+            yield pool, threads
+
+    def _submit(
+        self, pool: Pool, threads: ThreadPoolExecutor, models: Sequence[ModelFile], known: Mapping[Any, Entry]
+    ) -> list[Future[Entry | None]]:
+        """A job waits only for jobs that were submitted before it."""
+        missing = [(e, m) for e in self._entrants for m in models if (self.question_of(m), e.label) not in known]
+        questions = {model: threads.submit(self._ask, pool, model) for model in dict.fromkeys(m for _, m in missing)}
+        jobs: dict[tuple[Entrant, ModelFile], Future[Entry | None]] = {}
+
+        def job(entrant: Entrant, model: ModelFile) -> Entry | None:
+            method, first = self._settings.method, self._entrants[0]
+            if method == "auto" and entrant.contender not in BACKENDS:
+                ours = known.get((self.question_of(model), first.label)) or jobs[first, model].result()
+                method = ours.method if ours and ours.method and ours.status == "ok" else "rodas5p"
+            return self._enter(pool, entrant, model, questions[model].result(), method)
+
+        for entrant, model in missing:
+            jobs[entrant, model] = threads.submit(job, entrant, model)
+        return list(jobs.values())
+
+    def _ask(self, pool: Pool, model: ModelFile) -> Question | Failure:
+        settings, modules = self._settings, self._options.modules
+        peers = {e.contender: modules[e.contender] for e in self._entrants if e.contender in modules}
+        asked = ("harness.experiments.corpus.answers:question_for", model, settings.end, settings.references, peers)
+        try:
+            with pool.worker("cpu") as worker:
+                question: Question = worker.call("invoke", *asked, timeout=self._options.timeout)
+        except WorkerError as error:
+            return Failure("refused", str(error).removeprefix("ValueError: "))
+        except WorkerLost as error:
+            return Failure("unjudged", f"loading it or finding its reference {error}")
+        return question
+
+    def _enter(
+        self, pool: Pool, entrant: Entrant, model: ModelFile, asked: Question | Failure, method: str
+    ) -> Entry | None:
+        """None if the contender is not available here."""
+        if entrant.label in self.unavailable:
+            return None
+        found: dict[str, Any] = {"states": model.size}
+        try:
+            if isinstance(asked, Failure):
+                is_ours = entrant.contender in BACKENDS  # a peer is not to blame for what we cannot read
+                raise Failure("skipped", "odefleet refuses it") if asked.status == "refused" and not is_ours else asked
+            found |= {"states": asked.states, "reference": asked.reference and asked.reference.source}
+            if not self._contest(pool, entrant, asked, method, found):
+                return None
+            status, reason = "ok", ""
+        except Failure as error:
+            status, reason = error.status, str(error)
+        except Unsupported as error:
+            status, reason = "skipped", str(error)
+        except (WorkerError, WorkerLost) as error:
+            status, reason = "failed", str(error)
+        if status != "ok":
+            found.pop("samples", None)
+        id_, digest, end, wanted = self.question_of(model)
+        found |= {"end": end, "wanted_error": wanted, "status": status, "reason": scrub(reason)[:300]}
+        entry = Entry(id_, digest, entrant=entrant.label, **found)
+        with self._lock:
+            self._keep(entry)
+        return entry
+
+    def _contest(self, pool: Pool, entrant: Entrant, question: Question, method: str, found: dict[str, Any]) -> bool:
+        settings, timeout = self._settings, self._options.timeout
+        if question.unjudged:
+            raise Failure("unjudged", question.unjudged)
+        if not question.uncertainty <= RELIABLE * settings.wanted_error:
+            raise Failure("unjudged", f"the reference is only good to {question.uncertainty:.0e}")
+        if reason := (question.unsupported or {}).get(entrant.contender):
+            raise Unsupported(reason)
+        with pool.worker(entrant.device) as worker:
+            try:
+                worker.call("start", entrant.contender, entrant.device, self._options.modules, timeout=timeout)
+            except Unsupported as error:
+                self.unavailable[entrant.label] = str(error)
+                return False
+            contest = Contest(pool, worker, entrant, question, method, settings.budget, timeout)
+            try:
+                contest.run(settings.wanted_error, settings.sizes)
+            finally:
+                found |= contest.found
+        return True

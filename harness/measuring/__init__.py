@@ -1,1 +1,0 @@
-"""From a selection of experiments to timed and judged cells."""

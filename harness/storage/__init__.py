@@ -1,1 +1,0 @@
-"""What a run stores, where it is kept, and what it was measured on."""

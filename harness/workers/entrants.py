@@ -1,0 +1,60 @@
+"""A contender as it takes part in a check, an experiment or a recommendation: with its options, on a device."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+__all__ = ["VARIANTS", "Entrant", "quick_to_compile"]
+
+# (back end, variant) -> backend_options. The variant "default" sets none, which is each back end at its best.
+VARIANTS: Mapping[tuple[str, str], Mapping[str, Any]] = {
+    ("jax", "vmap(jit)"): {"order": "vmap(jit)"},
+    ("jax", "jit(vmap(jit))"): {"order": "jit(vmap(jit))"},
+    ("jax", "array"): {"layout": "array", "unroll": 1},
+    ("jax", "components"): {"layout": "components", "unroll": 1},
+    ("torch", "eager"): {"compile": False, "cuda_graphs": False, "layout": "array", "unroll": 1},
+    ("torch", "compiled"): {"compile": True, "cuda_graphs": False, "unroll": 1},
+    ("torch", "fused"): {"compile": True, "cuda_graphs": False},
+    ("numba", "scalar"): {"lanes": False},
+}
+
+
+@dataclass(frozen=True)
+class Entrant:
+    """Who takes part. A run uses the GPU if there is one, else the CPU; `only` names the one device that applies."""
+
+    contender: str
+    variant: str = "default"
+    only: str | None = None
+    beside_gpu: bool = False  # also runs on the CPU of a GPU machine
+    sparse: bool = False  # takes every other size: its cost at small sizes is high and flat
+    max_n: int | None = None  # larger sizes are replaced by this one
+    given_options: Mapping[str, Any] | None = field(default=None, compare=False)  # in place of the variant's
+
+    @property
+    def options(self) -> Mapping[str, Any]:
+        return VARIANTS.get((self.contender, self.variant), {}) if self.given_options is None else self.given_options
+
+    @property
+    def device(self) -> str:
+        """Of an entrant that has been given its one device."""
+        assert self.only is not None
+        return self.only
+
+    @property
+    def compiles_slowly(self) -> bool:
+        return (self.contender, self.variant) == ("torch", "default")
+
+    @property
+    def label(self) -> str:
+        variant = "compiled" if self.compiles_slowly else self.variant
+        return f"{self.contender}{'' if variant == 'default' else f'[{variant}]'}/{self.device}"
+
+
+def quick_to_compile(contender: str, device: str) -> Entrant:
+    """The contender on `device` with its default options, but for torch's compiler, which takes a minute a graph."""
+    if contender == "torch":
+        return Entrant("torch", "eager", device, given_options={"compile": False})
+    return Entrant(contender, only=device)
