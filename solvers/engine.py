@@ -11,7 +11,9 @@ from typing import Any
 
 import numpy as np
 
+from solvers.columns import Column, column_on_device, copied
 from solvers.cuda_driver import Gpu
+from solvers.device_arrays import DeviceRows, converted, gpu_of, to_numpy
 from solvers.host_memory import available_bytes
 from solvers.lowering.lower import Batch, Lowered, size_of
 from solvers.solution import on_host
@@ -53,6 +55,24 @@ class Engine(abc.ABC):
     def host_buffer(self, shape: tuple[int, ...], dtype: Any) -> Array:
         """An empty array on the host, of the kind that is quickest to copy to and from the device."""
         return self.gpu.pinned.empty(shape, dtype) if self.gpu else np.empty(shape, dtype)
+
+    def column(self, source: Any, n: int, dtype: Any) -> Column:
+        """An input that is elements x (1 or `n`), for a batch.
+
+        A caller's array is copied. One of `xp` that is on the device and has the right form is used where it is.
+        """
+        if isinstance(source, np.ndarray):
+            return copied(source, n, dtype, self.host_buffer)
+        is_callers = isinstance(source, DeviceRows)
+        array = source.array if is_callers else source
+        if not self.can_read(array):
+            return copied(to_numpy(array), n, dtype, self.host_buffer)
+        with self.context():
+            return column_on_device(self.xp, converted(array, self.xp), n, dtype, copy=is_callers)
+
+    def can_read(self, array: Any) -> bool:
+        """Whether the array is on this engine's GPU, and need not pass through the host."""
+        return self.gpu is not None and gpu_of(array) == self.gpu.index
 
     def as_array(self, output: Any) -> Any:
         return output

@@ -9,10 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from solvers.device_arrays import is_foreign, to_numpy, usable
 from solvers.errors import warn
 from solvers.fields import fields_of, owner_of, with_owners
 from solvers.problem import Problem
-from solvers.rows import Rows, as_pairs
+from solvers.rows import Rows, as_pairs, stays_on_device
 from solvers.signatures import REQUIRED, Binding, Declared, ModelFunction, signature_of
 from solvers.tracing.parameter import Form, Parameter, kind_of
 from solvers.validation import Array, unknown_name
@@ -146,11 +147,15 @@ class Parameters:
             raise ValueError(f"params: {name!r} has no default, so it needs a value")
         shape = _numeric_shape(default)
         if shape is None:
-            if _numeric_shape(value) is None:
+            if (given := _numeric_shape(value)) is None:
                 self.traced[name] = Parameter(value)
                 return
-            shape = np.shape(value)[1:]  # with no default to show the shape, a leading axis is the trajectories'
-        rows = self._rows.read(value, f"params[{name!r}]", shape, or_complex=True)
+            shape = given[1:]  # with no default to show the shape, a leading axis is the trajectories'
+        label = f"params[{name!r}]"
+        if is_foreign(value) and not stays_on_device(value, label, shape):
+            value = to_numpy(value)
+        rows = self._rows.read(value, label, shape, or_complex=True)
+        value = rows if is_foreign(value) else value
         rows = self.values[name] = as_pairs(rows) if rows.dtype.kind == "c" else rows
         form = self._form(name, value, default, shape)
         if form.shared and isinstance(value, (bool, np.bool_)):
@@ -211,6 +216,8 @@ def _numeric_shape(value: Any) -> tuple[int, ...] | None:
     """None unless `value` is a number or an array of them."""
     if isinstance(value, (float, int, numbers.Number, np.bool_)):
         return ()
+    if is_foreign(value):
+        return tuple(usable(value).shape)
     if hasattr(value, "_fields") or not (isinstance(value, (list, tuple, range)) or hasattr(value, "__array__")):
         return None  # a named tuple is read by field
     try:

@@ -13,6 +13,7 @@ import numpy as np
 from solvers import backends
 from solvers.engine import Outputs, Run
 from solvers.host_memory import available_bytes
+from solvers.kernel_engine import KernelEngine
 from solvers.lowering.counting import operations_per_step
 from solvers.lowering.lower import Batch, Lowered
 from solvers.model import trace_model
@@ -21,6 +22,7 @@ from solvers.reporting import Report, Results
 from solvers.request import Request
 from solvers.solution import Solution
 from solvers.stiffness import choose_method
+from solvers.summaries import ALONG_PATH
 from solvers.translation import translate
 from solvers.validation import whole_number
 
@@ -36,8 +38,15 @@ class Prepared:
     """
 
     def __init__(
-        self, request: Request, backend: str, device: str, chunk_size: int | None, options: Mapping[str, Any] | None
+        self,
+        request: Request,
+        backend: str,
+        device: str,
+        chunk_size: int | None,
+        options: Mapping[str, Any] | None,
+        straight_to_host: bool = False,
     ) -> None:
+        """`straight_to_host` promises that only `solve_once` follows, for a solution on the host."""
         model = trace_model(request)
         if request.chooses_method:
             request.method = choose_method(request, model, backend, device, options)
@@ -48,6 +57,7 @@ class Prepared:
         self._steps = None if self._program.adaptive else int(self._inputs["target_step"].max())
         self._report = Report(request, model, timetable.saves, self._engine, self.backend, self.device)
         self.chunk_size = self._choose_chunk_size(chunk_size)
+        self._batch_size = self._overlapped_size() if straight_to_host else self.chunk_size
         self._has_warned = False
         self._first = self._batch(0)
         self._engine.compile(self._first)
@@ -80,8 +90,11 @@ class Prepared:
 
     def solve_once(self, on_device: bool) -> Solution:
         """The three steps, for a caller who then has no more use for this object, which spares a copy."""
-        self.upload()
-        self.run()
+        if self._batch_size < self.chunk_size:
+            self._gathered = self._run_overlapped()
+        else:
+            self.upload()
+            self.run()
         return self._solution(on_device, final=True)
 
     def copy_inputs(self) -> None:
@@ -114,12 +127,26 @@ class Prepared:
             del outputs  # before the next chunk needs the room
         return whole
 
+    def _run_overlapped(self) -> Results:
+        assert isinstance(self._engine, KernelEngine)
+        batches = (self._batch(start) if start else self._first for start in range(0, self.n, self._batch_size))
+        return Results(self._engine.solve_in_parts(batches, self.n, () if self._request.keep_paths else ("saved",)), {})
+
+    def _overlapped_size(self) -> int:
+        """The rows in each of the parts whose copies hide behind each other's kernels, or else in the chunk."""
+        engine, request = self._engine, self._request
+        if not isinstance(engine, KernelEngine) or self.chunk_size < self.n:
+            return self.chunk_size
+        if any(summary.kind not in ALONG_PATH for summary in request.summaries.values()):
+            return self.chunk_size  # statistics of the ensemble need all of it on the device
+        _, per_save, results = _bytes_of_outputs(engine.lowered)
+        kept = results + self._slots * per_save * request.keep_paths
+        return -(-self.n // engine.parts_worth_overlapping(self.n, kept))
+
     def _batch(self, start: int) -> Batch:
         first = {"first_trajectory": np.array(self._request.first_trajectory + start, ndmin=2)}
-        rows = slice(start, min(start + self.chunk_size, self.n))
-        batch = self._engine.lowered.batch(
-            self._inputs | first, rows, self._slots, self._engine.host_buffer, self._steps
-        )
+        rows = slice(start, min(start + self._batch_size, self.n))
+        batch = self._engine.lowered.batch(self._inputs | first, rows, self._slots, self._engine.column, self._steps)
         if self._request.dtype == "float32" and not self._has_warned:
             self._has_warned = warn_of_lost_numbers(self._engine.lowered, self._inputs, batch)
         return batch

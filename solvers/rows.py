@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Any
+import math
+from typing import Any, cast
 
 import numpy as np
 
+from solvers.device_arrays import MOST_DOWNLOADED, DeviceRows, dtype_name, gpu_of, is_foreign, usable
 from solvers.errors import warn
-from solvers.validation import Array, real_array, whole_number
+from solvers.validation import Array, real_array, refuse_tracked, whole_number
 
 MOST_TRAJECTORIES = 2**32
 
@@ -21,6 +23,10 @@ class Rows:
 
     def read(self, value: Any, name: str, shape: tuple[int, ...], *, or_complex: bool = False) -> Array:
         """`value`, of `shape` or with a leading axis of trajectories, as elements x (1 or trajectories)."""
+        if stays_on_device(value, name, shape):
+            on_device = usable(value)
+            self.lengths[name] = len(on_device)
+            return cast(Array, DeviceRows(on_device.reshape(len(on_device), -1).T))
         array = real_array(value, name, or_complex=or_complex)
         if array.shape == shape:
             return array.reshape(-1, 1)
@@ -62,6 +68,18 @@ class Rows:
             listing = ", ".join(f"{name} has {length}" for name, length in lengths.items())
             raise ValueError(f"the numbers of trajectories differ: {listing}")
         return next(iter(lengths.values()), 1)
+
+
+def stays_on_device(value: Any, name: str, shape: tuple[int, ...]) -> bool:
+    """Whether it is a large array of floats on a GPU, with a row of `shape` for each trajectory."""
+    if isinstance(value, (np.ndarray, tuple)) or not is_foreign(value):
+        return False
+    refuse_tracked(value, name)
+    if gpu_of(value) is None:
+        return False
+    array = usable(value)
+    is_swept = array.ndim > len(shape) and tuple(array.shape[1:]) == shape
+    return is_swept and math.prod(array.shape) > MOST_DOWNLOADED and dtype_name(array) in ("float32", "float64")
 
 
 def as_pairs(rows: Array) -> Array:

@@ -11,17 +11,23 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from solvers.device_arrays import is_foreign, is_tracked, to_numpy
+
 Array = NDArray[Any]
 _FLOAT64 = np.dtype(np.float64)
+_ON_HOST = (np.ndarray, tuple, list, float, int)
 
 
 def real_array(value: Any, name: str, *, or_complex: bool = False) -> Array:
     """`value` as a floating-point array; a large float32 or float64 array is not copied."""
+    if type(value) not in _ON_HOST and is_foreign(value):
+        refuse_tracked(value, name)
+        value = to_numpy(value)
     try:
         masked = hasattr(value, "mask") and np.ma.isMaskedArray(value)  # np.ma is slow to import
         array = np.ma.filled(value * 1.0, np.nan) if masked else np.asarray(value)
     except (ValueError, TypeError, RuntimeError) as error:
-        raise ValueError(f"{name} must be numbers in a rectangular array in host memory: {error}") from None
+        raise ValueError(f"{name} must be numbers in a rectangular array: {error}") from None
     if array.dtype == _FLOAT64 or (array.dtype == np.float32 and array.size > 4096):
         return array
     if array.dtype.kind in "biuf" or (array.dtype == object and all(isinstance(x, numbers.Real) for x in array.flat)):
@@ -30,6 +36,14 @@ def real_array(value: Any, name: str, *, or_complex: bool = False) -> Array:
         return array.astype(np.complex128, copy=False)
     found = {"c": "complex numbers", "U": "text", "S": "text"}.get(array.dtype.kind, type(value).__name__)
     raise TypeError(f"{name} must hold real numbers, not {found}")
+
+
+def refuse_tracked(value: Any, name: str) -> None:
+    if is_tracked(value):
+        raise ValueError(
+            f"{name} is being differentiated or transformed by its framework, which would lose track of it here; "
+            "use odefleet.differentiable, which takes params and u0, or detach it"
+        )
 
 
 def padded_rows(value: Any, name: str) -> Array:

@@ -1,25 +1,25 @@
-"""Compiles the generated source with NVRTC and launches it."""
+"""Compiles the generated source with NVRTC and lends it CuPy's memory and stream."""
 
 from __future__ import annotations
 
 import functools
-import math
 import os
 import tempfile
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 from solvers.compiling import compiling, interruptibly
-from solvers.cuda_driver import Gpu, StoppableKernel
-from solvers.cupy_fused.memory import Arena, Output
+from solvers.cuda_driver import Gpu
 from solvers.cupy_fused.source import CudaSource
-from solvers.engine import Device, Engine, Outputs, Run, read_options
+from solvers.device_memory import Memory, Output
+from solvers.engine import Device, Engine, read_options
+from solvers.kernel_engine import Kernel, KernelEngine
 from solvers.lowering.gpu import lower_for_gpu
 from solvers.lowering.lower import Batch, Lowered
 from solvers.lowering.teams.choice import TEAM_SIZES
-from solvers.lowering.warps import SIGNALS, is_brief, resident_grid, whole_warps
+from solvers.lowering.warps import is_brief, resident_grid
 from solvers.stepping.program import Program
 from solvers.validation import Array
 
@@ -48,15 +48,9 @@ def create(program: Program, device: Device, options: Mapping[str, Any]) -> Engi
     return CupyEngine(lowered, device, options.get("block_size", 128), options.get("refill"))
 
 
-class _Kernel(NamedTuple):
-    function: Any
-    most_blocks: int
-    threads: int
-
-
 @functools.lru_cache(maxsize=64)
-class CupyEngine(Engine):
-    gpu: Gpu
+class CupyEngine(KernelEngine):
+    argument_offsets = np.zeros(1, np.uint64)
 
     def __init__(self, lowered: Lowered, device: Device, block_size: int, refill: bool | None) -> None:
         import cupy
@@ -66,11 +60,12 @@ class CupyEngine(Engine):
         self.source = CudaSource(lowered, block_size, refill)
         self.working_bytes = self.source.workspace_bytes * self.source.threads // self.source.lanes
         with self.context() as here:
-            self.gpu, self.indices = Gpu(self.index), cupy.asarray(self.source.indices)
+            self.gpu = Gpu(self.index)
             self.limits = [cupy.cuda.runtime.deviceGetAttribute(attribute, here.id) for attribute in _LIMITS]
-        self._kernels: dict[bool, _Kernel] = {}  # with and without polling
+        self.upload_indices()
+        self._kernels: dict[bool, Kernel] = {}  # with and without polling
 
-    def _kernel_for(self, batch: Batch) -> _Kernel:
+    def kernel_for(self, batch: Batch) -> Kernel:
         polls = not is_brief(self.lowered, batch, self.limits[0])
         if polls not in self._kernels:
             with compiling("cupy"):
@@ -78,7 +73,7 @@ class CupyEngine(Engine):
                     self._kernels[polls] = interruptibly(functools.partial(self._compiled, polls))
         return self._kernels[polls]
 
-    def _compiled(self, polls: bool) -> _Kernel:
+    def _compiled(self, polls: bool) -> Kernel:
         source = self.source if polls else CudaSource(self.lowered, self.block_size, self.refill, polls=False)
         with self.context():
             self.xp.cuda.runtime.free(0)  # gives a new thread the device's context
@@ -87,51 +82,29 @@ class CupyEngine(Engine):
                 compiled.compile()
             except OSError:  # the cache cannot be read or written
                 os.environ["CUPY_CACHE_IN_MEMORY"] = "1"
+            function = compiled.kernel.ptr
+            self.gpu.allow_shared_memory(function, source.shared_bytes)
             if source.refills:
-                grid = resident_grid(self.block_size, compiled.local_size_bytes, *self.limits)
-                return _Kernel(compiled.kernel, *grid)
-            return _Kernel(compiled.kernel, 2**31, source.threads)
+                blocks, threads = resident_grid(self.block_size, compiled.local_size_bytes, *self.limits)
+                return Kernel(function, compiled, threads, source.lanes, blocks)
+            return Kernel(function, compiled, source.threads, source.lanes)
 
     def context(self) -> Any:
         return self.xp.cuda.Device(self.index)
 
-    def compile(self, batch: Batch) -> None:
-        self._kernel_for(batch)
+    def allocate(self, size: int) -> Memory:
+        memory: Memory = self.xp.cuda.alloc(size)
+        return memory
 
-    def upload(self, batch: Batch) -> Run:
-        arrays = [np.zeros(SIGNALS, np.uint32), *batch.tables, *batch.columns]
-        layouts, device = self.lowered.output_shapes(batch), self.context()
-        function, most_blocks, threads = self._kernel_for(batch)
-        blocks = min(-(-batch.n // min(self.source.lanes, threads)), most_blocks)
-        with device:
-            inputs = Arena(self.xp, (array.nbytes for array in arrays))
-            results = Arena(self.xp, (math.prod(shape) * np.dtype(dtype).itemsize for shape, dtype in layouts.values()))
-            room = self.working_bytes and self.source.workspace_bytes * whole_warps(blocks * threads)
-            workspace = self.xp.cuda.alloc(room) if room else inputs.memory
-            filling = inputs.fill(arrays)
-        outputs = {name: Output(results, at, *layouts[name]) for name, at in zip(layouts, results.offsets, strict=True)}
-        signals, *addresses = inputs.addresses
-        addresses = [signals, workspace.ptr, self.indices.data.ptr, *addresses, *results.addresses]
-        launch = functools.partial(function, (blocks,), (threads,), (self.source.pack(batch, addresses),))
-        kernel = StoppableKernel(self.gpu, signals, launch)
-        current_stream = self.xp.cuda.get_current_stream
+    def pack(self, batch: Batch, addresses: Sequence[int]) -> Array:
+        arguments: Array = self.source.pack(batch, addresses)
+        return arguments
 
-        def run(_alive: Any = (inputs, workspace)) -> Outputs:  # the kernel holds only their addresses
-            with device:
-                stream, results.mirror = current_stream(), None
-                if stream.ptr != filling.ptr:
-                    filling.synchronize()
-                if not kernel(stream.ptr):
-                    stream.synchronize()  # which raises the error
-            return outputs
-
-        return run
+    def stream(self) -> int:
+        return int(self.xp.cuda.get_current_stream(self.index).ptr)
 
     def as_array(self, output: Output) -> Any:
-        return output.on_device()
-
-    def to_host(self, output: Output) -> Array:
-        return output.on_host(self.host_buffer)
+        return self.xp.ndarray(output.shape, output.dtype, output.arena.memory + output.offset)  # type: ignore[operator]
 
     def free_memory(self) -> int:
         with self.context() as device:

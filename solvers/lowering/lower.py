@@ -9,15 +9,15 @@ from __future__ import annotations
 import dataclasses
 import functools
 from collections.abc import Callable, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
 import numpy as np
 
+from solvers.columns import Column, copied
 from solvers.compiling import no_garbage_collection
-from solvers.host_memory import usable_cores
+from solvers.device_arrays import contiguous
 from solvers.lowering.teams.board import Board
 from solvers.memo import MOST_BYTES, Memo
 from solvers.stepping.program import Program
@@ -42,7 +42,6 @@ from solvers.validation import Array
 
 VALUE_TYPES = (REAL, ROUGH, INT, BITS)
 _MOST_DENSE = 2**21  # elements of a matrix
-_COPIED_BY_ONE, _MOST_COPIERS = 2**20, 8  # numbers that are worth a thread, and threads
 MOST_REAL_VALUES = 192  # a kernel's arguments are limited in size, so further values go into a table
 
 
@@ -60,7 +59,8 @@ class Batch:
 
     def resized(self, n: int) -> Batch:
         """The first `n` trajectories, with the last repeated if there are fewer."""
-        columns = [column.take(np.arange(n), axis=1, mode="clip") for column in self.columns]
+        rows = np.minimum(np.arange(n), self.n - 1)
+        columns = [x.take(rows, axis=1) if isinstance(x, np.ndarray) else contiguous(x[:, rows]) for x in self.columns]
         return dataclasses.replace(self, n=n, columns=columns)
 
     def padded(self, n: int) -> Batch:
@@ -122,7 +122,7 @@ class Lowered:
         inputs: Mapping[str, Array],
         rows: slice,
         slots: int,
-        empty: Callable[..., Array] = np.empty,
+        copy: Callable[[Array, int, Any], Column] = copied,
         steps: int | None = None,
     ) -> Batch:
         """The trajectories `rows` of `inputs`, whose arrays are elements x (1 or trajectories)."""
@@ -130,9 +130,9 @@ class Lowered:
         tables, columns, lost = self._tables_given(inputs) if self.tables else [], [], []
         for column in self.columns:
             array = inputs[column.name]
-            # Always a copy, so that the caller may change its arrays afterwards.
-            columns.append(empty((len(array), n), types[column.dtype]))
-            if not _copy(array[:, rows] if array.shape[1] > 1 else array, columns[-1]):
+            numbers, is_whole = copy(array[:, rows] if array.shape[1] > n else array, n, types[column.dtype])
+            columns.append(numbers)
+            if not is_whole:
                 lost.append(column.name)
         return Batch(n, slots, self._values_given(inputs), tables, columns, tuple(lost), steps)
 
@@ -140,26 +140,6 @@ class Lowered:
         """Each output's type and shape: rows x trajectories, after the slots of `saved` or the entries of `logged`."""
         leading = {"saved": (batch.slots,), "logged": (self.program.log_entries,)}
         return {name: ((*leading.get(name, ()), rows, batch.n), dtype) for name, rows, dtype in self._outputs}
-
-
-def _copy(source: Array, target: Array) -> bool:
-    """Whether no number overflowed or underflowed on the way. One core cannot keep up with the memory."""
-    if target.size < 2 * _COPIED_BY_ONE:
-        return _copy_part(source, target)
-    threads = min(target.size // _COPIED_BY_ONE, usable_cores(), _MOST_COPIERS)
-    sources, targets = (np.array_split(x, threads, axis=1) for x in (np.broadcast_to(source, target.shape), target))
-    with ThreadPoolExecutor(threads) as pool:
-        return all(list(pool.map(_copy_part, sources, targets)))
-
-
-def _copy_part(source: Array, target: Array) -> bool:
-    if source.dtype == target.dtype:
-        target[:] = source
-        return True
-    errors = []
-    with np.errstate(invalid="ignore", over="call", under="call", call=lambda kind, _: errors.append(kind)):
-        target[:] = source
-    return not errors
 
 
 @functools.lru_cache(maxsize=128)

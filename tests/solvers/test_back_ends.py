@@ -226,7 +226,7 @@ SIMULATION = """
 from solvers import ODE, backends, solve
 from solvers.lowering.teams.choice import lower_for_team
 from solvers.numba_kernel.source import lowered_for_numba
-from solvers.numba_kernel.cuda_engine import CudaEngine
+from tests.solvers.simulator import SimulatedEngine
 from tests.solvers.test_back_ends import FEATURES, HostEngine, assert_same
 from tests.solvers.test_teams import MODELS
 
@@ -235,12 +235,12 @@ def run(create, problem, arguments):
     return solve(problem, **arguments)
 
 for case in FEATURES.values():
-    simulated = run(lambda program: CudaEngine(lowered_for_numba(program), backends.Device("cuda")), *case)
+    simulated = run(lambda program: SimulatedEngine(lowered_for_numba(program)), *case)
     assert_same(simulated, run(HostEngine.create, *case))
     print("same")
 
 def team(program):
-    return CudaEngine(lower_for_team(program, 6400, threads=2, lanes=2), backends.Device("cuda"))
+    return SimulatedEngine(lower_for_team(program, 6400, threads=2, lanes=2))
 
 size, dense = MODELS["dense"]
 case = ODE(dense, range(size), (0, 1)), {"params": {"k": [1, 2, 3]}, "rtol": 1e-3, "saveat": [0.5, 1]}

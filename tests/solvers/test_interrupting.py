@@ -13,6 +13,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from solvers import ODE, SolverWarning, cuda_driver, prepare, solve
+from solvers.columns import copied
 from solvers.lowering.lower import lower
 from solvers.lowering.warps import STOP, is_brief
 from tests.solvers.stand_ins import HostEngine
@@ -91,7 +92,7 @@ def launch(monkeypatch):
         gpu.has_watchdog = has_watchdog
         prepared.upload()
         signals = prepared._engine.signals.ctypes.data
-        return cuda_driver.StoppableKernel(gpu, signals, lambda: driver.launch(prepared.run))
+        return cuda_driver.StoppableKernel(gpu, signals, lambda _: driver.launch(prepared.run))
 
     return stoppable
 
@@ -123,7 +124,7 @@ def test_a_long_kernel_on_a_display_gpu_warns(kernel_on_host, launch, monkeypatc
 )
 def test_only_a_kernel_that_is_surely_brief_does_without_polling(stand_in, changes, brief):
     def create(program):
-        return SimpleNamespace(lowered=lower(program, True), working_bytes=0, host_buffer=np.empty, compile=id)
+        return SimpleNamespace(lowered=lower(program, True), working_bytes=0, column=copied, compile=id)
 
     arguments = {"method": "bs3", "dt": 1e-3, "dtype": "float32", "n": 4} | changes
     prepared = prepare(SPRINGS, **(arguments | {"n": 4}), **stand_in(create))

@@ -1,6 +1,7 @@
 """Compiles Numba's CUDA kernel for sm_90, which needs no GPU."""
 
 import functools
+import re
 from types import SimpleNamespace
 
 import numpy as np
@@ -17,6 +18,7 @@ from solvers.numba_kernel.cuda_operations import cuda  # isort: skip (it mends N
 from numba.cuda import codegen, dispatcher
 
 from solvers.numba_kernel.cuda_compiling import cached_kernel
+from solvers.numba_kernel.cuda_engine import Arguments
 from solvers.numba_kernel.cuda_source import CudaPythonSource
 
 SM_90 = (9, 0)
@@ -89,7 +91,12 @@ def compiled(monkeypatch, tmp_path):
     ids=["refilling", "ring", "team", "events", "noise", "functions", "float32 functions", "workspace", "pooled"],
 )
 def test_the_kernel_compiles(source_of, compiled, problem, arguments, expected):
-    assert expected in compiled(source_of(problem, **{"method": "bs3", **arguments}))
+    source = source_of(problem, **{"method": "bs3", **arguments})
+    ptx, layout = compiled(source), Arguments(source.lowered).layout
+    assert expected in ptx
+    declared = re.findall(r"\.param \.[a-z](\d+)", ptx.partition(".entry")[2].partition(")")[0])
+    packed = [8 * layout[name].base.itemsize for name in layout.names for _ in range(layout[name].shape[0])]
+    assert list(map(int, declared)) == packed
 
 
 def test_a_stiff_network_written_as_a_loop_over_reactions(source_of, compiled):
