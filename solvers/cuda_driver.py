@@ -141,9 +141,8 @@ class Gpu:
     def launcher(self, function: int, blocks: int, threads: int, shared: int, pointers: Array) -> Callable[[int], None]:
         """What starts a kernel in a stream. `pointers` to its arguments, and those, must outlive it."""
         launch, handle, arguments = self._driver.cuLaunchKernel, c_void_p(function), c_void_p(pointers.ctypes.data)
-        return lambda stream: _check(
-            launch(handle, blocks, 1, 1, threads, 1, 1, shared, c_void_p(stream), arguments, None)
-        )
+        sizes = int(blocks), 1, 1, int(threads), 1, 1, shared
+        return lambda stream: _check(launch(handle, *sizes, c_void_p(stream), arguments, None))
 
     def wait(self, stream: int) -> None:
         """As `synchronize`, but open to Ctrl-C."""

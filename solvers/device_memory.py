@@ -27,7 +27,7 @@ class Arena:
         self.gpu, self.offsets, self.size = gpu, [], 0
         for size in sizes:
             self.offsets.append(self.size)
-            self.size += -(-size // _ALIGNMENT) * _ALIGNMENT
+            self.size += -(-int(size) // _ALIGNMENT) * _ALIGNMENT
         self.memory = allocate(max(self.size, _ALIGNMENT))
         start = self.memory.ptr
         self.addresses = [start + offset for offset in self.offsets]

@@ -50,6 +50,11 @@ class KernelEngine(Engine):
     def stream(self) -> int:
         """The caller's."""
 
+    @property
+    def shared_bytes(self) -> int:
+        """A block's dynamic shared memory."""
+        return int(getattr(self.source, "shared_bytes", 0))
+
     def upload_indices(self) -> None:
         indices = self.source.indices
         with self.gpu.current():
@@ -144,7 +149,7 @@ class _Launch:
             batch, [signals, workspace, *engine.indices.addresses, *inputs, *self.results.addresses]
         )
         self._pointers = engine.argument_offsets + self._arguments.ctypes.data
-        start = gpu.launcher(kernel.function, blocks, kernel.threads, engine.source.shared_bytes, self._pointers)
+        start = gpu.launcher(kernel.function, blocks, kernel.threads, engine.shared_bytes, self._pointers)
         self.kernel = StoppableKernel(gpu, signals, start)
 
     def fill(self, stream: int) -> bool:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from solvers import ensemble
+from solvers.columns import any_nonzero
 from solvers.engine import Engine, Outputs
 from solvers.errors import warn
 from solvers.events import EventLog
@@ -103,7 +104,7 @@ class Report:
                 },
                 outputs={} if self._outputs is None else self._outputs.at(times, paths[..., :width]),
             )
-            if solution.status.max() if on_device else np.count_nonzero(solution.status):
+            if solution.status.max() if on_device else any_nonzero(solution.status):
                 self._warn(np.bincount(on_host(solution.status)))
         return solution
 

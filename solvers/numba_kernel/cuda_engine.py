@@ -113,7 +113,7 @@ class CudaEngine(KernelEngine):
             dispatcher = cached_kernel(source, here.compute_capability)
             (compiled,) = dispatcher.overloads.values()
             function = self.gpu.function_of(int(compiled.library.get_cufunc().handle))
-            self.gpu.allow_shared_memory(function, source.shared_bytes)
+            self.gpu.allow_shared_memory(function, self.shared_bytes)
             if not source.refills:
                 return Kernel(function, dispatcher, source.threads, source.rows)
             limits = here.MULTIPROCESSOR_COUNT, here.MAX_SHARED_MEMORY_PER_MULTIPROCESSOR
