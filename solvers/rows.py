@@ -2,12 +2,24 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
+import sys
+from collections.abc import Mapping
 from typing import Any, cast
 
 import numpy as np
 
-from solvers.device_arrays import MOST_DOWNLOADED, DeviceRows, dtype_name, gpu_of, is_foreign, usable
+from solvers.device_arrays import (
+    MOST_DOWNLOADED,
+    DeviceRows,
+    converted,
+    dtype_name,
+    gpu_of,
+    is_foreign,
+    library_of,
+    usable,
+)
 from solvers.errors import warn
 from solvers.validation import Array, real_array, refuse_tracked, whole_number
 
@@ -80,6 +92,19 @@ def stays_on_device(value: Any, name: str, shape: tuple[int, ...]) -> bool:
     array = usable(value)
     is_swept = array.ndim > len(shape) and tuple(array.shape[1:]) == shape
     return is_swept and math.prod(array.shape) > MOST_DOWNLOADED and dtype_name(array) in ("float32", "float64")
+
+
+def with_rows(default: Array, rows: Mapping[int, Any]) -> Array:
+    """`default` for every trajectory, with `rows` in place of some elements; on the GPU if one of them is CuPy's."""
+    shape = len(default), max(map(len, rows.values()), default=1)
+    on_gpu = [x.array for x in rows.values() if isinstance(x, DeviceRows) and library_of(x.array) == "cupy"]
+    xp = sys.modules["cupy"] if on_gpu else np
+    with on_gpu[0].device if on_gpu else contextlib.nullcontext():
+        table = xp.empty(shape, default.dtype)
+        table[:] = xp.asarray(default[:, None])
+        for i, row in rows.items():
+            table[i] = converted(row.array if isinstance(row, DeviceRows) else row, xp)
+    return cast(Array, DeviceRows(table) if on_gpu else table)
 
 
 def as_pairs(rows: Array) -> Array:

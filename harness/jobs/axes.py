@@ -1,12 +1,18 @@
-"""Grids and samples of one input. A value depends on its row's number alone, so any part can be made by itself."""
+"""Grids and samples of one input. A value depends on its row's number alone, so any part can be made by itself.
+
+`xp` is NumPy, or CuPy to make the values on a GPU.
+"""
 
 from __future__ import annotations
 
 import hashlib
+import importlib
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
+from harness.jobs.gpu_draws import philox_words
 from solvers.validation import Array
 
 DISTRIBUTIONS = {"uniform": "LOW:HIGH", "loguniform": "LOW:HIGH", "normal": "MEAN:SD", "lognormal": "MEDIAN:SIGMA"}
@@ -27,13 +33,13 @@ class Spaced:
         if self.size == 1 and self.low != self.high:
             raise ValueError("a grid needs at least 2 values to reach both ends")
 
-    def at(self, index: Array) -> Array:
+    def at(self, index: Array, xp: Any = np) -> Array:
         low, high = np.log10([self.low, self.high]) if self.log else (self.low, self.high)
         values: Array = index * ((high - low) / max(self.size - 1, 1))
         values += low
         if self.log:
-            values = np.where(index == 0, self.low, 10.0**values)
-        values[index == self.size - 1] = self.high
+            values = xp.where(index == 0, self.low, 10.0**values)
+        xp.copyto(values, self.high, where=index == self.size - 1)
         return values
 
     def __str__(self) -> str:
@@ -49,8 +55,9 @@ class Listed:
     def size(self) -> int:
         return len(self.values)
 
-    def at(self, index: Array) -> Array:
-        return np.take(self.values, index)
+    def at(self, index: Array, xp: Any = np) -> Array:
+        values: Array = xp.asarray(self.values).take(index)
+        return values
 
     def __str__(self) -> str:
         return ",".join(map(repr, self.values))
@@ -79,22 +86,24 @@ class Sample:
     def log(self) -> bool:
         return self.kind.startswith("log")
 
-    def quantile(self, share: Array) -> Array:
+    def quantile(self, share: Array, xp: Any = np) -> Array:
         centre = np.log(self.first) if self.log else self.first
         if self.kind.endswith("normal"):
-            from scipy.special import ndtri
-
-            values = centre + self.second * ndtri(share)
+            special = importlib.import_module("scipy.special" if xp is np else "cupyx.scipy.special")
+            values: Array = centre + self.second * special.ndtri(share)
         else:
             values = centre + ((np.log(self.second) if self.log else self.second) - centre) * share
-        return np.asarray(np.exp(values) if self.log else values)
+        return xp.exp(values) if self.log else values
 
-    def draw(self, seed: int, label: str, start: int, count: int) -> Array:
+    def draw(self, seed: int, label: str, start: int, count: int, xp: Any = np) -> Array:
         """Each label has its own stream, so sampling one more input leaves the others as they were."""
         stream = int.from_bytes(hashlib.sha256(label.encode()).digest()[:8])
-        counter, skipped = divmod(start, 4)  # Philox gives four numbers a count
-        bits = np.random.Philox(key=seed | stream << 64, counter=counter).random_raw(skipped + count)[skipped:]
-        return self.quantile(((bits >> np.uint64(12)) + 0.5) * 2.0**-52)
+        if xp is np:
+            counter, skipped = divmod(start, 4)  # Philox gives four numbers a count
+            bits = np.random.Philox(key=seed | stream << 64, counter=counter).random_raw(skipped + count)[skipped:]
+        else:
+            bits = philox_words(xp, seed, stream, start, count)
+        return self.quantile(((bits >> np.uint64(12)) + 0.5) * 2.0**-52, xp)
 
     def __str__(self) -> str:
         return f"{self.kind}:{self.first!r}:{self.second!r}"

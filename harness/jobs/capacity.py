@@ -15,6 +15,7 @@ from solvers.summaries import ALONG_PATH
 # By whether a GPU is used: the bytes of a chunk, and the least and most rows that keep the device busy.
 _BYTES = {False: 2**24, True: 2**30}
 _ROWS = {False: (2**12, 2**18), True: (2**18, 2**22)}
+_MOST_ROWS_LEFT_ON_GPU = 2**24  # where the host's part of a chunk is a fixed cost
 _PIECES = 16  # at least, in a large job: for the ranks to share, and for a resumed run to keep
 _COPIES = 4  # of a chunk, between the solver, the tally and the writer
 
@@ -45,7 +46,8 @@ def chunk_size(job: Job, wanted: int | None, free: int) -> int:
     if wanted:
         return wanted
     gpu = job.may_use_gpu()
-    rows = int(np.clip(job.sweep.n // _PIECES, *_ROWS[gpu]))
+    fewest, most = _ROWS[gpu]
+    rows = int(np.clip(job.sweep.n // _PIECES, fewest, _MOST_ROWS_LEFT_ON_GPU if job.stays_on_gpu() else most))
     fitting = min(_BYTES[gpu], (free - fixed) // (2 * _COPIES)) // each
     return 1 << max(min(rows, fitting), 1).bit_length() - 1
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import inspect
 import time
 import warnings
@@ -21,7 +22,7 @@ from solvers.request import Request
 from solvers.solution import on_host
 from solvers.validation import Array
 
-_CHOSEN_FROM = 256  # rows
+_CHOSEN_FROM, _WORTH_MAKING_ON_GPU = 256, 2**18  # rows
 _TOLERANCES = 100  # by which two solves of one model may differ
 _PLACEMENT = ("backend", "device", "backend_options")
 _DEFAULTS = {name: argument.default for name, argument in inspect.signature(prepare).parameters.items()}
@@ -84,6 +85,14 @@ class Job:
         backends = sorted(BACKENDS, key=lambda name: name != "cupy") if backend == "auto" else [backend]
         return device != "cpu" and any(why_unavailable(b, device.replace("auto", "cuda")) is None for b in backends)
 
+    def stays_on_gpu(self) -> bool:
+        """Whether only tallies need reach the host, and CuPy can make them from the back end's arrays."""
+        if self.keeps_rows or self.map or self._outputs or self.has_own_times:
+            return False
+        backend, device = (self.settings.get(name, "auto") for name in ("backend", "device"))
+        is_kernel = backend in ("auto", "cupy", "numba") and device in ("auto", "cuda")
+        return is_kernel and why_unavailable("cupy", "cuda") is None
+
     def compile(self, rows: range) -> None:
         """Settle the back end and the device, for all chunks."""
         prepared = self._prepare(rows)
@@ -98,9 +107,7 @@ class Job:
             prepared.run()
             seconds = time.perf_counter() - start
             # CuPy's arrays answer to NumPy's functions, so they can be tallied where they are.
-            stays = (prepared.backend, prepared.device, prepared.chunk_size) == ("cupy", "cuda", len(rows))
-            needs_host = self.keeps_rows or self.map or self._outputs or self.has_own_times
-            solution = prepared.download(on_device=stays and not needs_host)
+            solution = prepared.download(on_device=self.stays_on_gpu() and prepared.chunk_size == len(rows))
             arrays = [field.read(solution) for field in self.fields]
         last = np.maximum(np.isfinite(self.times_of(rows)).sum(axis=1) - 1, 0) if self.has_own_times else None
         quantities: list[Any] = []
@@ -140,7 +147,10 @@ class Job:
         return Request(self.problem, _DEFAULTS | self._arguments(range(min(self.sweep.n, 2))))
 
     def _arguments(self, rows: range) -> dict[str, Any]:
-        inputs = self.sweep.arguments(rows, self.settings["dtype"])
+        if len(rows) >= _WORTH_MAKING_ON_GPU and self.sweep.suits_a_gpu and self.stays_on_gpu():
+            inputs = self.sweep.arguments_on_gpu(importlib.import_module("cupy"), rows, self.settings["dtype"])
+        else:
+            inputs = self.sweep.arguments(rows, self.settings["dtype"])
         return self._with_settings(inputs) | {"first_trajectory": rows.start}
 
     def _with_settings(self, inputs: dict[str, Any]) -> dict[str, Any]:

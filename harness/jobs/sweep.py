@@ -103,6 +103,18 @@ class Sweep:
         """`params` and `n` for `solve`, with `u0` and times if they are set, for consecutive rows."""
         return self._arguments(self.values(rows, dtype), rows)
 
+    @property
+    def suits_a_gpu(self) -> bool:
+        """Whether `arguments_on_gpu` can make it: times, gaps and complex numbers are dealt with on the host."""
+        columns = self.table.columns.values() if self.table else ()
+        has_gaps = self.table and self.table.incomplete
+        return not (self.times or has_gaps or any(column.dtype.kind == "c" for column in columns))
+
+    def arguments_on_gpu(self, cupy: Any, rows: range, dtype: DTypeLike) -> dict[str, Any]:
+        """As `arguments`, with CuPy's arrays."""
+        values = self._values(cupy.arange(rows.start, rows.stop), rows.start, cupy)
+        return self._arguments({target: x.astype(dtype, copy=False) for target, x in values.items()}, rows)
+
     def spread(self, n: int) -> dict[str, Any]:
         """The same for an ensemble of any size that spans the sweep, skipping or repeating points as needed."""
         rows = np.linspace(0, self.n - 1, n).round().astype(np.int64)
@@ -119,17 +131,19 @@ class Sweep:
             "seed": self.seed,
         }
 
-    def _values(self, rows: Array, first_draw: int) -> dict[Input, Array]:
+    def _values(self, rows: Array, first_draw: int, xp: Any = np) -> dict[Input, Array]:
         values, stride = {}, self.n // self._listed
         if self.table:
             index = rows // stride
-            values = {target: column[index] for target, column in self.table.columns.items()}
+            first, last = int(index[0]), int(index[-1])
+            columns = self.table.columns.items()
+            values = {target: xp.asarray(column[first : last + 1])[index - first] for target, column in columns}
         for target, grid in self.grids.items():
             wraps, stride = stride < self.n, stride // grid.size
             index = rows // stride if stride > 1 else rows  # integer division would be most of the cost
-            values[target] = grid.at(index % grid.size if wraps else index)
+            values[target] = grid.at(index % grid.size if wraps else index, xp)
         for target, sample in self.samples.items():
-            values[target] = sample.draw(self.seed, target.label, first_draw, len(rows))
+            values[target] = sample.draw(self.seed, target.label, first_draw, len(rows), xp)
         return values
 
     def _arguments(self, values: Mapping[Input, Array], rows: range | Array) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 import argparse
 import itertools
+import json
 import pickle
 
 import numpy as np
@@ -9,6 +10,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import problems
+from harness.cli import main
 from harness.cli.sweeps import add_sweep, sweep_of
 
 
@@ -115,3 +117,28 @@ def test_a_bad_sweep_is_explained(line, message):
 def test_an_array_parameter_cannot_be_swept():
     with pytest.raises(ValueError, match="not a single number"):
         sweep("--grid W1=0,1", "neural:32")
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(("start", "kind"), [(0, "uniform"), (2**31 + 3, "lognormal")])
+def test_a_gpu_makes_the_values_that_the_host_makes(start, kind):
+    cupy = pytest.importorskip("cupy")
+    grids = "--grid sigma=1:2:2^11 --grid rho=log:1e-3:5:2^11 --grid beta=3,1,2 --repeats 200 --seed 7"
+    made = sweep(f"{grids} --sample x={kind}:1:2")
+    rows = range(start, start + 500_001)
+    on_host, on_gpu = made.arguments(rows), made.arguments_on_gpu(cupy, rows, float)
+    for group in ("params", "u0"):
+        for name, values in on_host[group].items():
+            np.testing.assert_allclose(on_gpu[group][name].get(), values, rtol=1e-13, atol=1e-13)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("backend", ["cupy", "numba"])
+def test_a_job_that_stays_on_the_gpu_agrees_with_the_cpu(tmp_path, backend):
+    (tmp_path / "in.csv").write_text("sigma\n9\n10\n11\n")
+    line = f"solve lorenz --params {tmp_path}/in.csv --grid rho=0:21:2^18 --sample x=normal:1:0.1 --dtype float64"
+    means = []
+    for where in (f"--backend {backend} --device cuda", "--backend numba --device cpu"):
+        assert main(f"{line} {where} -o {tmp_path}/out.json".split()) == 0
+        means.append([state["mean"] for state in json.loads((tmp_path / "out.json").read_text())["overview"].values()])
+    np.testing.assert_allclose(*means, rtol=1e-6)
