@@ -79,7 +79,7 @@ def solve(
         backend_options: Tuning for a named back end; see docs/solver.md.
         on_device: Leave the solution's arrays on the device, where DLPack can share them.
     """
-    return _prepared(locals(), straight_to_host=not on_device).solve_once(on_device)
+    return _prepared(locals()).solve_once(on_device)
 
 
 @with_scipy_hints
@@ -120,7 +120,8 @@ def prepare(
     return prepared
 
 
-def _prepared(arguments: Mapping[str, Any], straight_to_host: bool = False) -> Prepared:
+def _prepared(arguments: Mapping[str, Any]) -> Prepared:
     request = Request(arguments["problem"], arguments)
     backend, device, options = arguments["backend"], arguments["device"], arguments["backend_options"]
+    straight_to_host = not arguments.get("on_device", True)  # which only `solve` has
     return Prepared(request, backend, device, arguments["chunk_size"], options, straight_to_host)

@@ -123,7 +123,7 @@ def test_an_array_parameter_cannot_be_swept():
 @pytest.mark.parametrize(("start", "kind"), [(0, "uniform"), (2**31 + 3, "lognormal")])
 def test_a_gpu_makes_the_values_that_the_host_makes(start, kind):
     cupy = pytest.importorskip("cupy")
-    grids = "--grid sigma=1:2:2^11 --grid rho=log:1e-3:5:2^11 --grid beta=3,1,2 --repeats 200 --seed 7"
+    grids = "--grid sigma=1:2:2^11 --grid rho=log:1e-3:5:2^11 --grid beta=3,1,2 -n 200 --seed 7"
     made = sweep(f"{grids} --sample x={kind}:1:2")
     rows = range(start, start + 500_001)
     on_host, on_gpu = made.arguments(rows), made.arguments_on_gpu(cupy, rows, float)
