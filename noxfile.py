@@ -135,7 +135,7 @@ def compare(session: nox.Session) -> None:
 def conformance(session: nox.Session) -> None:
     """`-- FOLDER`: run the SBML Test Suite, or compare a folder of models with libRoadRunner."""
     install(session, *back_ends(), "sbml", "roadrunner")
-    run_module(session, "harness.crosscheck.conformance", *session.posargs)
+    run_module(session, "odefleet", "check", "--corpus", *session.posargs)
 
 
 @nox.session

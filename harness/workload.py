@@ -70,6 +70,13 @@ class Workload:
         if self.ensemble not in ENSEMBLES or (self.ensemble == "sweep") != (self.spread is None):
             raise ValueError(f"ensemble must be one of {ENSEMBLES}, with a spread unless it is 'sweep'")
 
+    @classmethod
+    def on(cls, source: Ensemble, method: str, dtype: str, n: int, step: float, fixed: bool = False) -> Workload:
+        """`step` is `dt` if `fixed`. Otherwise it is `rtol`, and `atol` follows from the model's floor."""
+        atol = float(f"{step * np.max(source.benchmark.floor):.3g}")
+        steps: dict[str, Any] = {"dt": step} if fixed else {"rtol": step, "atol": atol}
+        return cls(source.name, method, dtype, n, **steps, digest=source.digest, source=source)
+
     @property
     def benchmark(self) -> Benchmark:
         import problems

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import copy
+import dataclasses
 import functools
+import hashlib
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -13,7 +15,7 @@ import numpy as np
 from solvers.api import prepare
 from solvers.events import Event
 from solvers.fields import fields_of
-from solvers.model import trace_model
+from solvers.model import Model, trace_model
 from solvers.problem import ODE, SDE, event_functions
 from solvers.request import Request
 from solvers.signatures import REQUIRED, parameter_defaults, signature_of
@@ -32,6 +34,8 @@ __all__ = [
     "Operation",
     "Scalars",
     "defaults_of",
+    "digest_of",
+    "digest_of_model",
     "event_rows",
     "events_of",
     "kind_of",
@@ -76,6 +80,26 @@ def defaults_of(problem: ODE | SDE, extras: Mapping[str, Any]) -> dict[str, Any]
     return defaults | {path: x for name, value in defaults.items() for path, x in fields_of(name, value).items()}
 
 
+def digest_of(value: Any) -> str:
+    """Of graphs, arrays and plain values, in any nest of containers. It is the same in every process."""
+    if isinstance(value, Node):
+        (digest,) = fold([value], lambda x, args: digest_of(repr((x.op.value, x.attr, x.dtype, x.size, args))))
+        return str(digest)
+    if dataclasses.is_dataclass(value):
+        value = vars(value)
+    if isinstance(value, dict):
+        value = list(value.items())
+    if isinstance(value, list | tuple):
+        value = [digest_of(part) for part in value]
+    return hashlib.sha256(value.tobytes() if isinstance(value, np.ndarray) else repr(value).encode()).hexdigest()
+
+
+def digest_of_model(request: Request, model: Model) -> str:
+    """Of the traced equations and the arrays that they read. It follows imported helpers and data, but not comments."""
+    arrays = {name: x for name, x in request.values.items() if request.is_shared(name) and x.size > 1}
+    return digest_of((model, arrays, request.problem.hidden))
+
+
 class Inspection:
     """A solve's model, traced and not compiled. Making one raises what `prepare` would for its arguments."""
 
@@ -86,6 +110,11 @@ class Inspection:
         timetable_of(self._request)
         self._model = trace_model(self._request)
         self._state = state(self._model.system.size)
+
+    @property
+    def digest(self) -> str:
+        """Of the model, with the values of its parameters and its initial state."""
+        return digest_of((digest_of_model(self._request, self._model), self._request.values, self._request.u0))
 
     @property
     def reads_time(self) -> bool:

@@ -43,10 +43,13 @@ def standard_for(benchmark: Benchmark, inputs: Mapping[str, Any], settings: Mapp
     return build(benchmark, ensemble, settings, solvers.METHODS[method].order)
 
 
+def standard_of(workload: Workload, method_used: str = "") -> Standard:
+    """A peer's nearest method is held to its own order."""
+    settings = workload.settings() | ({"method": method_used} if method_used in solvers.METHODS else {})
+    return standard_for(workload.benchmark, workload.inputs(), settings)
+
+
 def verdict_on(workload: Workload, method_used: str, outcome: Outcome) -> dict[str, Any]:
     """A timed run's errors and its reason for failing, as fields of a `Record`."""
-    settings = workload.settings()
-    if method_used in solvers.METHODS:  # a peer's nearest method is held to its own order
-        settings["method"] = method_used
-    accuracy = standard_for(workload.benchmark, workload.inputs(), settings).judge(outcome.end, outcome.ok)
+    accuracy = standard_of(workload, method_used).judge(outcome.end, outcome.ok)
     return {"reason": accuracy.reason, "error_median": float(accuracy.median), "error_worst": float(accuracy.worst)}

@@ -30,36 +30,35 @@ def _simulator(path: Path, states: tuple[str, ...], names: tuple[str, ...], _mod
 
 
 class Simulator:
-    """`states` and `names` are spelt as `load_sbml` spells them. Raises `NoSolution` for a model that it refuses."""
+    """`states` and `names` are spelt as `load_sbml` spells them. Raises `NoSolution` for a model that it refuses.
 
-    def __init__(self, path: Path, states: Sequence[str], names: Sequence[str]) -> None:
-        import libsbml
+    Without `names` to change, libRoadRunner gets the file as it is.
+    """
+
+    def __init__(self, path: Path, states: Sequence[str], names: Sequence[str] = ()) -> None:
         import roadrunner
 
-        from problems.sbml.document import read_document
-
         roadrunner.Logger.setLevel(roadrunner.Logger.LOG_FATAL)
-        document = read_document(path)
-        if (document.getLevel(), document.getVersion()) == (2, 1):  # which has no initial assignments
-            document.setLevelAndVersion(2, 4, False)
-        self._handles = {name: f"init({_open(document.getModel(), name, index)})" for index, name in enumerate(names)}
+        model, self._handles = _opened(path, names) if names else (str(path), {})
         self._states = list(states)
         try:
-            self._runner = roadrunner.RoadRunner(libsbml.writeSBMLToString(document))
+            self._runner = roadrunner.RoadRunner(model)
             self._runner.timeCourseSelections = self._states
         except RuntimeError as error:
             raise NoSolution(f"libRoadRunner cannot load it: {_one_line(error)}") from None
         self._model = self._runner.model
         self._integrated = len(self._runner.integrator.getAbsoluteToleranceVector())
 
-    def tune(self, rtol: float, atol: float | Array, max_step: float = 0.0) -> None:
-        """`atol` holds for the states as they are. A single one would be scaled by their initial values."""
+    def tune(self, rtol: float, atol: float | Array, max_step: float = 0.0, scaled: bool = False) -> None:
+        """`atol` holds for the states as they are. One number may instead be `scaled` by their initial values."""
         integrator, each = self._runner.integrator, np.broadcast_to(atol, len(self._states))
         by_id = {state.strip("[]"): float(value) for state, value in zip(self._states, each, strict=True)}
         ids = [self._model.getStateVectorId(index) for index in range(self._integrated)]
         integrator.relative_tolerance = rtol
         integrator.maximum_time_step, integrator.maximum_num_steps = max_step, MOST_STEPS
-        if ids:
+        if scaled:
+            integrator.absolute_tolerance = atol
+        elif ids:
             integrator.absolute_tolerance = [by_id.get(name, max(by_id.values())) for name in ids]
 
     def run(self, values: Mapping[str, Any], start: float, saves: Sequence[float]) -> Array:
@@ -72,6 +71,19 @@ class Simulator:
             return np.asarray(self._runner.simulate(times=times))[-len(saves) :]
         except RuntimeError as error:
             raise NoSolution(_one_line(error)) from None
+
+
+def _opened(path: Path, names: Sequence[str]) -> tuple[str, dict[str, str]]:
+    """The model's text, and what libRoadRunner calls the value that sets each of `names`."""
+    import libsbml
+
+    from problems.sbml.document import read_document
+
+    document = read_document(path)
+    if (document.getLevel(), document.getVersion()) == (2, 1):  # which has no initial assignments
+        document.setLevelAndVersion(2, 4, False)
+    handles = {name: f"init({_open(document.getModel(), name, index)})" for index, name in enumerate(names)}
+    return libsbml.writeSBMLToString(document), handles
 
 
 def _open(model: Any, name: str, index: int) -> str:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import contextlib
 import math
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from importlib.util import find_spec
 
@@ -22,7 +22,8 @@ from harness.advice.goal import Goal
 from harness.advice.trial import Trial
 from harness.workers import contenders
 from harness.workers.entrants import Entrant, quick_to_compile
-from harness.workers.pool import TIMEOUT, Stopped, WorkerError, WorkerLost, open_pool
+from harness.workers.pool import Options, open_pool
+from harness.workers.worker import Stopped, WorkerError
 from harness.workload import Unsupported
 
 SCOUTS = ("cupy", "numba", "jax", "torch")  # by how quickly they compile and run
@@ -37,25 +38,21 @@ TIE = 1.15  # times within this factor can change places between runs
 
 @dataclass(frozen=True)
 class Limits:
-    jobs: int
-    timeout: float = TIMEOUT
     time_limit: float = 150.0  # seconds after which no further candidate is started
     budget: float = 10.0  # seconds a solve, up to which the leaders are timed at the full size
     full: bool = False  # try compiled torch, however far behind eager torch is
 
 
 class Search:
-    """`peers` maps the names of other contenders to their modules."""
+    """Every contender in `options.modules` takes part as a peer."""
 
-    def __init__(
-        self, goal: Goal, limits: Limits, show: Callable[[Result], None], peers: Mapping[str, str] | None = None
-    ) -> None:
-        self.goal, self.limits, self.n, self._peers = goal, limits, goal.ensemble.n, peers or {}
+    def __init__(self, goal: Goal, limits: Limits, options: Options, show: Callable[[Result], None]) -> None:
+        self.goal, self.limits, self.n = goal, limits, goal.ensemble.n
+        self._options, self._peers = options, options.modules
         self.results: list[Result] = []
         self.untried: dict[str, str] = {}  # who or what, and why
-        self.wide: Reference | None = (
-            None  # more rows than the outside solver has time for, by a tight solve of our own
-        )
+        # More rows than the outside solver has time for, by a tight solve of our own.
+        self.wide: Reference | None = None
         self._show, self._start = show, time.monotonic()
 
     def ranked(self, seconds: Callable[[Result, int], float], ours: bool = True) -> list[Result]:
@@ -70,7 +67,7 @@ class Search:
     def run(self, recipes: Sequence[Recipe], backends: Sequence[str], devices: Sequence[str]) -> None:
         if self.goal.uncertainty >= self.goal.wanted:  # no answer could be confirmed
             return
-        with open_pool(self.limits.jobs) as (self._pool, self._threads):
+        with open_pool(self._options) as self._pool:
             followers = [trial for device in devices for trial in self._scout(device, backends, recipes)]
             self._try_all(followers, self.limits.time_limit)
             self._try_all(self._compiled_torch(), math.inf if self.limits.full else self.limits.time_limit)
@@ -101,7 +98,7 @@ class Search:
         if goal.ensemble.stochastic or len(goal.ensemble.sample(rows + 1)) <= rows:
             return None
         tight = Recipe("rodas5p" if goal.calibrated.family == "stiff" else "tsit5", "float64", fixed=False)
-        with contextlib.suppress(Unsupported, WorkerError, WorkerLost), self._trial(Result(scout, tight)) as trial:
+        with contextlib.suppress(Unsupported, WorkerError), self._trial(Result(scout, tight)) as trial:
             return trial.widen()
         return None
 
@@ -110,7 +107,7 @@ class Search:
         leaders, trials = sorted(self.ranked(Result.again), key=lambda leader: leader.recipe.fixed), []
         ensemble = self.goal.ensemble.states_only()
         for name in self._peers if leaders else ():
-            usable = getattr(contenders.load(name, self._peers), "DEVICES", devices)
+            usable = contenders.devices_of(name, self._peers)
             device = next((device for device in (*devices, "cpu") if device in usable), None)
             workloads = (r.recipe.workload(self.goal, r.step, ensemble, 2) for r in leaders)
             reasons = [
@@ -144,8 +141,8 @@ class Search:
         ]:
             tried.append(leader := leaders[0])
             # Without memory for the full size, the estimate stands. Compiled code comes from a fresh start again.
-            with contextlib.suppress(WorkerError, WorkerLost), self._trial(leader) as trial:
-                trial.timeout += 10 * self.limits.budget
+            with contextlib.suppress(WorkerError), self._trial(leader) as trial:
+                trial.worker.timeout += 10 * self.limits.budget
                 trial.time(self.n)
             self._show(leader)
 
@@ -163,7 +160,7 @@ class Search:
             except Unsupported as error:
                 self.untried[result.entrant.label] = str(error)
                 return
-            except (WorkerError, WorkerLost) as error:
+            except WorkerError as error:
                 if "differs each time" in str(error):
                     raise ValueError(str(error).removeprefix("ValueError: ")) from None
                 result.meets, result.failure = False, str(error).removeprefix("ValueError: ")
@@ -171,12 +168,12 @@ class Search:
             self._show(result)
 
         with contextlib.suppress(Stopped):
-            list(self._threads.map(attempt, range(len(trials))))
+            list(self._pool.threads.map(attempt, range(len(trials))))
 
     @contextlib.contextmanager
     def _trial(self, result: Result) -> Iterator[Trial]:
-        with self._pool.worker(result.entrant.device) as worker:
-            yield Trial(self.goal, result, self._pool, worker, self._peers, self.limits.timeout)
+        with self._pool.started(result.entrant) as worker:
+            yield Trial(self.goal, result, self._pool, worker)
 
     def _try(self, trial: Trial, leader: Result | None) -> None:
         result = trial.result
@@ -184,7 +181,7 @@ class Search:
         loosest = leader.step * (1 if result.is_ours else PEERS_START) if leader else math.inf
         elapsed = trial.compile(size, loosest)
         if leader:  # later steps may compile again; beyond that, a follower this slow has lost
-            trial.timeout = 2 * elapsed + 20 + 10 * leader.timings[-1].total
+            trial.worker.timeout = 2 * elapsed + 20 + 10 * leader.timings[-1].total
         self._tune(trial, leader, loosest)
         while result.meets and not (result.timings and self._is_clear(result.timings)):
             try:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -13,7 +12,8 @@ from harness.accuracy.reference import Reference
 from harness.accuracy.weak import WeakReference
 from harness.advice.candidates import Result, Timing
 from harness.advice.goal import Goal
-from harness.workers.pool import Pool, Worker
+from harness.workers.pool import Pool
+from harness.workers.worker import Worker
 from harness.workload import Workload
 
 SAMPLING = 0.05  # seconds
@@ -26,38 +26,35 @@ WIDE_TOLERANCE = 1e-6  # of the wanted error
 
 
 class Trial:
-    """Each method fills in part of `result`. No step of the worker may take longer than `timeout`."""
+    """Each method fills in part of `result`. The worker holds its entrant."""
 
-    def __init__(
-        self, goal: Goal, result: Result, pool: Pool, worker: Worker, modules: Mapping[str, str], timeout: float
-    ) -> None:
-        self._goal, self.result, self._pool, self._worker, self.timeout = goal, result, pool, worker, timeout
+    def __init__(self, goal: Goal, result: Result, pool: Pool, worker: Worker) -> None:
+        self._goal, self.result, self._pool, self.worker = goal, result, pool, worker
         ensemble = goal.ensemble
         self._ensemble = ensemble if result.is_ours else ensemble.states_only()
         spans = [abs(t.tspan[1] - t.tspan[0]) for t in ensemble.trajectories(goal.reference.rows)]
         self._ladder = result.recipe.ladder(max(spans) or 1, coarse=ensemble.stochastic)
-        worker.call("start", result.entrant.contender, result.entrant.device, modules, timeout=timeout)
 
     def _workload(self, step: float, n: int = 1) -> Workload:
         return self.result.recipe.workload(self._goal, step, self._ensemble, n)
 
     def _solve(self, workload: Workload) -> float:
         """Returns the seconds that it took to compile and run."""
-        first = self._worker.solve(workload, self.result.entrant.options, self.timeout)
+        first = self.worker.solve(workload)
         return first.building + first.running
 
     def _error(self, step: float, reference: Reference | WeakReference) -> float:
         self._solve(self._goal.judged(self._workload(step), reference))
-        return float(self._worker.call("error", reference, timeout=self.timeout))
+        return float(self.worker.call("error", reference))
 
     def compile(self, size: int, loosest: float) -> float:
         """Ours take one step, so that what a back end leaves to its first run counts too. Returns the seconds."""
         workload = self._workload(next((step for step in self._ladder if step <= loosest), self._ladder[-1]), size)
-        before = self._worker.call("processor_time", timeout=self.timeout)
+        before = self.worker.call("processor_time")
         elapsed = self._solve(replace(workload, max_steps=1) if self.result.is_ours else workload)
-        busy = self._worker.call("processor_time", timeout=self.timeout) - before
+        busy = self.worker.call("processor_time") - before
         # Beside other workers, time spent waiting for a core is not this candidate's.
-        self.result.compile_seconds = min(elapsed, busy) if self._pool.parallel else elapsed
+        self.result.compile_seconds = min(elapsed, busy) if self._pool.options.jobs > 1 else elapsed
         return elapsed
 
     def widen(self) -> Reference | None:
@@ -70,10 +67,7 @@ class Trial:
         for count in WIDE_ROWS:
             wide = replace(reference, rows=goal.ensemble.sample(count))
             seconds = self._solve(goal.judged(self._workload(step), wide))
-            outputs, ok = (
-                self._worker.call("outputs", timeout=self.timeout),
-                self._worker.call("answer", timeout=self.timeout).ok,
-            )
+            outputs, ok = self.worker.call("outputs"), self.worker.call("answer").ok
             if len(wide.rows) < count or seconds > WIDE_SECONDS or sum(x.size for x in outputs.values()) > WIDE_VALUES:
                 break
         return replace(wide, rows=wide.rows[ok], outputs={name: outputs[name][ok] for name in reference.names})
@@ -90,8 +84,8 @@ class Trial:
         widened, deadline = False, math.inf
         for step in (step for step in self._ladder if step <= loosest):
             error = self._error(step, goal.reference)
-            out_of_steps = "MAX_STEPS" in self._worker.call("failures", 1, timeout=self.timeout)[1].values()
-            deadline = min(deadline, self._worker.clock() + seconds)  # the first solve may have compiled
+            out_of_steps = "MAX_STEPS" in self.worker.call("failures", 1)[1].values()
+            deadline = min(deadline, self.worker.clock() + seconds)  # the first solve may have compiled
             if wide and not widened and error <= goal.wanted:  # errors of the two samples do not compare
                 widened, errors = True, {}
             errors[step] = max(error, self._error(step, wide)) if wide and widened else error
@@ -103,7 +97,7 @@ class Trial:
             result.step, result.error = best, errors[best]
             if out_of_steps or (errors[best] < 0.05 and sum(tried <= best for tried in errors) > STALLED):
                 return
-            if self._worker.clock() > deadline:
+            if self.worker.clock() > deadline:
                 result.cut_short = True
                 return
 
@@ -111,7 +105,7 @@ class Trial:
         """Keep a few paths of an SDE, which must be the leader's."""
         result, rows = self.result, np.resize(self._goal.reference.rows, WITNESSES)
         self._solve(replace(self._workload(result.step, WITNESSES), source=self._ensemble.only(rows)))
-        result.witness = self._worker.call("outputs", timeout=self.timeout)["states"][:, -1]
+        result.witness = self.worker.call("outputs")["states"][:, -1]
         if leader and leader.witness is not None:
             gaps = scaled_error(result.witness, leader.witness, np.abs(leader.witness).max(axis=0) + 1e-30)
             if not np.median(gaps.max(axis=1)) <= SAME_PATHS:
@@ -121,10 +115,12 @@ class Trial:
         """Unless trajectories fail that the outside solver gets through."""
         result, workload = self.result, self._workload(self.result.step, size)
         self._solve(workload)
-        count, some = self._worker.call("failures", FAILURES_RETRIED, timeout=self.timeout)
+        count, some = self.worker.call("failures", FAILURES_RETRIED)
         for row, status in some.items():
             if self._goal.can_solve(workload.rows().one(row)):
                 result.meets, result.failure = False, f"{count:,} of {size:,} trajectories failed ({status})"
                 return
-        with self._pool.quiet(self._worker):
-            result.timings.append(Timing(size, *self._worker.call("measure_calls", SAMPLING, timeout=4 * self.timeout)))
+        with self._pool.quiet(self.worker):
+            result.timings.append(
+                Timing(size, *self.worker.call("measure_calls", SAMPLING, timeout=4 * self.worker.timeout))
+            )

@@ -8,6 +8,7 @@ import solvers
 from harness.cli import options, sweeps
 from harness.results import printing, provenance
 from harness.workers import contenders
+from harness.workers.pool import Options
 from problems import own
 from problems.own.ensemble import Ensemble
 
@@ -37,12 +38,12 @@ def is_asked_for(arguments: argparse.Namespace) -> bool:
     """Whether this is a recommendation and not a suite. A mixture of the two is refused."""
     names = [*arguments.problems, *arguments.problem]
     files = list(filter(own.is_file, names))
-    for_suites = [f"--{arguments.suite}"] * (arguments.suite != "default") + _given(arguments, _FOR_SUITES)
-    for_models = [*filter(own.is_file, arguments.problems), *_given(arguments, _FOR_ADVICE)]
+    for_suites = [f"--{arguments.suite}"] * (arguments.suite != "default") + options.given(arguments, _FOR_SUITES)
+    for_models = [*filter(own.is_file, arguments.problems), *options.given(arguments, _FOR_ADVICE)]
     if not files:  # a recorded model file takes a method and a sweep, and the catalogue does not
-        for_models += _given(arguments, (*_FOR_MODELS, *_SWEEP))
+        for_models += options.given(arguments, (*_FOR_MODELS, *_SWEEP))
     if not for_models:  # the peers take part in both
-        for_suites += _given(arguments, ("peers", "contender"))
+        for_suites += options.given(arguments, ("peers", "contender"))
         for_suites += [f"--backend {name}" for name in arguments.backend if name not in solvers.BACKENDS]
     if for_models and for_suites:
         hint = f"; to record it, write --problem {files[0]}" if files else ""
@@ -50,10 +51,6 @@ def is_asked_for(arguments: argparse.Namespace) -> bool:
     if for_models and len(names) != 1:
         raise ValueError("a recommendation is for one model, as in `odefleet bench model.py:name`")
     return bool(for_models) or (len(names) == len(arguments.problems) == 1 and not for_suites)
-
-
-def _given(arguments: argparse.Namespace, names: tuple[str, ...]) -> list[str]:
-    return [f"--{name.replace('_', '-')}" for name in names if getattr(arguments, name)]
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -71,13 +68,7 @@ def run(arguments: argparse.Namespace) -> int:
     ]
     if set(arguments.backend) == {"cupy"} and devices == ["cpu"]:
         raise ValueError(f"--backend cupy: {solvers.why_unavailable('cupy', 'cpu')}")
-    limits = Limits(
-        arguments.jobs,
-        arguments.timeout,
-        arguments.time_limit or Limits.time_limit,
-        arguments.budget or Limits.budget,
-        arguments.full,
-    )
+    limits = Limits(arguments.time_limit or Limits.time_limit, arguments.budget or Limits.budget, arguments.full)
     problem = ensemble.benchmark.problem
     printing.say(f"{ensemble.model}: {type(problem).__name__} of size {len(problem.states)}, n = {ensemble.n:,}")
     if ensemble.n == 1:
@@ -86,7 +77,8 @@ def run(arguments: argparse.Namespace) -> int:
     goal = goal_for(ensemble, wanted, limits.time_limit / 10, arguments.floor)
     recommendation.describe(goal)
 
-    search = Search(goal, limits, lambda result: recommendation.progress(result, ensemble.n), peers)
+    workers = Options(arguments.jobs, arguments.timeout, modules=peers)
+    search = Search(goal, limits, workers, lambda result: recommendation.progress(result, ensemble.n))
     backends = [name for name in arguments.backend if name in solvers.BACKENDS] or solvers.BACKENDS
     search.run(recipes(goal, arguments.method or (), arguments.dtype or ()), backends, devices)
     return recommendation.recommend(search, _sweep_words(arguments, ensemble))
@@ -94,11 +86,8 @@ def run(arguments: argparse.Namespace) -> int:
 
 def _peers(arguments: argparse.Namespace) -> dict[str, str]:
     """Those that are named, and all the others unless `--backend` or `--no-peers` leaves them out."""
-    named = contenders.entered(
-        [*arguments.contender, *(name for name in arguments.backend if name not in solvers.BACKENDS)]
-    )
     with_all = not arguments.backend if arguments.peers is None else arguments.peers
-    return named | (contenders.known() if with_all else {})
+    return contenders.chosen([*arguments.contender, *arguments.backend], contenders.known() if with_all else ())
 
 
 def _sweep_words(arguments: argparse.Namespace, ensemble: Ensemble) -> list[str]:

@@ -11,7 +11,6 @@ from pathlib import Path
 from harness.cli import INTERRUPTED, advise, corpus, options, sweeps
 from harness.cli.record import destination, record
 from harness.experiments import bench, report
-from harness.experiments.measure import Options
 from harness.experiments.plan import SUITES, Selection, Task, plan
 from harness.results import printing, provenance
 from harness.results.loading import OUR_BACKENDS, load_runs, results_folder, scratch_folder
@@ -53,8 +52,7 @@ def run(arguments: argparse.Namespace) -> int:
         require_workers()
     if arguments.corpus:
         return corpus.run(arguments)
-    for name in (name for name in corpus.OWN_OPTIONS if getattr(arguments, name)):
-        raise ValueError(f"--{name.replace('_', '-')} needs --corpus FOLDER")
+    options.refuse(arguments, corpus.OWN_OPTIONS, "{} needs --corpus FOLDER")
     if advise.is_asked_for(arguments):
         return advise.run(arguments)
     start = time.monotonic()
@@ -165,8 +163,7 @@ def _measure(
     printing.say(f"{len(tasks)} cells on {facts.machine}, commit {facts.short_commit}")
     if not arguments.no_check:
         bench.cross_check(measured, tasks, arguments.jobs)
-    left = arguments.time_limit and max(arguments.time_limit - (time.monotonic() - start), 0)
-    settings = Options(SUITES[arguments.suite].sampling, arguments.jobs, arguments.timeout, left, modules)
+    settings = options.workers_of(arguments, modules, start)
     try:
         bench.fill(measured, tasks, settings, checkpoint, (UNCHECKED,) * arguments.no_check)
     finally:

@@ -11,13 +11,12 @@ from harness.cli import options
 from harness.dashboard.history.commits import export
 from harness.experiments import powers, report
 from harness.experiments.compare import Comparison, compare, median_interval
-from harness.experiments.measure import Options
 from harness.experiments.plan import SUITES, plan
 from harness.results import printing, provenance
 from harness.results.loading import in_checkout
+from harness.workers.pool import Options
 
 LIBRARY = ("solvers", "problems")  # what is taken from a commit; the harness that times both is the present one
-SAMPLING = 2.0  # seconds for each cell
 GPU_SIZES, CPU_SIZES = powers(3, 19), powers(3, 11)  # one for latency, one for throughput
 
 
@@ -52,7 +51,7 @@ def run(arguments: argparse.Namespace) -> int:
         trees = [Path(folder, "a"), Path(folder, "b")]
         a, b = export(arguments.a, trees[0], LIBRARY), export(arguments.b, trees[1], LIBRARY)
         printing.say(f"Comparing {len(cells)} cells: A = {a[:8]}, B = {b[:8]}")
-        results = compare(cells, trees, Options(SAMPLING, arguments.jobs, arguments.timeout), threshold, show)
+        results = compare(cells, trees, Options(arguments.jobs, arguments.timeout), threshold, show)
 
     headings = ("", "verdict", "A", "B", "B / A", "99% interval", "A's error", "B's error")
     printing.table("B against A", headings, (_row(c, threshold) for c in results), left=2)

@@ -17,12 +17,12 @@ from harness.experiments.corpus.answers import Question
 from harness.experiments.corpus.contest import Failure
 from harness.experiments.corpus.files import ModelFile, find_models, stratified
 from harness.experiments.corpus.running import CorpusRun, Settings
-from harness.experiments.measure import Options
 from harness.results import provenance
 from harness.results.loading import in_checkout, results_folder, scratch_folder
 from harness.results.printing import say
 from harness.workers import contenders
 from harness.workers.entrants import Entrant
+from harness.workers.pool import Options
 from solvers.cache import cache_folder
 
 PEERS = ("roadrunner", "cubie", "diffrax")  # the quickest to compile first, in case time runs out
@@ -37,9 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     purpose = "It also takes --error, --method, --budget, --sizes, --time-limit, --resume, --results and --list."
     flag = parser.add_argument_group("a folder of models", purpose).add_argument
     flag("--corpus", type=Path, metavar="FOLDER", help="measure every model file in it; or print a stored corpus run")
-    flag(
-        "--models", type=lambda text: text.split(","), action="extend", metavar="IDS", help="only these; * matches any"
-    )
+    flag("--models", type=options.listed, action="extend", metavar="IDS", help="only these; * matches any")
     interval = sweeps.argument_type(lambda text: sweeps.numbers(text, "LOW:HIGH"))
     flag("--states", type=interval, metavar="LOW:HIGH", help="only models of about this size")
     flag("--stratified", action="store_true", help="only a fixed sample, of six models from each band of sizes")
@@ -51,8 +49,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     """1 if nothing was timed. A model's failure is a finding, and no fault of the run."""
     start = time.monotonic()
-    for name in (name for name in _FOREIGN if getattr(arguments, name)):
-        raise ValueError(f"--corpus takes no {'PROBLEM' if name == 'problems' else '--' + name.replace('_', '-')}")
+    options.refuse(arguments, _FOREIGN, "--corpus takes no {}")
     if arguments.suite != "default" or len(arguments.method or ()) > 1:
         raise ValueError("--corpus takes no suite, and one --method at most")
     if arguments.corpus.name.endswith(entries.SUFFIX):
@@ -72,8 +69,7 @@ def run(arguments: argparse.Namespace) -> int:
         arguments.sizes,
     )
     settings.references.mkdir(parents=True, exist_ok=True)
-    left = arguments.time_limit and max(arguments.time_limit - (time.monotonic() - start), 0)
-    limits = Options(jobs=arguments.jobs, timeout=arguments.timeout, time_limit=left, modules=modules)
+    limits = options.workers_of(arguments, modules, start)
     if arguments.references_only:
         CorpusRun([], settings, limits, print).references(models, _show_reference)
         say(f"The references are in {settings.references}.")
@@ -127,8 +123,6 @@ def _print_stored(path: Path) -> int:
 
 
 def _models(arguments: argparse.Namespace) -> list[ModelFile]:
-    if not arguments.corpus.is_dir():
-        raise ValueError(f"--corpus: {arguments.corpus} is not a folder")
     models = find_models(arguments.corpus)
     if not models:
         raise ValueError(f"--corpus: {arguments.corpus} holds no SBML, .net or Python model")
@@ -149,11 +143,10 @@ def _entrants(arguments: argparse.Namespace, device: str) -> tuple[list[Entrant]
     ours = [name for name in arguments.backend if name in solvers.BACKENDS]
     entrants = [Entrant(name, only=device) for name in ours or ["cupy" if device == "cuda" else "numba"]]
     entrants += [Entrant("numba", only="cpu")] * ("numba" in ours or not ours)
-    named = [name for name in arguments.backend if name not in ours]
     usual = PEERS if (not arguments.backend if arguments.peers is None else arguments.peers) else ()
-    modules = contenders.entered([*usual, *named, *arguments.contender])
+    modules = contenders.chosen([*arguments.backend, *arguments.contender], usual)
     for name in modules:
-        usable = getattr(contenders.load(name, modules), "DEVICES", (device,))
+        usable = contenders.devices_of(name, modules)
         if device in usable or "cpu" in usable or name not in usual:
             entrants.append(Entrant(name, only=device if device in usable else "cpu"))
     return list(dict.fromkeys(entrants)), modules

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import argparse
-import math
-import re
-from collections.abc import Callable, Collection
+import contextlib
+import time
+from collections.abc import Callable, Collection, Iterable, Mapping
 
 import problems
 from harness.cli import sweeps
@@ -15,7 +15,7 @@ from harness.peers import PEERS
 from harness.results import provenance
 from harness.results.loading import OUR_BACKENDS
 from harness.workers import contenders
-from harness.workers.pool import TIMEOUT
+from harness.workers.pool import TIMEOUT, Options
 from problems import own
 from problems.own.ensemble import Ensemble
 from solvers.validation import unknown_name
@@ -23,50 +23,64 @@ from solvers.validation import unknown_name
 __all__ = [
     "add_contender",
     "add_selection",
+    "add_timeout",
     "add_workers",
     "device_of",
     "ensemble_of",
+    "given",
+    "listed",
     "names",
     "positive",
+    "refuse",
     "selection_of",
     "whole",
+    "workers_of",
 ]
 
 LARGEST_SIZE = 2**31
 BUILT_IN_SIZE = 2**15
 
 
+def given(arguments: argparse.Namespace, options: Iterable[str]) -> list[str]:
+    """Those of these options that were given, as they are written."""
+    return ["PROBLEM" if x == "problems" else f"--{x.replace('_', '-')}" for x in options if getattr(arguments, x)]
+
+
+def refuse(arguments: argparse.Namespace, options: Iterable[str], message: str) -> None:
+    for option in given(arguments, options):
+        raise ValueError(message.format(option))
+
+
+def listed(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",")]
+
+
 def names(kind: str, known: Collection[str]) -> Callable[[str], list[str]]:
     """An argument type: names out of `known`, separated by commas."""
 
     def parse(text: str) -> list[str]:
-        given = [name.strip() for name in text.split(",")]
-        for name in given:
+        for name in listed(text):
             if name not in known:
                 raise argparse.ArgumentTypeError(unknown_name(kind, name, known))
-        return given
+        return listed(text)
 
     return parse
 
 
+@sweeps.argument_type
 def whole(text: str) -> int:
-    """An argument type: `1024` or `2^10`."""
-    found = re.fullmatch(r"(\d{1,12})|2(?:\^|\*\*)(\d{1,2})", text.strip())
-    value = 0 if not found else int(found[1]) if found[1] else 2 ** int(found[2])
-    if not 1 <= value <= LARGEST_SIZE:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 1 to 2^31, such as 1024 or 2^10")
-    return value
+    with contextlib.suppress(ValueError):
+        if (value := sweeps.count(text)) <= LARGEST_SIZE:
+            return value
+    raise ValueError(f"{text!r} is not a whole number from 1 to 2^31, such as 1024 or 2^10")
 
 
+@sweeps.argument_type
 def positive(text: str) -> float:
-    """An argument type: a finite number above zero."""
-    try:
-        value = float(text)
-    except ValueError:
-        value = math.nan
-    if not 0 < value < math.inf:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a number above zero")
-    return value
+    with contextlib.suppress(ValueError):
+        if (value := sweeps.number(text)) > 0:
+            return value
+    raise ValueError(f"{text!r} is not a number above zero")
 
 
 def add_selection(parser: argparse.ArgumentParser) -> None:
@@ -74,8 +88,8 @@ def add_selection(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("selection", "Lists are separated by commas.")
     group.add_argument("--problem", action="append", default=[], metavar="NAME", help="only this; also a model file")
     for option, known in (("backend", (*OUR_BACKENDS, *contenders.known())), ("experiment", EXPERIMENTS)):
-        parse, listed = names(option, known), ", ".join(known)
-        group.add_argument(f"--{option}", type=parse, action="extend", default=[], metavar="NAMES", help=listed)
+        parse, all_names = names(option, known), ", ".join(known)
+        group.add_argument(f"--{option}", type=parse, action="extend", default=[], metavar="NAMES", help=all_names)
     group.add_argument(
         "--sizes",
         type=lambda text: [whole(part) for part in text.split(",")],
@@ -99,6 +113,10 @@ def add_workers(parser: argparse.ArgumentParser) -> None:
         default=min(provenance.cores(), 16),
         help="workers that compile side by side; all but one are paused during a timing (default: %(default)s)",
     )
+    add_timeout(parser)
+
+
+def add_timeout(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--timeout",
         type=positive,
@@ -108,13 +126,21 @@ def add_workers(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def workers_of(arguments: argparse.Namespace, modules: Mapping[str, str], since: float | None = None) -> Options:
+    """`since` is when the command began, by `time.monotonic`."""
+    spent = 0 if since is None else time.monotonic() - since
+    return Options(
+        arguments.jobs, arguments.timeout, arguments.time_limit and max(arguments.time_limit - spent, 0), modules
+    )
+
+
 def selection_of(arguments: argparse.Namespace, files: bool = False) -> Selection:
     """Resolves each problem's name at once, so that a wrong one stops the command before any work.
 
     It leaves out model files, which are an error unless the command takes `files`.
     """
-    given = (*arguments.problems, *arguments.problem)
-    for name in () if files else filter(own.is_file, given):
+    named = (*arguments.problems, *arguments.problem)
+    for name in () if files else filter(own.is_file, named):
         raise ValueError(f"{name}: this command takes only the catalogue's problems; use `odefleet bench {name}`")
     guests = contenders.entered(getattr(arguments, "contender", ()))
     wants_installed = getattr(arguments, "peers", None) or getattr(arguments, "suite", "") in ("paper", "all")
@@ -123,7 +149,7 @@ def selection_of(arguments: argparse.Namespace, files: bool = False) -> Selectio
     }
     return Selection(
         experiments=arguments.experiment,
-        problems=[resolved(name) for name in given if not own.is_file(name)],
+        problems=[resolved(name) for name in named if not own.is_file(name)],
         contenders=arguments.backend,
         sizes=arguments.sizes,
         max_size=arguments.max_size,

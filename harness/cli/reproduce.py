@@ -9,7 +9,7 @@ from pathlib import Path
 from harness.cli import INTERRUPTED, options
 from harness.experiments import report
 from harness.experiments.compare import less_accurate
-from harness.experiments.measure import Options, measure
+from harness.experiments.measure import measure
 from harness.experiments.plan import Selection, Task
 from harness.results import printing, provenance
 from harness.results.loading import OUR_BACKENDS, load_runs
@@ -54,11 +54,7 @@ def run(arguments: argparse.Namespace) -> int:
 
     tasks = [Task(cell, math.inf) for cell in before]
     try:
-        measure(
-            tasks,
-            Options(jobs=arguments.jobs, timeout=arguments.timeout, time_limit=arguments.time_limit, modules=modules),
-            keep,
-        )
+        measure(tasks, options.workers_of(arguments, modules), keep)
     except KeyboardInterrupt:
         status = INTERRUPTED
     pairs = sorted(((before[r.cell], r) for r in again.records), key=lambda pair: list(before).index(pair[0].cell))

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
+from harness.accuracy import standard_of
 from harness.crosscheck.cases import Case
-from harness.crosscheck.entrants import assign_cases
 from harness.crosscheck.models import cases_of
-from harness.crosscheck.running import run_all
+from harness.crosscheck.running import entrants_of, start_solves
 from harness.crosscheck.table import report
 from harness.crosscheck.verdicts import Row, judge_case
 from harness.results import provenance
 from harness.workers.contenders import entered
-from harness.workers.pool import TIMEOUT
+from harness.workers.entrants import Entrant
+from harness.workers.pool import TIMEOUT, Options, one_at_a_time, open_pool
+from harness.workload import Outcome, Workload
 from solvers.validation import whole_number
 
 __all__ = ["Row", "check", "report"]
@@ -23,7 +25,7 @@ def check(
     backends: Sequence[str] | None = None,
     devices: Sequence[str] | None = None,
     problems: Sequence[str] | None = None,
-    cases: Sequence[Case] | None = None,
+    cases: Sequence[Case | Workload] | None = None,
     quick: bool = False,
     full: bool = False,
     jobs: int | None = None,
@@ -44,8 +46,27 @@ def check(
     jobs = provenance.cores() if jobs is None else whole_number(jobs, "jobs", 1, 1024)
     modules = entered([contenders] if isinstance(contenders, str) else contenders)
     cases = cases_of(problems, quick) if cases is None else list(cases)
-    assigned = assign_cases(cases, backends, devices, quick, full, list(modules))
-    with run_all(assigned, modules, jobs, timeout, on_progress) as wait:
-        standards = {case: case.standard() for case in cases}  # SciPy works while the workers compile
-        results = wait()
-    return [row for case in cases for row in judge_case(case, standards[case], results[case])]
+    workloads = list(dict.fromkeys(case.workload if isinstance(case, Case) else case for case in cases))
+    assigned = dict.fromkeys(entrants_of(backends, devices, list(modules)), workloads)
+    # torch.compile takes up to a minute a graph.
+    few = [] if quick else list(dict.fromkeys(c.workload for c in cases if isinstance(c, Case) and c.compiled))
+    for entrant in assigned:
+        if entrant.compiles_slowly and not full:
+            assigned[entrant] = few[:1] if entrant.device == "cpu" else few
+    results: dict[tuple[Entrant, Workload], Outcome | Exception] = {}
+
+    def keep(entrant: Entrant, workload: Workload, result: Outcome | Exception) -> None:
+        results[entrant, workload] = result
+        if on_progress:
+            on_progress(len(results), sum(map(len, assigned.values())))
+
+    with open_pool(Options(jobs, timeout, modules=modules, keep_caches=True)) as pool:
+        solves = start_solves(pool, assigned, one_at_a_time(keep))
+        standards = {workload: standard_of(workload) for workload in workloads}  # SciPy works while the workers compile
+        for solve in solves:
+            solve.result()
+    rows = []
+    for workload, standard in standards.items():
+        answers = {entrant: results[entrant, workload] for entrant in assigned if (entrant, workload) in results}
+        rows += judge_case(workload, standard, answers)
+    return rows

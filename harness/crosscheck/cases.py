@@ -4,26 +4,24 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 import problems
-from harness.accuracy import Standard, standard_for
 from harness.workload import Workload
 from problems.own.ensemble import Ensemble
 
 TRAJECTORIES = 263  # ends partway through a second CUDA block and a fifth group of SIMD lanes
 SAVES = (0.0, 0.013, 0.2718, 0.5772, 0.9, 1.0)  # shares of the span; most fall inside a step
-HIGH_ORDER = ("vern7", "vern9")
 
 
 @dataclass(frozen=True)
 class Case:
-    """`step` is `dt` for a fixed-step case and `rtol` otherwise. `end` shortens the problem's span.
+    """A workload on the catalogue, in short.
 
-    `ensemble` replaces the problem's own sweep, and `problem` is then only a label.
+    `step` is `dt` for a fixed-step case and `rtol` otherwise. `end` shortens the problem's span.
     """
 
     problem: str
@@ -36,44 +34,17 @@ class Case:
     n: int = TRAJECTORIES
     quick: bool = False
     compiled: bool = False  # worth a run of torch.compile
-    ensemble: Ensemble | None = field(default=None, repr=False)
-
-    @property
-    def label(self) -> str:
-        step = f"dt={self.step:g}" if self.fixed else f"rtol={self.step:g}"
-        return f"{self.problem} {self.method} {self.dtype} {step}{' dense' if self.dense else ''}"
 
     @functools.cached_property
     def workload(self) -> Workload:
-        ensemble = self.ensemble or Ensemble(self.problem, self.n)
+        ensemble = Ensemble(self.problem, self.n)
         start, end = ensemble.loaded.problem.tspan
         if self.end is not None:
             ensemble, end = ensemble.setting(tspan=(start, self.end)), self.end
         if self.dense:
             ensemble = ensemble.setting(saveat=np.interp(SAVES, (0, 1), (start, end)))
-        steps: dict[str, Any] = {"dt": self.step}
-        if not self.fixed:
-            steps = {"rtol": self.step, "atol": self.step * float(np.max(ensemble.benchmark.floor))}
-        return Workload(self.problem, self.method, self.dtype, self.n, **steps, source=ensemble)
-
-    @property
-    def benchmark(self) -> problems.Benchmark:
-        return self.workload.benchmark
-
-    @property
-    def family(self) -> str:
-        if getattr(self.benchmark.problem, "compact_mass", None) is not None:
-            return "DAE"
-        return "high-order" if self.method in HIGH_ORDER else self.workload.family
-
-    def inputs(self) -> dict[str, Any]:
-        return self.workload.inputs()
-
-    def settings(self) -> dict[str, Any]:
-        return self.workload.settings()
-
-    def standard(self) -> Standard:
-        return standard_for(self.benchmark, self.inputs(), self.settings())
+        workload = Workload.on(ensemble, self.method, self.dtype, self.n, self.step, self.fixed)
+        return replace(workload, saves=len(SAVES) if self.dense else None)
 
 
 # Duffing's forcing makes the answer depend on every coefficient; tight settings leave a wrong one nowhere to hide.

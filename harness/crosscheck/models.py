@@ -1,4 +1,4 @@
-"""Cases for a model file or a sweep. Every row of such a case has an outside answer."""
+"""The workloads that check a model file or a sweep. Every row of one has an outside answer."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ import numpy as np
 import problems
 from harness.accuracy.reference import calibrate, reference_for
 from harness.crosscheck.cases import Case, select_cases
+from harness.workload import Workload
 from problems import own
 from problems.own.ensemble import Ensemble
 
@@ -22,37 +23,38 @@ RTOL = {"float64": 1e-8, "float32": 1e-5}
 FEATURES = {"bounce": "tsit5", "doses": "rodas4", "tables": "tsit5", "sensitivities": "dp5", "passage": "em"}
 
 
-def cases_of(names: Sequence[str] | None, quick: bool) -> list[Case]:
+def cases_of(names: Sequence[str] | None, quick: bool) -> list[Case | Workload]:
     """For these problems, from the catalogue or from files, or else for the catalogue."""
-    cases = [] if names else select_cases(None, quick)
+    cases: list[Case | Workload] = [] if names else [*select_cases(None, quick)]
     for name in [names] if isinstance(names, str) else names or ():
         cases += model_cases(Ensemble.of(name), ["float64"]) if own.is_file(name) else select_cases([name], quick)
-    return list(dict.fromkeys(cases))
+    return cases
 
 
-def model_cases(ensemble: Ensemble, dtypes: Sequence[str], dt: float | None = None) -> list[Case]:
+def model_cases(ensemble: Ensemble, dtypes: Sequence[str], dt: float | None = None) -> list[Workload]:
     """The method that suits the model, at each precision."""
     ensemble.confirm_traceable()
     if ensemble.stochastic:
-        return [_sde_case(ensemble.name, ensemble, dt or ensemble.loaded.settings["dt"], dtype) for dtype in dtypes]
+        return [_sde_case(ensemble, dt or ensemble.loaded.settings["dt"], dtype) for dtype in dtypes]
     if dt:
         raise ValueError("--dt is the step of an SDE; an ODE is checked with adaptive steps")
     if ensemble.loaded.problem.constants:  # a loaded file names no saves, and its end may be at rest
         ensemble = ensemble.setting(saveat=np.interp(LOADED_SAVES, (0, 1), ensemble.loaded.problem.tspan))
     solvable = _solvable_sample(ensemble, ODE_ROWS)
     method = "rodas5p" if solvable.benchmark.family == "stiff" else "tsit5"
-    return [_ode_case(ensemble.name, solvable, method, dtype) for dtype in dtypes]
+    return [_ode_case(solvable, method, dtype) for dtype in dtypes]
 
 
-def feature_cases() -> list[Case]:
+def feature_cases() -> list[Workload]:
     """The models of `harness.crosscheck.features`, loaded as a user's would be."""
     cases = []
     for name, method in FEATURES.items():
         ensemble = _Feature(f"{Path(__file__).with_name('features.py')}:{name}", FEATURE_ROWS)
         if ensemble.stochastic:
-            cases.append(_sde_case(name, ensemble, 2**-7, "float64"))
+            case = _sde_case(ensemble, 2**-7, "float64")
         else:
-            cases.append(_ode_case(name, _solvable_sample(ensemble, FEATURE_ROWS), method, "float64"))
+            case = _ode_case(_solvable_sample(ensemble, FEATURE_ROWS), method, "float64")
+        cases.append(dataclasses.replace(case, problem=name))
     return cases
 
 
@@ -74,10 +76,10 @@ def _solvable_sample(ensemble: Ensemble, count: int) -> Ensemble:
     return ensemble.only(reference_for(ensemble.benchmark, sample, REFERENCE_SECONDS).rows)
 
 
-def _ode_case(label: str, sample: Ensemble, method: str, dtype: str) -> Case:
-    return Case(label, method, RTOL[dtype], dtype=dtype, n=sample.benchmark.sample_size, ensemble=sample)
+def _ode_case(sample: Ensemble, method: str, dtype: str) -> Workload:
+    return Workload.on(sample, method, dtype, sample.benchmark.sample_size, RTOL[dtype])
 
 
-def _sde_case(label: str, ensemble: Ensemble, dt: float, dtype: str) -> Case:
+def _sde_case(ensemble: Ensemble, dt: float, dtype: str) -> Workload:
     paths = ensemble.only(np.resize(ensemble.sample(SDE_PATHS), SDE_PATHS))
-    return Case(label, "em", dt, fixed=True, dtype=dtype, n=SDE_PATHS, ensemble=paths)
+    return Workload.on(paths, "em", dtype, SDE_PATHS, dt, fixed=True)

@@ -5,19 +5,15 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
-from rich import box
-from rich.console import Console
-from rich.table import Table
-
 from harness.crosscheck.verdicts import Row
+from harness.results.printing import number, table
 
 
 def report(rows: Sequence[Row]) -> int:
     """Print the table of errors and every skip and failure. Returns the exit status: 0 only if all that ran passed."""
     ran = [row for row in rows if row.status != "skipped"]
     if ran:
-        print("Worst error against the outside answer, and the largest gap between a back end and their median")
-        Console(width=1000, markup=False, emoji=False, highlight=False).print(_table(ran))  # never cut a number short
+        _print_errors(ran)
     for status in ("skipped", "failed"):
         cases = defaultdict(list)
         for row in rows:
@@ -33,26 +29,22 @@ def report(rows: Sequence[Row]) -> int:
     return 1 if counts["failed"] or not ran else 0
 
 
-def _table(rows: Sequence[Row]) -> Table:
+def _print_errors(rows: Sequence[Row]) -> None:
     entrants = list(dict.fromkeys(row.entrant for row in rows))
     headers = [entrant.replace("[", "\n").replace("]", "").replace("/", "\n") for entrant in entrants]
-    table = Table("case", *headers, "error\nlimit", "gap", "gap\nlimit", box=box.SIMPLE_HEAD, padding=(0, 1, 0, 0))
+    lines = []
     for case in dict.fromkeys(row.case for row in rows):
         found = {row.entrant: row for row in rows if row.case == case}
-        table.add_row(
-            case,
-            *(_cell(found[entrant]) if entrant in found else "" for entrant in entrants),
-            _largest(row.limit for row in found.values()),
-            _largest(row.disagreement for row in found.values()),
-            _largest(row.disagreement_limit for row in found.values()),
-        )
-    return table
+        errors = [_cell(found[entrant]) if entrant in found else "" for entrant in entrants]
+        figures = [(row.limit, row.disagreement, row.disagreement_limit) for row in found.values()]
+        lines.append([case, *errors, *map(_largest, zip(*figures, strict=True))])
+    title = "Worst error against the outside answer, and the largest gap between a back end and their median"
+    table(title, ["case", *headers, "error\nlimit", "gap", "gap\nlimit"], lines)
 
 
 def _cell(row: Row) -> str:
-    return _largest([row.error]) if row.status == "ok" else "FAILED"
+    return number(row.error) if row.status == "ok" else "FAILED"
 
 
 def _largest(values: Iterable[float | None]) -> str:
-    known = [value for value in values if value is not None]
-    return f"{max(known):.1e}" if known else "-"
+    return number(max((value for value in values if value is not None), default=None))

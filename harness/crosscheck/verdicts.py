@@ -13,13 +13,13 @@ import numpy as np
 
 from harness.accuracy import Standard
 from harness.accuracy.outputs import Outputs, row_errors
-from harness.crosscheck.cases import Case
-from harness.crosscheck.running import NoAnswer
 from harness.results import provenance
 from harness.workers.entrants import Entrant
-from harness.workload import Outcome
+from harness.workload import Outcome, Unsupported, Workload
 from solvers import BACKENDS
 from solvers.validation import Array
+
+HIGH_ORDER = ("vern7", "vern9")
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,18 @@ class Row:
         return Entrant(self.backend, self.variant, self.device).label
 
 
-def judge_case(case: Case, standard: Standard, results: Mapping[Entrant, Outcome | NoAnswer]) -> list[Row]:
+def label_of(case: Workload) -> str:
+    step = f"rtol={case.rtol:g}" if case.dt is None else f"dt={case.dt:g}"
+    return f"{case.problem} {case.method} {case.dtype} {step}{' dense' if case.saves else ''}"
+
+
+def family_of(case: Workload) -> str:
+    if getattr(case.benchmark.problem, "compact_mass", None) is not None:
+        return "DAE"
+    return "high-order" if case.method in HIGH_ORDER else case.family
+
+
+def judge_case(case: Workload, standard: Standard, results: Mapping[Entrant, Outcome | Exception]) -> list[Row]:
     answers = {entrant: result for entrant, result in results.items() if isinstance(result, Outcome)}
     accuracies = {entrant: standard.judge(a.end, a.ok, a.outputs) for entrant, a in answers.items()}
     complete = [entrant for entrant, accuracy in accuracies.items() if math.isfinite(accuracy.worst)]
@@ -58,12 +69,12 @@ def judge_case(case: Case, standard: Standard, results: Mapping[Entrant, Outcome
     compared = [name for name in standard.floors if len(ours) > 1 and name in voters[0]]
     median = {name: _median([outputs[name] for outputs in voters]) for name in compared}
 
-    rows = []
+    what, rows = (label_of(case), case.problem, family_of(case), case.method, case.dtype, standard.source), []
     for entrant, result in results.items():
-        who = (entrant.contender, entrant.device, entrant.variant)
-        row = Row(case.label, case.problem, case.family, case.method, case.dtype, standard.source, "failed", *who)
-        if isinstance(result, NoAnswer):
-            rows.append(dataclasses.replace(row, status=result.status, reason=provenance.scrub(result.reason)))
+        row = Row(*what, "failed", entrant.contender, entrant.device, entrant.variant)
+        if isinstance(result, Exception):
+            status: Literal["skipped", "failed"] = "skipped" if isinstance(result, Unsupported) else "failed"
+            rows.append(dataclasses.replace(row, status=status, reason=provenance.scrub(str(result))))
             continue
         accuracy = accuracies[entrant]
         reason = accuracy.reason

@@ -9,13 +9,15 @@ from pathlib import Path
 
 import psutil
 
+from harness import instruments
 from harness.experiments import report
-from harness.experiments.measure import Options, ceiling, measure
+from harness.experiments.measure import measure
 from harness.experiments.plan import Task
 from harness.results import printing
 from harness.results.loading import OUR_BACKENDS
 from harness.results.records import BUSY, Record, Run
-from harness.workers.pool import WorkerError, WorkerLost
+from harness.workers.pool import Options, open_pool
+from harness.workers.worker import WorkerError
 
 __all__ = ["conditions", "cross_check", "fill"]
 
@@ -96,6 +98,7 @@ def _measure_ceilings(run: Run, tasks: Sequence[Task], options: Options) -> None
     for (instrument, *where), rates in wanted.items():
         if (key := " ".join(where)) not in rates:
             try:
-                rates[key] = ceiling(instrument, *where, timeout=options.timeout)
-            except (WorkerError, WorkerLost) as error:
+                with open_pool(Options(timeout=options.timeout)) as pool, pool.worker(where[0]) as worker:
+                    rates[key] = float(worker.call("invoke", getattr(instruments, instrument), *where))
+            except WorkerError as error:
                 printing.say(f"The {instrument} of {key} was not measured: {error}")

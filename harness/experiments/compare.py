@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import math
-import tempfile
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -14,17 +12,18 @@ import numpy as np
 from scipy.stats import binom
 
 from harness.accuracy import verdict_on
-from harness.experiments.measure import Options, code_of, first_solve
+from harness.experiments.measure import code_of, entrant_of
 from harness.results.provenance import scrub
 from harness.results.records import Cell
-from harness.workers.pool import Pool, Worker, WorkerError, WorkerLost
+from harness.workers.pool import Options, Pool, open_pool
+from harness.workers.worker import Worker, WorkerError
 from harness.workload import Unsupported
 
 __all__ = ["Comparison", "Side", "compare", "less_accurate", "median_interval"]
 
 CONFIDENCE = 0.99
 FEWEST_PAIRS, MOST_PAIRS = 10, 200  # from 8 pairs on, the interval exists at this confidence
-SHORTEST_SAMPLE = 0.005
+SHORTEST_SAMPLE, SAMPLING = 0.005, 2.0  # seconds, for a sample and for a cell
 ERROR_GROWTH = 2.0  # one rounding can flip an adaptive step, so smaller changes in the error are noise
 
 
@@ -97,42 +96,37 @@ def compare(
 
 
 def _duel(cells: Sequence[Cell], trees: Sequence[Path], options: Options, threshold: float) -> list[Comparison]:
-    with contextlib.ExitStack() as stack:
-        pool = Pool(Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="odefleet-"))), options.jobs > 1)
+    with open_pool(options) as pool, contextlib.ExitStack() as stack:
         workers = [stack.enter_context(pool.worker(cells[0].device, [tree])) for tree in trees]
-        threads = stack.enter_context(ThreadPoolExecutor(min(options.jobs, 2)))
         stack.callback(pool.stop.set)
         results = []
         for cell in cells:
-            a, b = (job.result() for job in [threads.submit(_try, pool, w, cell, options) for w in workers])
+            a, b = (job.result() for job in [pool.threads.submit(_try, pool, w, cell) for w in workers])
             comparison = Comparison(cell, a, b)
             if a.seconds and b.seconds:
-                comparison = _alternate(pool, workers, comparison, options, threshold)
+                comparison = _alternate(pool, workers, comparison, threshold)
             results.append(comparison)
         return results
 
 
-def _try(pool: Pool, worker: Worker, cell: Cell, options: Options) -> Side:
+def _try(pool: Pool, worker: Worker, cell: Cell) -> Side:
     try:
-        worker.call("start", cell.contender, cell.device, options.modules, timeout=options.timeout)
-        first_solve(worker, cell, options.timeout)
+        worker.call("start", entrant_of(cell), pool.options.modules)
+        method = worker.solve(cell.workload).method
         with pool.quiet(worker):
-            seconds = worker.call("sample", 1, timeout=options.timeout)
-        worker.call("download", timeout=options.timeout)
-        method = worker.call("method", timeout=options.timeout)
+            seconds = worker.call("sample", 1)
+        worker.call("download")
         # Judged here, since the worker's older library need not suit today's judge.
-        verdict = verdict_on(cell.workload, method, worker.call("answer", timeout=options.timeout))
+        verdict = verdict_on(cell.workload, method, worker.call("answer"))
     except Unsupported as error:
         return Side(skip=scrub(str(error)))
-    except (WorkerError, WorkerLost) as error:
+    except WorkerError as error:
         return Side(failure=scrub(str(error)))
     return Side(verdict["error_worst"], verdict["reason"], seconds=None if verdict["reason"] else seconds)
 
 
-def _alternate(
-    pool: Pool, workers: Sequence[Worker], start: Comparison, options: Options, threshold: float
-) -> Comparison:
-    """Sample in the order A B B A for `options.sampling` seconds, and up to four times as long while in doubt."""
+def _alternate(pool: Pool, workers: Sequence[Worker], start: Comparison, threshold: float) -> Comparison:
+    """Sample in the order A B B A for `SAMPLING` seconds, and up to four times as long while in doubt."""
     runs = math.ceil(SHORTEST_SAMPLE / min(side.seconds or math.inf for side in (start.a, start.b)))
     times: tuple[list[float], list[float]] = ([], [])
     result = start
@@ -140,13 +134,13 @@ def _alternate(
         for side in (0, 1, 1, 0):
             try:
                 with pool.quiet(workers[side]):
-                    times[side].append(workers[side].call("sample", runs, timeout=options.timeout))
-            except (WorkerError, WorkerLost) as error:
+                    times[side].append(workers[side].call("sample", runs))
+            except WorkerError as error:
                 failed = Side(failure=scrub(str(error)))
                 return replace(start, b=failed) if side else replace(start, a=failed)
         a, b = (replace(s, seconds=float(np.median(t))) for s, t in zip((start.a, start.b), times, strict=True))
         result = Comparison(start.cell, a, b, tuple(np.divide(times[1], times[0]).tolist()))
         patience = 4 if result.verdict(threshold) == "too noisy to tell" else 1
-        if len(result.ratios) >= FEWEST_PAIRS * patience and runs * np.sum(times) >= options.sampling * patience:
+        if len(result.ratios) >= FEWEST_PAIRS * patience and runs * np.sum(times) >= SAMPLING * patience:
             break
     return result

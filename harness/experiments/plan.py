@@ -62,6 +62,7 @@ class Task:
     budget: float
     experiments: tuple[str, ...] = ()
     count_launches: bool = False
+    sampling: float = 0.1  # seconds of samples, if it is fast
 
 
 def plan(suite: Suite, selection: Selection, device: str) -> list[Task]:
@@ -81,7 +82,7 @@ def plan(suite: Suite, selection: Selection, device: str) -> list[Task]:
         patient = cell.device == "cuda" and any(cell.contender in experiment.patient for experiment in experiments)
         counted = any(experiment.count_launches for experiment in experiments)
         names = tuple(dict.fromkeys(experiment.name for experiment in experiments))
-        tasks.append(Task(cell, suite.budget * (PATIENCE if patient else 1), names, counted))
+        tasks.append(Task(cell, suite.budget * (PATIENCE if patient else 1), names, counted, suite.sampling))
     return tasks
 
 
@@ -133,7 +134,7 @@ def _with_guests(experiment: Experiment, selection: Selection) -> Experiment:
     """With every contender that is neither ours nor a peer."""
     guests = []
     for name in (name for name in selection.modules if name not in PEERS and experiment.is_open):
-        devices = getattr(contenders.load(name, selection.modules), "DEVICES", ("cuda", "cpu"))
+        devices = contenders.devices_of(name, selection.modules)
         if "cuda" in devices:
             guests.append(Entrant(name, only=None if "cpu" in devices else "cuda"))
         else:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -45,15 +44,14 @@ def for_file(
     if not ensemble.stochastic:
         source = source.changed(**calibrate(source.benchmark, source.trajectories(source.sample(PILOT_ROWS))).fields)
     saves = np.atleast_1d(loaded.extras["saveat"]).shape[-1] if "saveat" in loaded.extras else None
-    shared: dict[str, Any] = {"dtype": dtype, "n": 1, "saves": saves, "digest": ensemble.digest, "source": source}
     most = 2 ** max(MOST_SAVED // ((saves or 1) * len(loaded.problem.states)), 1).bit_length() // 2
     sizes = tuple(sorted({min(n, most) for n in sizes}))
     if ensemble.stochastic:
-        workload = Workload(name, "em", dt=loaded.settings["dt"], **shared)
+        workload = replace(Workload.on(source, "em", dtype, 1, loaded.settings["dt"], fixed=True), saves=saves)
         return [Experiment(name, name, (workload,), (*OURS, *EVERY_PEER), sizes, sweep=True)]
 
     def at(method: str, rtol: float) -> Workload:
-        return Workload(name, method, rtol=rtol, atol=float(f"{rtol * np.max(source.benchmark.floor):.3g}"), **shared)
+        return replace(Workload.on(source, method, dtype, 1, rtol), saves=saves)
 
     first, *others = dict.fromkeys(methods) or METHODS_FOR[source.benchmark.family]
     experiments = [Experiment(name, name, (at(first, RTOL[dtype]),), (*OURS, *EVERY_PEER), sizes, sweep=True)]

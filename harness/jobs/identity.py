@@ -3,25 +3,23 @@
 from __future__ import annotations
 
 import dataclasses
-import hashlib
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from harness.jobs.sweep import Sweep
+from solvers.inspection import digest_of, digest_of_model
 from solvers.model import Model
 from solvers.request import Request
-from solvers.tracing.graph import Node, fold
 
 _LONGEST_LISTED = 32  # times
 
 
 def digest(request: Request, model: Model, outputs: Mapping[str, Any], own_times: Mapping[str, Any]) -> str:
-    """Of the traced equations and the arrays that they read. It follows imported helpers and data, but not comments."""
-    arrays = {name: x for name, x in request.values.items() if request.is_shared(name) and x.size > 1}
+    """Of the model, its outputs and its timed events."""
     times = [(event.times, event.values) for event in (request.events | own_times.get("events", {})).values()]
-    return _digest((model, outputs, arrays, times, request.problem.hidden))
+    return digest_of((digest_of_model(request, model), outputs, times))
 
 
 def shared_values(request: Request, sweep: Sweep) -> dict[str, Any]:
@@ -73,18 +71,4 @@ def _times(times: Any, listed: bool) -> Any:
     real = times[~np.isnan(times)]
     if not real.size or (listed and real.size <= _LONGEST_LISTED):
         return real.tolist()
-    return {"first": real[0].item(), "last": real[-1].item(), "count": real.size, "sha256": _digest(times)}
-
-
-def _digest(value: Any) -> str:
-    if isinstance(value, Node):
-        return fold([value], lambda node, args: _digest(repr((node.op.value, node.attr, node.dtype, node.size, args))))[
-            0
-        ]
-    if dataclasses.is_dataclass(value):
-        value = vars(value)
-    if isinstance(value, dict):
-        value = list(value.items())
-    if isinstance(value, list | tuple):
-        value = [_digest(part) for part in value]
-    return hashlib.sha256(value.tobytes() if isinstance(value, np.ndarray) else repr(value).encode()).hexdigest()
+    return {"first": real[0].item(), "last": real[-1].item(), "count": real.size, "sha256": digest_of(times)}

@@ -12,6 +12,7 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
+from harness.results import journal
 from harness.workload import Workload
 
 __all__ = [
@@ -198,7 +199,7 @@ class Run:
     def read(cls, path: Path) -> Run:
         """Read a run or a checkpoint, whose last line may have been cut short."""
         try:
-            header, *rows = map(json.loads, path.read_text(encoding="utf-8").split("\n")[:-1])
+            header, *rows = journal.read(path)
             if header["format"] not in range(1, FORMAT + 1):
                 raise ValueError(f"it has format {header['format']}, and this version reads up to {FORMAT}")
             run = cls(Provenance(**header["provenance"]), [], header["fma_rates"], header["checks"])

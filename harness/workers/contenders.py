@@ -6,7 +6,7 @@ import functools
 import pkgutil
 import re
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
@@ -16,7 +16,7 @@ import solvers
 from harness.peers import PEERS
 from harness.workload import Contender, Outcome, Solve, Workload
 
-__all__ = ["GROUP", "entered", "known", "load", "why_unsupported"]
+__all__ = ["GROUP", "chosen", "devices_of", "entered", "known", "load", "why_unsupported"]
 
 GROUP = "odefleet.contenders"  # of entry points
 
@@ -44,6 +44,16 @@ def entered(given: Iterable[str]) -> dict[str, str]:
         found[name] = module
         load(name, found)
     return found
+
+
+def chosen(named: Iterable[str], others: Iterable[str] = ()) -> dict[str, str]:
+    """`entered` for those of `named` that are not ours, after the known contenders `others`."""
+    modules = known()
+    return {name: modules[name] for name in others} | entered(n for n in named if n not in solvers.BACKENDS)
+
+
+def devices_of(name: str, modules: Mapping[str, str]) -> Sequence[str]:
+    return getattr(load(name, modules), "DEVICES", ("cuda", "cpu"))
 
 
 def load(name: str, modules: Mapping[str, str] = PEERS) -> Contender:

@@ -1,4 +1,4 @@
-"""The child's side of a worker: it holds one contender, and does what `pool.Worker` asks, step by step.
+"""The child's side of a worker: it holds one contender, and does what `worker.Worker` asks, step by step.
 
 Checks, benchmarks and recommendations all take these steps. `compare` runs them on an older `solvers` and `problems`,
 so whatever needs today's is imported by the steps that judge.
@@ -11,7 +11,6 @@ import gc
 import importlib
 import math
 import os
-import pkgutil
 import statistics
 import sys
 from collections.abc import Callable, Mapping
@@ -26,6 +25,7 @@ from harness import instruments
 from harness.instruments import memory, timing
 from harness.peers import PEERS
 from harness.workers import contenders
+from harness.workers.entrants import Entrant
 from harness.workload import Contender, Outcome, Solve, Unsupported, Workload
 
 SLOWEST_REPEATED = 0.02  # seconds, of a transfer or a whole solve
@@ -43,9 +43,10 @@ class Session:
     def __init__(self, shared: str) -> None:
         self.shared = shared
 
-    def start(self, name: str, device: str, modules: Mapping[str, str]) -> None:
+    def start(self, entrant: Entrant, modules: Mapping[str, str]) -> None:
         """Import the contender and wake the device, so that neither counts as compile time."""
-        self.contender, self.device = contenders.load(name, modules), device
+        name, device = entrant.contender, entrant.device
+        self.contender, self.device, self.options = contenders.load(name, modules), device, entrant.options
         if reason := self.contender.why_unavailable(device):
             raise Unsupported(reason)
         # A back end or a peer is named after its package, if it has one.
@@ -65,18 +66,19 @@ class Session:
         """Read the model, which is no part of compiling it."""
         self.workload, _ = workload, workload.benchmark
 
-    def build(self, options: Mapping[str, Any]) -> None:
-        self.solve = self.contender.build(self.workload, self.device, options)
+    def build(self) -> None:
+        self.solve = self.contender.build(self.workload, self.device, self.options)
 
     def processor_time(self) -> float:
         """Of this process and its compilers."""
         return sum(os.times()[:4])
 
-    def first_run(self) -> dict[str, Any]:
+    def first_run(self) -> int | None:
+        """Returns the peak memory."""
         peak = memory.watch(self.contender.FRAMEWORK, self.device)
         self.solve.upload()
         self.solve.run()
-        return {"peak_bytes": peak()}
+        return peak()
 
     def measure(self, duration: float) -> dict[str, Any]:
         samples, runs = timing.sample(self.solve.run, duration)
@@ -170,9 +172,9 @@ class Session:
     def count_launches(self) -> int:
         return instruments.count_launches(self.contender.FRAMEWORK, self.solve.run)
 
-    def invoke(self, target: str, *arguments: Any) -> Any:
-        """Call the function named `module:function` in this process."""
-        return pkgutil.resolve_name(target)(*arguments)
+    def invoke(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        """Call it in this process."""
+        return function(*arguments)
 
 
 def _median(call: Callable[[], object]) -> float:

@@ -141,9 +141,10 @@ class Ensemble:
 
     @property
     def digest(self) -> str:
-        """Of the model's file and the sweep. Unlike a fingerprint, it is the same on every machine."""
+        """Of the model's file, the sweep and any other span. It is the same on every machine."""
         parts = own.split(self.model)
         described = json.dumps(self.sweep.describe(), default=str) if self.sweep else ""
+        described += str(self._arguments.get("tspan", ""))
         return hashlib.sha256((parts[0].read_bytes() if parts else b"") + described.encode()).hexdigest()[:12]
 
     def sample(self, count: int) -> Array:

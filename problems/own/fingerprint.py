@@ -6,6 +6,7 @@ import contextlib
 import functools
 import hashlib
 import inspect
+import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -16,15 +17,15 @@ from problems import own
 from problems.benchmark import Benchmark
 from problems.own.rows import Trajectory
 from solvers import ODE, SDE
-from solvers.inspection import events_of
+from solvers.inspection import Inspection, digest_of, events_of
 
 __all__ = ["digest_of_file", "fingerprint"]
 
 
 def fingerprint(benchmark: Benchmark, trajectories: Sequence[Trajectory]) -> str | None:
-    """Of the model's source, the inputs, and its values at a few points, which stand for the data that it reads.
+    """Of the model's source, its traced equations, which follow the helpers and data that it reads, and the inputs.
 
-    None if it has no source file.
+    None if it has no source file, or cannot be traced.
     """
     problem = benchmark.equivalent or benchmark.problem
     files = [parts[0]] if (parts := own.split(benchmark.name)) else []
@@ -34,14 +35,14 @@ def fingerprint(benchmark: Benchmark, trajectories: Sequence[Trajectory]) -> str
     files = [file for file in dict.fromkeys(files) if file.is_file()]
     if not files:
         return None
-    digest = hashlib.sha256(repr([digest_of_file(file) for file in files]).encode())
-    probing = not parts or parts[0].suffix.lower() == ".py"  # any other file holds all of its model
-    for trajectory in trajectories:
-        for value in _values(problem, trajectory, probing):
-            with contextlib.suppress(TypeError, ValueError):  # not numbers, so it counts through the model's values
-                array = np.asarray(value, str if isinstance(value, str) else complex)
-                digest.update(repr(array.shape).encode() + array.tobytes())
-    return digest.hexdigest()
+    equations = ""
+    if not parts or parts[0].suffix.lower() == ".py":  # any other file holds all of its model
+        try:
+            equations = _traced_digest(benchmark.problem, trajectories[0])
+        except Exception:  # the model's faults are reported later
+            return None
+    inputs = [list(_inputs(problem, trajectory)) for trajectory in trajectories]
+    return digest_of(([digest_of_file(file) for file in files], equations, inputs))
 
 
 def digest_of_file(path: Path) -> str:
@@ -62,23 +63,22 @@ def _functions(problem: ODE | SDE, trajectory: Trajectory) -> list[Any]:
     return [function for function in functions if function is not None]
 
 
-def _values(problem: ODE | SDE, trajectory: Trajectory, probing: bool) -> Iterator[Any]:
-    (start, end), extras = trajectory.tspan, trajectory.extras
-    yield from (start, end, problem.u0, getattr(problem, "mass", None), repr(extras.get("sensitivities")))
-    yield from (extras.get("saveat"), extras.get("tstops"))
+@functools.lru_cache(maxsize=256)
+def _traced_digest(problem: ODE | SDE, trajectory: Trajectory) -> str:
+    how: dict[str, Any] = {"method": "em", "dt": np.ptp(trajectory.tspan)}
+    if isinstance(problem, ODE):
+        how = {"method": "tsit5" if problem.compact_mass is None else "rodas5p"}
+    with warnings.catch_warnings(action="ignore"):
+        return Inspection(problem, **trajectory.arguments() | how | {"sensitivities": None}).digest
+
+
+def _inputs(problem: ODE | SDE, trajectory: Trajectory) -> Iterator[Any]:
+    extras = trajectory.extras
+    yield from (trajectory.tspan, extras.get("sensitivities"), extras.get("saveat"), extras.get("tstops"))
     for name, value in (*trajectory.params.items(), *trajectory.u0.items()):
-        yield from (name, value)
-    occurrence = {}
+        with contextlib.suppress(TypeError, ValueError):  # not numbers, so it counts through the equations
+            yield name, np.asarray(value, str if isinstance(value, str) else complex)
     for name, event in events_of(problem, extras).items():
-        yield from (name, event.times, event.direction, event.stops_at, event.record)
-        for argument, values in event.values.items():
-            occurrence[argument] = np.ravel(values)[0] if np.size(values) else 0.0
-            yield values
+        yield name, event.times, event.values, event.direction, event.stops_at, event.record
     for name, summary in extras.get("summaries", {}).items():
-        yield from (name, summary.kind, summary.window)
-    u0 = np.concatenate([problem.u0, problem.hidden])
-    for function in _functions(problem, trajectory) if probing else ():
-        for share in (0.0, 0.37, 0.81):
-            t, u = start + share * (end - start), u0 + share * (1 + np.sin(np.arange(u0.size)) / 2)
-            with contextlib.suppress(Exception), np.errstate(all="ignore"):  # the model's faults are reported later
-                yield problem.call(function, t, u, {**occurrence, **trajectory.params})
+        yield name, summary.kind, summary.window

@@ -6,8 +6,8 @@ from scipy import stats
 
 from harness.cli.reproduce import differences, verdict
 from harness.experiments.compare import Comparison, Side, compare, median_interval
-from harness.experiments.measure import Options
 from harness.results.records import Record
+from harness.workers.pool import Options
 from tests.harness.fakes import PROVENANCE, cell, measured
 
 SOUND = Side(1e-6, seconds=1.0)
@@ -41,11 +41,12 @@ def test_lost_accuracy_and_lost_cells_are_regressions():
     assert judged((), a=Side(skip="no GPU"), b=Side(skip="no GPU")) == "not compared"
 
 
-def test_each_side_runs_its_own_tree(tmp_path):
+def test_each_side_runs_its_own_tree(tmp_path, monkeypatch):
     for tree, fault in (("a", "sound"), ("b", "wrong")):
         (tmp_path / tree).mkdir()
         (tmp_path / tree / "library.py").write_text(f"from tests.harness.fakes import {fault} as contender")
-    options, shown = Options(0.01, jobs=2, modules={"x": "library:contender"}), []
+    monkeypatch.setattr("harness.experiments.compare.SAMPLING", 0.01)
+    options, shown = Options(jobs=2, modules={"x": "library:contender"}), []
     same, broken = compare([cell("x", 8), cell("x", 32)], [tmp_path / "a", tmp_path / "b"], options, 1e3, shown.append)
     assert shown == [same, broken]
     assert len(same.ratios) >= 10 and same.a.error == same.b.error and same.verdict(1e3) == "same"

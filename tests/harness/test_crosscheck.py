@@ -7,17 +7,18 @@ import pytest
 
 import problems
 import solvers
+from harness import crosscheck
+from harness.accuracy import standard_of
 from harness.crosscheck import check, report
 from harness.crosscheck.cases import CASES, Case, select_cases
-from harness.crosscheck.entrants import assign_cases
-from harness.crosscheck.running import NoAnswer
-from harness.crosscheck.verdicts import judge_case
+from harness.crosscheck.verdicts import family_of, judge_case, label_of
 from harness.workers import contenders
 from harness.workers.entrants import quick_to_compile
+from harness.workers.worker import WorkerLost
 from harness.workload import Outcome
 
 ON_CPU = [quick_to_compile(backend, "cpu") for backend in ("jax", "torch", "numba")]
-FIXED = Case("duffing", "rk4", 1e-2, fixed=True, dense=True)
+FIXED = Case("duffing", "rk4", 1e-2, fixed=True, dense=True).workload
 
 
 @pytest.fixture
@@ -32,7 +33,7 @@ def plant(tmp_path, monkeypatch):
 
 
 def solve_case(entrant, case, backend=None):
-    solve = contenders.load(backend or entrant.contender).build(case.workload, entrant.device, entrant.options)
+    solve = contenders.load(backend or entrant.contender).build(case, entrant.device, entrant.options)
     solve.upload()
     solve.run()
     return solve.download()
@@ -45,9 +46,9 @@ def verdicts(rows):
 def test_the_cases_cover_every_method_and_family():
     assert {case.method for case in CASES} == set(solvers.METHODS)
     families = {"explicit", "high-order", "stiff", "DAE", "stochastic"}
-    assert {case.family for case in CASES if case.dense} == families
-    assert {case.family for case in CASES if case.fixed} == families - {"DAE"}
-    assert len({case.label for case in CASES}) == len(CASES)
+    assert {family_of(case.workload) for case in CASES if case.dense} == families
+    assert {family_of(case.workload) for case in CASES if case.fixed} == families - {"DAE"}
+    assert len({label_of(case.workload) for case in CASES}) == len(CASES)
 
 
 @pytest.mark.parametrize("name", [*problems.NAMES, "lorenz96:9"])
@@ -56,11 +57,15 @@ def test_any_problem_can_be_selected(name):
     assert len(select_cases([name], quick=True)) == 1
 
 
-def test_compiled_torch_gets_few_cases_unless_asked():
+def test_compiled_torch_gets_few_cases_unless_asked(monkeypatch):
     def counts(**depth):
-        assigned = assign_cases(list(CASES), ["torch"], None, **{"quick": False, "full": False} | depth)
-        return {entrant.label: len(cases) for entrant, cases in assigned.items()}
+        check(backends=["torch"], cases=CASES, **depth)
+        return {entrant.label: len(cases) for entrant, cases in assigned.pop().items() if cases}
 
+    assigned = []
+    monkeypatch.setattr(crosscheck, "start_solves", lambda pool, cases, report: assigned.append(cases) or [])
+    monkeypatch.setattr(crosscheck, "standard_of", lambda workload: None)
+    monkeypatch.setattr(crosscheck, "judge_case", lambda *_: [])
     eager = {"torch[eager]/cpu": len(CASES), "torch[eager]/cuda": len(CASES)}
     assert counts(quick=True) == eager
     assert counts() == eager | {"torch[compiled]/cpu": 1, "torch[compiled]/cuda": 4}
@@ -110,11 +115,13 @@ def test_a_wrong_coefficient_shared_by_all_is_caught_though_they_agree(plant, ca
     assert "FAILED" in capsys.readouterr().out
 
 
-@pytest.mark.parametrize("case", [c for c in CASES if c.problem == "duffing" and not c.fixed], ids=lambda c: c.method)
+@pytest.mark.parametrize(
+    "case", [c.workload for c in CASES if c.problem == "duffing" and not c.fixed], ids=lambda c: c.method
+)
 def test_a_slip_in_any_adaptive_methods_weights_is_caught(case, monkeypatch):
     right = solvers.METHODS[case.method]
     monkeypatch.setitem(solvers.METHODS, case.method, dataclasses.replace(right, b=(right.b[0] + 1e-4, *right.b[1:])))
-    (row,) = judge_case(case, case.standard(), {ON_CPU[2]: solve_case(ON_CPU[2], case)})
+    (row,) = judge_case(case, standard_of(case), {ON_CPU[2]: solve_case(ON_CPU[2], case)})
     assert row.status == "failed"
 
 
@@ -122,17 +129,19 @@ def test_a_wrong_coefficient_in_the_cuda_source_alone_is_caught(kernel_on_host, 
     kernel = quick_to_compile("cupy", "cpu")
     answers = {entrant: solve_case(entrant, FIXED) for entrant in ON_CPU}
     answers[kernel] = solve_case(kernel, FIXED, kernel_on_host["backend"])
-    assert set(verdicts(judge_case(FIXED, FIXED.standard(), answers)).values()) == {"ok"}
+    assert set(verdicts(judge_case(FIXED, standard_of(FIXED), answers)).values()) == {"ok"}
     right = solvers.METHODS["rk4"]
     monkeypatch.setitem(solvers.METHODS, "rk4", dataclasses.replace(right, b=(right.b[0] + 1e-9, *right.b[1:])))
-    rows = judge_case(FIXED, FIXED.standard(), answers | {kernel: solve_case(kernel, FIXED, kernel_on_host["backend"])})
+    rows = judge_case(
+        FIXED, standard_of(FIXED), answers | {kernel: solve_case(kernel, FIXED, kernel_on_host["backend"])}
+    )
     assert [row.backend for row in rows if row.status == "failed"] == ["cupy"]
 
 
 def test_a_fault_in_one_back_end_is_laid_at_its_door():
     """The fault is in one trajectory outside the sample, and far smaller than the method's own error."""
     answers = {entrant: solve_case(entrant, FIXED) for entrant in ON_CPU}
-    standard = FIXED.standard()
+    standard = standard_of(FIXED)
     assert set(verdicts(judge_case(FIXED, standard, answers)).values()) == {"ok"}
     for culprit in ON_CPU:
         u = answers[culprit].end.copy()
@@ -143,10 +152,10 @@ def test_a_fault_in_one_back_end_is_laid_at_its_door():
 
 
 def test_paths_with_the_right_moments_but_other_noise_are_caught():
-    case = Case("linear_sde", "em", 2**-6, fixed=True, n=500)
+    case = Case("linear_sde", "em", 2**-6, fixed=True, n=500).workload
     right = solve_case(ON_CPU[1], case)
     rows = judge_case(
-        case, case.standard(), dict.fromkeys(ON_CPU, right) | {ON_CPU[0]: Outcome(right.end[::-1], right.ok)}
+        case, standard_of(case), dict.fromkeys(ON_CPU, right) | {ON_CPU[0]: Outcome(right.end[::-1], right.ok)}
     )
     assert verdicts(rows) == {"jax": "failed", "torch": "ok", "numba": "ok"}
     assert rows[0].error <= rows[0].limit
@@ -157,9 +166,9 @@ def test_a_wrong_answer_does_not_count_against_the_only_other_one():
     for wrong in (
         Outcome(right.end * 1.01, right.ok),
         Outcome(right.end * np.nan, ~right.ok),
-        NoAnswer("failed", "crashed"),
+        WorkerLost("crashed"),
     ):
-        rows = judge_case(FIXED, FIXED.standard(), {ON_CPU[0]: wrong, ON_CPU[1]: right})
+        rows = judge_case(FIXED, standard_of(FIXED), {ON_CPU[0]: wrong, ON_CPU[1]: right})
         assert verdicts(rows) == {"jax": "failed", "torch": "ok"}
 
 

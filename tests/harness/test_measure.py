@@ -8,18 +8,19 @@ import psutil
 import pytest
 
 from harness.experiments import bench
-from harness.experiments.measure import Options, measure
+from harness.experiments.measure import measure
 from harness.experiments.plan import Task
 from harness.results.records import Run
-from harness.workers.pool import CACHES, Pool, Worker
+from harness.workers.pool import CACHES, Options, open_pool
+from harness.workers.worker import Worker
 from tests.harness import fakes
 
 SIZES = (8, 32, 128)
-OPTIONS = Options(sampling=0.01, jobs=2, timeout=60, modules=fakes.MODULES)
+OPTIONS = Options(jobs=2, timeout=60, modules=fakes.MODULES)
 
 
 def tasks_of(*contenders, budget=60.0):
-    return [Task(fakes.cell(name, n), budget, ("trial",)) for name in contenders for n in SIZES]
+    return [Task(fakes.cell(name, n), budget, ("trial",), sampling=0.01) for name in contenders for n in SIZES]
 
 
 def workers_alive():
@@ -29,11 +30,11 @@ def workers_alive():
 def test_each_fault_costs_only_its_own_cells(monkeypatch):
     receive = Worker.receive
 
-    def impatient_with_the_hang(worker, step, timeout):
-        return receive(worker, step, 0.3 if step == "first_run" and worker.hangs else timeout)
+    def impatient_with_the_hang(worker, step, timeout, since=None):
+        return receive(worker, step, 0.3 if step == "first_run" and worker.hangs else timeout, since)
 
     def watchful(worker, step, *arguments, send=Worker.send):
-        worker.name = arguments[0] if step == "start" else worker.name
+        worker.name = arguments[0].contender if step == "start" else worker.name
         if step == "load":
             worker.hangs = worker.name == "hang" and arguments[0].n == 32
         send(worker, step, *arguments)
@@ -133,12 +134,12 @@ def test_a_back_end_that_failed_the_cross_check_gets_no_time(tmp_path, family, m
 
 
 def test_others_stand_still_during_a_timing_and_have_their_own_empty_caches(tmp_path):
-    pool, ticks = Pool(tmp_path), tmp_path / "ticks"
-    with pool.worker("cpu") as timed, pool.worker("cpu") as other:
-        caches = [w.call("invoke", "os:getenv", name, timeout=60) for w in (timed, other) for name in CACHES]
+    ticks = tmp_path / "ticks"
+    with open_pool(OPTIONS) as pool, pool.worker("cpu") as timed, pool.worker("cpu") as other:
+        caches = [w.call("invoke", os.getenv, name) for w in (timed, other) for name in CACHES]
         assert len(set(caches)) == len(caches) and not any(Path(cache).exists() for cache in caches)
-        assert timed.call("invoke", "os:getenv", "XLA_PYTHON_CLIENT_PREALLOCATE", timeout=60) == "false"
-        other.send("invoke", "tests.harness.fakes:tick", ticks)
+        assert timed.call("invoke", os.getenv, "XLA_PYTHON_CLIENT_PREALLOCATE") == "false"
+        other.send("invoke", fakes.tick, ticks)
         while not ticks.exists():
             time.sleep(0.01)
         with pool.quiet(timed):

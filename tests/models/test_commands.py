@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import solvers
+from harness.accuracy import standard_of
 from harness.advice import recommendation
 from harness.advice.candidates import Recipe, Result, Timing
 from harness.advice.goal import goal_for
@@ -18,7 +19,7 @@ from harness.cli import diagnosis, main
 from harness.crosscheck.models import feature_cases
 from harness.results.loading import ROOT
 from harness.workers.entrants import Entrant
-from harness.workers.pool import open_pool
+from harness.workers.pool import Options, open_pool
 from harness.workers.session import Session
 from problems.own.ensemble import Ensemble
 
@@ -32,10 +33,8 @@ NUMBA = Entrant("numba", only="cpu")
 @pytest.fixture
 def trial(write):
     """Starts a trial of the CPU kernel in a worker."""
-    with open_pool() as (pool, _), pool.worker("cpu") as worker:
-        yield lambda goal, method, fixed: Trial(
-            goal, Result(NUMBA, Recipe(method, "float64", fixed)), pool, worker, {}, 300
-        )
+    with open_pool(Options()) as pool, pool.started(NUMBA) as worker:
+        yield lambda goal, method, fixed: Trial(goal, Result(NUMBA, Recipe(method, "float64", fixed)), pool, worker)
 
 
 @pytest.mark.parametrize(
@@ -103,13 +102,13 @@ def test_a_model_that_changes_between_loads_is_refused(write):
 
 def test_the_feature_rows_pass_and_notice_a_wrong_output():
     session = Session("")
-    session.start("numba", "cpu", {})
+    session.start(Entrant("numba", only="cpu"), {})
     for case in feature_cases():
-        session.load(case.workload)
-        session.build({})
+        session.load(case)
+        session.build()
         session.first_run()
         session.download()
-        found, standard, solution = session.answer(True), case.standard(), session.solve.solution
+        found, standard, solution = session.answer(True), standard_of(case), session.solve.solution
         assert standard.judge(found.end, found.ok, found.outputs).reason == "", case.label
         for name in found.outputs.keys() & standard.floors.keys():
             wrong = found.outputs | {name: found.outputs[name] + (0.5 if case.method == "em" else 1e-4)}
@@ -165,7 +164,7 @@ def test_a_system_without_workers_is_told_so(words, monkeypatch, capsys):
 @pytest.fixture
 def search(write):
     write(DOSED)
-    return Search(goal_for(Ensemble("model.py:problem", 1000), 1e-4, 600), Limits(1), print)
+    return Search(goal_for(Ensemble("model.py:problem", 1000), 1e-4, 600), Limits(), Options(modules={}), print)
 
 
 def result(backend, compiling, *timings, error=1e-5):

@@ -9,7 +9,7 @@ import pytest
 import harness
 import problems
 import solvers
-from harness.accuracy import standard_for, verdict_on
+from harness.accuracy import standard_for, standard_of, verdict_on
 from harness.cli import main
 from harness.crosscheck import check
 from harness.crosscheck.models import cases_of
@@ -17,6 +17,7 @@ from harness.experiments.plan import SUITES, Selection, plan
 from harness.experiments.tailored import for_file
 from harness.results.loading import ROOT
 from harness.workers import contenders
+from harness.workers.entrants import Entrant
 from harness.workers.session import Session
 from problems.own.ensemble import Ensemble
 from tests.harness.test_corpus import decay
@@ -56,9 +57,9 @@ MODELS = """
 
 def on_the_kernel(case):
     session = Session("")
-    session.start("numba", "cpu", {})
-    session.load(case.workload)
-    session.build({})
+    session.start(Entrant("numba", only="cpu"), {})
+    session.load(case)
+    session.build()
     session.first_run()
     session.download()
     return session.answer(True)
@@ -68,7 +69,7 @@ def on_the_kernel(case):
 def test_each_kind_of_model_has_an_outside_answer_that_tells_right_from_wrong(write, name):
     write(MODELS)
     (case,) = cases_of([f"model.py:{name}"], quick=False)
-    found, standard = on_the_kernel(case), case.standard()
+    found, standard = on_the_kernel(case), standard_of(case)
     assert standard.judge(found.end, found.ok, found.outputs).reason == ""
     assert "above the limit" in standard.judge(found.end * 1.0001, found.ok).reason
     exact = {"odeint": 10 / (1 + 9 * np.exp(-5)), "thermostat": 2 * np.exp(-3)}

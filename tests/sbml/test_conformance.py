@@ -5,10 +5,13 @@ from pathlib import Path
 
 import pytest
 
-from harness.crosscheck.conformance.__main__ import main
-from harness.crosscheck.conformance.models import find_models
-from harness.crosscheck.conformance.outcomes import Journal, Outcome, Verdict
+from harness.cli import main
+from harness.crosscheck.conformance.models import ModelCase
+from harness.crosscheck.conformance.outcomes import Outcome, Verdict
+from harness.crosscheck.conformance.running import resume
 from harness.crosscheck.conformance.suite import find_cases
+from harness.experiments.corpus.files import find_models
+from harness.results import journal
 from tests.sbml.support import constant, document, event, rate, variable
 
 SHARED = Path(__file__).parents[3] / "shared/data"
@@ -29,6 +32,10 @@ def write_case(folder, name, formula, tags):
     (case / f"{name}-settings.txt").write_text(settings)
 
 
+def models_in(folder):
+    return [ModelCase(model.id, model.path) for model in find_models(folder)]
+
+
 def row(output, name):
     return next(line for line in output.splitlines() if line.strip().startswith(name)).removeprefix(name).split()[-9:]
 
@@ -38,7 +45,7 @@ def test_the_suite_is_counted_by_feature_and_resumed(tmp_path, capsys):
     write_case(tmp_path, "00002", "-1.001 * x", "Plain")
     write_case(tmp_path, "00003", "-delay(x, 1)", "CSymbolDelay")
     write_case(tmp_path, "00004", "x^3", "Plain")
-    command = [str(tmp_path), "--jobs", "1", "--journal", str(tmp_path / "journal")]
+    command = ["check", "--corpus", str(tmp_path), "--jobs", "1", "--journal", str(tmp_path / "journal")]
     assert main(command) == 1
     output = capsys.readouterr().out
     assert "00002 wrong: 00002-sbml-l3v2.xml: x is 0.3675" in output
@@ -47,18 +54,20 @@ def test_the_suite_is_counted_by_feature_and_resumed(tmp_path, capsys):
 
     write_case(tmp_path, "00002", "-x", "Plain")
     assert main(command) == 1
-    assert main([*command, "--only", "CSymbol*", "00001"]) == 0
+    assert main([*command, "--models", "CSymbol*,00001"]) == 0
     assert main([*command, "--again", "wrong"]) == 0
 
 
 def test_a_journal_survives_a_cut_line_and_refuses_other_settings(tmp_path):
     path, outcome = tmp_path / "journal", Outcome(Verdict.REFUSED, "two\nlines")
-    Journal(path, SETTINGS).add("a", outcome)
+    assert resume(path, SETTINGS) == {}
+    journal.append(path, ["a", *outcome])
     path.write_text(path.read_text() + '["b", "ri')
-    Journal(path, SETTINGS).add("c", outcome)
-    assert Journal(path, SETTINGS).outcomes == {"a": outcome, "c": outcome}
+    assert resume(path, SETTINGS) == {"a": outcome}
+    journal.append(path, ["c", *outcome])
+    assert resume(path, SETTINGS) == {"a": outcome, "c": outcome}
     with pytest.raises(ValueError, match="not a journal of these settings"):
-        Journal(path, SETTINGS | {"method": "tsit5"})
+        resume(path, SETTINGS | {"method": "tsit5"})
 
 
 @needs_roadrunner
@@ -68,7 +77,7 @@ def test_models_are_compared_with_roadrunner(tmp_path, monkeypatch):
     (tmp_path / "a.xml").write_text(document(variable("x", 1), constant("k", 0.1), rate("x", "-k * x"), refill))
     (tmp_path / "b.xml").write_text(document(variable("x", 1), rate("x", "x^2")))
     (tmp_path / "c.xml").write_text(document(variable("x", 1), event("brief", "time == 0.01", {"x": "2"})))
-    agreeing, exploding, brief = find_models(tmp_path)
+    agreeing, exploding, brief = models_in(tmp_path)
     assert brief.run(SETTINGS).verdict == Verdict.EXPLAINED
     assert agreeing.run(SETTINGS).verdict == Verdict.RIGHT
     assert agreeing.run(SETTINGS | {"rtol": 0.1}).verdict == Verdict.WRONG
@@ -95,5 +104,5 @@ def test_a_sample_of_the_public_suite_passes(tmp_path):
 def test_a_sample_of_biomodels_agrees(tmp_path, monkeypatch):
     monkeypatch.setenv("ODEFLEET_CACHE", str(tmp_path / "cache"))
     names = [f"BIOMD{number:010}" for number in (7, 10, 241)]
-    models = find_models(unpack("biomodels.tar.xz", tmp_path / "models", lambda x: x.parent.name in names))
+    models = models_in(unpack("biomodels.tar.xz", tmp_path / "models", lambda x: x.parent.name in names))
     assert {model.name: model.run(SETTINGS).verdict for model in models} == dict.fromkeys(names, Verdict.RIGHT)

@@ -22,9 +22,7 @@ AGREES = 1e-4
 class ModelCase:
     name: str
     path: Path
-
-    def find_reference(self) -> None:
-        reference(self.path)
+    features = ()
 
     def run(self, settings: Mapping[str, Any]) -> Outcome:
         values, reason = reference(self.path)
@@ -57,14 +55,3 @@ class ModelCase:
             return Outcome(Verdict.WRONG, f"{detail}: {place}, not {expected[row, save]:.7g}")
 
         return attempt(self.path, (TIMES[0], TIMES[-1]), arguments, judge)
-
-
-def find_models(folder: Path) -> list[ModelCase]:
-    """A model that is alone in a subfolder takes its name, since BioModels names the folders by id."""
-    paths = sorted(path for path in folder.rglob("*") if path.suffix.lower() in (".xml", ".sbml"))
-    parents = [path.parent for path in paths]
-    return [
-        ModelCase(path.parent.name if is_alone else path.relative_to(folder).as_posix(), path)
-        for path in paths
-        for is_alone in [path.parent != folder and parents.count(path.parent) == 1]
-    ]

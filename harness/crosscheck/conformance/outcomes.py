@@ -1,8 +1,7 @@
-"""What became of one case, and a journal of these that lets a run be taken up again."""
+"""What became of one case."""
 
 from __future__ import annotations
 
-import json
 import warnings
 from collections.abc import Callable, Mapping
 from enum import StrEnum
@@ -12,7 +11,6 @@ from typing import Any, NamedTuple
 from problems import load_sbml
 from solvers import ODE, Solution, SolverWarning, Status, solve
 
-FORMAT = 1
 MAX_STEPS = 2_000_000
 
 
@@ -47,31 +45,3 @@ def attempt(
         if not solution.ok.all():
             return Outcome(Verdict.FLAGGED, Status(solution.status[0]).name)
         return judge(solution)
-
-
-class Journal:
-    """A line of JSON with the format and the settings, then one for each outcome. The last for a name stands."""
-
-    def __init__(self, path: Path, settings: Mapping[str, Any]) -> None:
-        self.path, heading = path, {"format": FORMAT, **settings}
-        self.outcomes: dict[str, Outcome] = {}
-        text = path.read_text() if path.exists() else ""
-        if not text:
-            self._append(heading)
-            return
-        first, *lines = text.split("\n")
-        if first != json.dumps(heading):
-            raise ValueError(f"{path} is not a journal of these settings: it begins {first[:200]!r}")
-        for line in lines[:-1]:
-            name, verdict, detail = json.loads(line)
-            self.outcomes[name] = Outcome(Verdict(verdict), detail)
-        if lines and lines[-1]:  # a write that was cut short
-            path.write_text(text.removesuffix(lines[-1]))
-
-    def add(self, name: str, outcome: Outcome) -> None:
-        self.outcomes[name] = outcome
-        self._append([name, *outcome])
-
-    def _append(self, entry: object) -> None:
-        with self.path.open("a") as file:
-            file.write(json.dumps(entry) + "\n")

@@ -6,10 +6,13 @@ import hashlib
 import json
 import re
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from harness.accuracy.integrators import NoSolution
+from harness.accuracy.outputs import scaled_error
+from harness.accuracy.simulator import Simulator
 from solvers.cache import cached_bytes
 from solvers.validation import Array
 
@@ -29,10 +32,9 @@ class Reference(NamedTuple):
 
 def error(found: Array, expected: Array) -> Array:
     """Relative to the value, but to no less than a thousandth of its peak. Time is the last axis."""
-    size = abs(expected) + 1e-3 * abs(expected).max(axis=-1, keepdims=True)
+    floor = 1e-3 * abs(expected).max(axis=-1, keepdims=True) + np.finfo(float).tiny
     with np.errstate(all="ignore"):
-        relative = abs(found - expected) / size
-    return np.where(found == expected, 0, np.nan_to_num(relative, nan=np.inf, posinf=np.inf))
+        return np.nan_to_num(scaled_error(found, expected, floor), nan=np.inf, posinf=np.inf)
 
 
 def reference(path: Path) -> Reference:
@@ -42,7 +44,7 @@ def reference(path: Path) -> Reference:
     times = FINE_TIMES if b"listOfEvents" in content else TIMES
     recipe = repr((roadrunner.__version__, times.tolist(), RTOL, ATOLS, LOOSER, MAX_STEP, RELIABLE))
     key = recipe + hashlib.sha256(content).hexdigest()
-    stored = cached_bytes("roadrunner", key, lambda: json.dumps(_compute(roadrunner, path, times)).encode())
+    stored = cached_bytes("roadrunner", key, lambda: json.dumps(_compute(path, times)).encode())
     return Reference(*json.loads(stored))
 
 
@@ -63,23 +65,22 @@ def known_gap(path: Path) -> str:
     return ""
 
 
-def _compute(roadrunner: Any, path: Path, times: Array) -> Reference:
-    roadrunner.Logger.setLevel(roadrunner.Logger.LOG_FATAL)
+def _compute(path: Path, times: Array) -> Reference:
     names = _variables(path)
     if not names:
         return Reference({}, "it is no SBML model with variables")
     for atol in ATOLS:
-        if (answer := _two_runs(roadrunner, path, names, times, atol)).values:
+        if (answer := _two_runs(path, names, times, atol)).values:
             break
     return answer
 
 
-def _two_runs(roadrunner: Any, path: Path, names: list[str], times: Array, atol: float) -> Reference:
+def _two_runs(path: Path, names: list[str], times: Array, atol: float) -> Reference:
     try:
-        looser = _simulate(roadrunner.RoadRunner(str(path)), names, times, LOOSER * RTOL, LOOSER * atol, 0.0)
-        tight = _simulate(roadrunner.RoadRunner(str(path)), names, times, RTOL, atol, MAX_STEP)
-    except RuntimeError as failure:
-        return Reference({}, f"libRoadRunner fails: {' '.join(str(failure).split())[:120]}")
+        looser = _simulate(path, names, times, LOOSER * RTOL, LOOSER * atol, 0.0)
+        tight = _simulate(path, names, times, RTOL, atol, MAX_STEP)
+    except NoSolution as failure:
+        return Reference({}, f"libRoadRunner fails: {failure}")
     if not np.isfinite(tight).all():
         return Reference({}, "libRoadRunner's answer is not finite")
     if not (spread := error(looser, tight).max()) <= RELIABLE:
@@ -101,9 +102,7 @@ def _variables(path: Path) -> list[str]:
     return list(dict.fromkeys(names or [rule.getVariable() for rule in model.getListOfRules() if rule.isAssignment()]))
 
 
-def _simulate(runner: Any, names: list[str], times: Array, rtol: float, atol: float, max_step: float) -> Array:
-    integrator = runner.getIntegrator()
-    integrator.relative_tolerance, integrator.absolute_tolerance = rtol, atol
-    integrator.maximum_time_step, integrator.maximum_num_steps = max_step, 500_000
-    table = np.array(runner.simulate(times[0], times[-1], len(times), ["time", *names]))
-    return table[np.isin(times, TIMES), 1:].T
+def _simulate(path: Path, names: list[str], times: Array, rtol: float, atol: float, max_step: float) -> Array:
+    simulator = Simulator(path, names)
+    simulator.tune(rtol, atol, max_step, scaled=True)
+    return simulator.run({}, times[0], times.tolist())[np.isin(times, TIMES)].T

@@ -1,60 +1,62 @@
-"""Runs cases in worker processes, so that one that hangs or crashes costs only itself."""
+"""Runs the cases in worker processes, and keeps a journal that lets a run be taken up again."""
 
 from __future__ import annotations
 
-import tempfile
-import threading
-from collections import deque
+import contextlib
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 from harness.crosscheck.conformance.models import ModelCase
 from harness.crosscheck.conformance.outcomes import Outcome, Verdict
+from harness.crosscheck.conformance.reference import reference
 from harness.crosscheck.conformance.suite import SuiteCase
-from harness.workers.pool import Pool, Worker, WorkerError, WorkerLost
+from harness.results import journal
+from harness.workers.entrants import Entrant
+from harness.workers.pool import Options, one_at_a_time, open_pool
+from harness.workers.queue import Queue
+from harness.workers.worker import Worker, WorkerError, WorkerLost
 
 Case = SuiteCase | ModelCase
-CASES_PER_WORKER = 200  # compiled code is never unloaded
+FORMAT = 1
+
+
+class _NoReference(WorkerLost):
+    """libRoadRunner crashed or hung, which is no fault of ours."""
 
 
 def run_cases(
-    cases: Sequence[Case], settings: Mapping[str, Any], jobs: int, limit: float, report: Callable[[str, Outcome], None]
+    cases: Sequence[Case], entrant: Entrant, method: str, options: Options, report: Callable[[str, Outcome], None]
 ) -> None:
-    waiting, reporting = deque(cases), threading.Lock()
+    settings = {"backend": entrant.contender, "device": entrant.device, "backend_options": entrant.options}
 
-    def serve(pool: Pool) -> None:
-        while waiting:
-            with pool.worker(settings["device"]) as worker:
-                for _ in range(CASES_PER_WORKER):
-                    try:
-                        case = waiting.popleft()
-                    except IndexError:
-                        return
-                    outcome, lives = _run(worker, case, settings, limit)
-                    with reporting:
-                        report(case.name, outcome)
-                    if not lives:
-                        break
-
-    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(jobs) as threads:
-        pool = Pool(Path(folder), parallel=jobs > 1, keep_caches=True)
+    def attempt(worker: Worker, case: Case) -> Outcome:
         try:
-            for future in [threads.submit(serve, pool) for _ in range(jobs)]:
-                future.result()
-        finally:
-            pool.stop.set()
+            if isinstance(case, ModelCase):
+                worker.call("invoke", reference, case.path)
+        except WorkerError as error:
+            raise _NoReference(f"libRoadRunner: {error}") from None
+        outcome: Outcome = worker.call("invoke", case.run, {**settings, "method": method})
+        return outcome
+
+    def keep(case: Case, result: Outcome | Exception) -> None:
+        if isinstance(result, Exception):
+            result = Outcome(Verdict.UNJUDGED if isinstance(result, _NoReference) else Verdict.BROKEN, str(result))
+        report(case.name, result)
+
+    queue = Queue(entrant, cases, attempt, one_at_a_time(keep), patience=len(cases))
+    with open_pool(options) as pool:
+        list(pool.threads.map(queue.drain, [pool] * options.jobs))
 
 
-def _run(worker: Worker, case: Case, settings: Mapping[str, Any], limit: float) -> tuple[Outcome, bool]:
-    """The outcome, and whether the worker lives on."""
-    kind = f"{type(case).__module__}:{type(case).__name__}"
-    verdict, culprit = Verdict.UNJUDGED, "libRoadRunner"
-    try:
-        if isinstance(case, ModelCase):
-            worker.call("invoke", f"{kind}.find_reference", case, timeout=limit)
-        verdict, culprit = Verdict.BROKEN, "odefleet"
-        return worker.call("invoke", f"{kind}.run", case, settings, timeout=limit), True
-    except (WorkerError, WorkerLost) as failure:
-        return Outcome(verdict, f"{culprit}: {failure}"), isinstance(failure, WorkerError)
+def resume(path: Path, settings: Mapping[str, Any]) -> dict[str, Outcome]:
+    """The journal's last outcome for each case. Its header holds the settings, and each row a name and an outcome."""
+    header, found, rows = {"format": FORMAT, **settings}, None, []
+    if not (path.exists() and path.stat().st_size):
+        journal.append(path, header)
+    with contextlib.suppress(ValueError):
+        found, *rows = journal.read(path)
+    if found != header:
+        raise ValueError(f"{path} is not a journal of these settings, {dict(settings)}")
+    journal.drop_cut_line(path)
+    return {name: Outcome(Verdict(verdict), detail) for name, verdict, detail in rows}

@@ -9,7 +9,8 @@ from typing import Any
 from harness.experiments.corpus.answers import DISTINCT, JUDGED, Question
 from harness.results.provenance import cores
 from harness.workers.entrants import Entrant
-from harness.workers.pool import Pool, Worker, WorkerError, WorkerHung
+from harness.workers.pool import Pool
+from harness.workers.worker import Worker, WorkerError, WorkerHung
 
 __all__ = ["Contest", "Failure", "loosest_tolerance"]
 
@@ -54,17 +55,10 @@ class Contest:
     """`found` gathers the fields of an `Entry`, so that a failure keeps what came before it."""
 
     def __init__(
-        self,
-        pool: Pool,
-        worker: Worker,
-        entrant: Entrant,
-        question: Question,
-        method: str,
-        budget: float,
-        timeout: float,
+        self, pool: Pool, worker: Worker, entrant: Entrant, question: Question, method: str, budget: float
     ) -> None:
         self._pool, self._worker, self._entrant, self._question = pool, worker, entrant, question
-        self._method, self._budget, self._timeout = method, budget, timeout
+        self._method, self._budget = method, budget
         self._on_gpu = entrant.device == "cuda"
         self.found: dict[str, Any] = {}
 
@@ -103,44 +97,31 @@ class Contest:
         return FULL if seconds < self._budget / 4 else 0
 
     def _error(self, rtol: float, n: int) -> float:
-        worker, is_first = self._worker, "method" not in self.found
-        workload = self._question.workload(self._method, rtol, n)
-        try:
-            loading, building = worker.build(workload, self._entrant.options, self._timeout)
-        except WorkerHung:
-            raise Failure("slow", f"compiling takes over {self._timeout:g} s") from None
-        self._seconds = self._run_once(n)
-        start = worker.clock()
-        worker.call("download", timeout=self._timeout)
-        if is_first:
-            loading *= self._entrant.contender not in READS_THE_FILE
-            self.found["first_answer_seconds"] = round(loading + building + self._seconds + worker.clock() - start, 3)
-            self.found["method"] = worker.call("method", timeout=self._timeout)
-            self._method = self.found["method"] if self._method == "auto" else self._method
-        return float(worker.call("error", self._question.reference, slice(JUDGED), timeout=self._timeout))
-
-    def _run_once(self, n: int) -> float:
-        """On a GPU everyone waits for it, so the worker is killed at the budget. On the CPU it shares the cores."""
-        worker = self._worker
+        # On a GPU everyone waits for a run, so the worker is killed at the budget. On the CPU it shares the cores.
         limit = self._budget * (1 if self._on_gpu and self._entrant.contender in COMPILED_IN_BUILD else 5)
-        with self._pool.turn_to_run(self._entrant.device):
-            start = worker.clock()
-            try:
-                worker.call("first_run", timeout=limit)
-            except WorkerHung:
+        try:
+            first = self._worker.solve(self._question.workload(self._method, rtol, n), limit)
+        except WorkerHung as error:
+            if error.step == "first_run":
                 raise Failure("slow", f"{n:,} trajectories take over {limit:g} s") from None
-            return worker.clock() - start
+            raise Failure("slow", f"compiling takes over {self._worker.timeout:g} s") from None
+        self._seconds = first.running
+        if "method" not in self.found:
+            seconds = first.seconds - (first.loading if self._entrant.contender in READS_THE_FILE else 0)
+            self.found |= {"first_answer_seconds": round(seconds, 3), "method": first.method}
+            self._method = first.method if self._method == "auto" else self._method
+        return float(self._worker.call("error", self._question.reference, slice(JUDGED)))
 
     def _samples(self) -> tuple[float, ...]:
         with self._pool.quiet(self._worker):
             if self._seconds < LONG_ENOUGH:
-                samples = self._worker.call("samples", SAMPLING, timeout=self._timeout)
+                samples = self._worker.call("samples", SAMPLING)
             else:
-                samples = [self._worker.call("sample", 1, timeout=self._timeout)]
+                samples = [self._worker.call("sample", 1)]
         return tuple(float(f"{seconds:.5g}") for seconds in samples)
 
     def _failures(self, n: int) -> str:
-        count, some = self._worker.call("failures", 1, timeout=self._timeout)
+        count, some = self._worker.call("failures", 1)
         if not count:
             return "its answer is not finite"
         return f"{count:,} of {n:,} trajectories failed" + "".join(

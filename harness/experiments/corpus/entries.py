@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import json
 import statistics
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Literal
 
-from harness.results import records
+from harness.results import journal, records
 from harness.results.records import Provenance
 
 __all__ = ["FORMAT", "SUFFIX", "Entry", "append", "file_in", "read", "start"]
@@ -57,25 +56,22 @@ def file_in(folder: Path, provenance: Provenance) -> Path:
 def start(path: Path, provenance: Provenance) -> list[Entry]:
     """Make the file ready for `append`, and return what it holds. It must be of the same source and packages."""
     if not path.exists():
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(json.dumps({"format": FORMAT, "provenance": asdict(provenance)}) + "\n", encoding="utf-8")
+        journal.append(path, {"format": FORMAT, "provenance": asdict(provenance)})
     stored, entries = read(path)
     if (stored.versions, stored.source_digest) != (provenance.versions, provenance.source_digest):
         raise ValueError(f"{path} was measured with other source or package versions; give another --results folder")
-    with path.open("r+b") as file:
-        file.truncate(file.read().rfind(b"\n") + 1)  # a last line that was cut short
+    journal.drop_cut_line(path)
     return entries
 
 
 def append(path: Path, entry: Entry) -> None:
-    with path.open("a", encoding="utf-8") as file:
-        file.write(json.dumps({name: x for name, x in asdict(entry).items() if x not in (None, "", ())}) + "\n")
+    journal.append(path, {name: x for name, x in asdict(entry).items() if x not in (None, "", ())})
 
 
 def read(path: Path) -> tuple[Provenance, list[Entry]]:
     """Of several entries for one question and contender, the last."""
     try:
-        header, *rows = map(json.loads, path.read_text(encoding="utf-8").split("\n")[:-1])
+        header, *rows = journal.read(path)
         if header["format"] != FORMAT:
             raise ValueError(f"it has format {header['format']}, and this version reads format {FORMAT}")
         entries = [Entry(**row | {name: tuple(row.get(name, ())) for name in ("samples", "caveats")}) for row in rows]

@@ -35,11 +35,13 @@ def band_of(states: int) -> int:
     return bisect.bisect_left(BANDS, states)
 
 
-def find_models(folder: Path) -> list[ModelFile]:
+def find_models(folder: Path, suffixes: Sequence[str] = (*SBML, ".net", ".py")) -> list[ModelFile]:
     """A model that is alone in a subfolder takes its name, since BioModels names the folders by id."""
+    if not folder.is_dir():
+        raise ValueError(f"--corpus: {folder} is not a folder")
     found = []
     for path in sorted(folder.rglob("*")):
-        if path.suffix.lower() in (*SBML, ".net", ".py") and path.is_file():
+        if path.suffix.lower() in suffixes and path.is_file():
             text = path.read_bytes()
             if (size := _size(text, path.suffix.lower())) is not None:
                 found.append((path, hashlib.sha256(text).hexdigest()[:16], size))

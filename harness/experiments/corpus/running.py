@@ -3,21 +3,20 @@
 from __future__ import annotations
 
 import contextlib
-import threading
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from harness.experiments.corpus.answers import Question
+from harness.experiments.corpus.answers import Question, question_for
 from harness.experiments.corpus.contest import Contest, Failure
 from harness.experiments.corpus.entries import Entry
 from harness.experiments.corpus.files import ModelFile
-from harness.experiments.measure import Options
 from harness.results.provenance import scrub
 from harness.workers.entrants import Entrant
-from harness.workers.pool import Pool, Stopped, WorkerError, WorkerLost, open_pool
+from harness.workers.pool import Options, Pool, one_at_a_time, open_pool
+from harness.workers.worker import Stopped, WorkerError, WorkerLost
 from harness.workload import Unsupported
 from solvers import BACKENDS
 
@@ -43,40 +42,38 @@ class CorpusRun:
     def __init__(
         self, entrants: Sequence[Entrant], settings: Settings, options: Options, keep: Callable[[Entry], None]
     ) -> None:
-        self._entrants, self._settings, self._options, self._keep = entrants, settings, options, keep
+        self._entrants, self._settings, self._options, self._keep = entrants, settings, options, one_at_a_time(keep)
         self.unavailable: dict[str, str] = {}  # by entrant
-        self._lock = threading.Lock()
 
     def references(self, models: Sequence[ModelFile], show: Callable[[ModelFile, Question | Failure], None]) -> None:
         """Only make the references."""
-        with self._pool() as (pool, threads), contextlib.suppress(Stopped):
-            for model, found in zip(models, threads.map(lambda model: self._ask(pool, model), models), strict=True):
+        with open_pool(self._options) as pool, contextlib.suppress(Stopped):
+            for model, found in zip(
+                models, pool.threads.map(lambda model: self._ask(pool, model), models), strict=True
+            ):
                 show(model, found)
 
     def measure(self, models: Sequence[ModelFile], done: Sequence[Entry] = ()) -> None:
         """All but what is `done`, until the time limit. Ctrl-C ends every worker and is raised again."""
         known = {(entry.question, entry.entrant): entry for entry in done}
-        with self._pool() as (pool, threads), contextlib.suppress(Stopped):
+        with open_pool(self._options) as pool, contextlib.suppress(Stopped):
             jobs = []
             for first in range(0, len(models), BATCH):
-                jobs += self._submit(pool, threads, models[first : first + BATCH], known)
+                jobs += self._submit(pool, models[first : first + BATCH], known)
             for job in jobs:
                 job.result()
 
     def question_of(self, model: ModelFile) -> tuple[str, str, float, float]:
         return model.id, model.digest, self._settings.end, self._settings.wanted_error
 
-    @contextlib.contextmanager
-    def _pool(self) -> Any:
-        with open_pool(self._options.jobs) as (pool, threads), pool.stopping_after(self._options.time_limit):
-            yield pool, threads
-
     def _submit(
-        self, pool: Pool, threads: ThreadPoolExecutor, models: Sequence[ModelFile], known: Mapping[Any, Entry]
+        self, pool: Pool, models: Sequence[ModelFile], known: Mapping[Any, Entry]
     ) -> list[Future[Entry | None]]:
         """A job waits only for jobs that were submitted before it."""
         missing = [(e, m) for e in self._entrants for m in models if (self.question_of(m), e.label) not in known]
-        questions = {model: threads.submit(self._ask, pool, model) for model in dict.fromkeys(m for _, m in missing)}
+        questions = {
+            model: pool.threads.submit(self._ask, pool, model) for model in dict.fromkeys(m for _, m in missing)
+        }
         jobs: dict[tuple[Entrant, ModelFile], Future[Entry | None]] = {}
 
         def job(entrant: Entrant, model: ModelFile) -> Entry | None:
@@ -87,20 +84,21 @@ class CorpusRun:
             return self._enter(pool, entrant, model, questions[model].result(), method)
 
         for entrant, model in missing:
-            jobs[entrant, model] = threads.submit(job, entrant, model)
+            jobs[entrant, model] = pool.threads.submit(job, entrant, model)
         return list(jobs.values())
 
     def _ask(self, pool: Pool, model: ModelFile) -> Question | Failure:
         settings, modules = self._settings, self._options.modules
         peers = {e.contender: modules[e.contender] for e in self._entrants if e.contender in modules}
-        asked = ("harness.experiments.corpus.answers:question_for", model, settings.end, settings.references, peers)
         try:
             with pool.worker("cpu") as worker:
-                question: Question = worker.call("invoke", *asked, timeout=self._options.timeout)
-        except WorkerError as error:
-            return Failure("refused", str(error).removeprefix("ValueError: "))
+                question: Question = worker.call(
+                    "invoke", question_for, model, settings.end, settings.references, peers
+                )
         except WorkerLost as error:
             return Failure("unjudged", f"loading it or finding its reference {error}")
+        except WorkerError as error:
+            return Failure("refused", str(error).removeprefix("ValueError: "))
         return question
 
     def _enter(
@@ -122,19 +120,18 @@ class CorpusRun:
             status, reason = error.status, str(error)
         except Unsupported as error:
             status, reason = "skipped", str(error)
-        except (WorkerError, WorkerLost) as error:
+        except WorkerError as error:
             status, reason = "failed", str(error)
         if status != "ok":
             found.pop("samples", None)
         id_, digest, end, wanted = self.question_of(model)
         found |= {"end": end, "wanted_error": wanted, "status": status, "reason": scrub(reason)[:300]}
         entry = Entry(id_, digest, entrant=entrant.label, **found)
-        with self._lock:
-            self._keep(entry)
+        self._keep(entry)
         return entry
 
     def _contest(self, pool: Pool, entrant: Entrant, question: Question, method: str, found: dict[str, Any]) -> bool:
-        settings, timeout = self._settings, self._options.timeout
+        settings = self._settings
         if question.unjudged:
             raise Failure("unjudged", question.unjudged)
         if not question.uncertainty <= RELIABLE * settings.wanted_error:
@@ -143,11 +140,11 @@ class CorpusRun:
             raise Unsupported(reason)
         with pool.worker(entrant.device) as worker:
             try:
-                worker.call("start", entrant.contender, entrant.device, self._options.modules, timeout=timeout)
+                worker.call("start", entrant, self._options.modules)
             except Unsupported as error:
                 self.unavailable[entrant.label] = str(error)
                 return False
-            contest = Contest(pool, worker, entrant, question, method, settings.budget, timeout)
+            contest = Contest(pool, worker, entrant, question, method, settings.budget)
             try:
                 contest.run(settings.wanted_error, settings.sizes)
             finally:
