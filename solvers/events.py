@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import numbers
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -43,6 +44,8 @@ class Event:
         self.record = max(whole_number(record, "record", 0, MOST_RECORDS), self.stops_at)
         self.times: Array | None = None
         self.values: dict[str, Array] = {}
+        self.given_values: dict[str, Array] = {}  # before they were broadcast and sorted
+        self._given_times: Array | None = None
         self.is_test = False
         self.source: Any = None  # a table whose index labels the trajectories
 
@@ -59,14 +62,24 @@ class Event:
         when = read_stops(times, "times")
         given = [times, *values.values()] if isinstance(values, Mapping) else [times]
         event.source = next((x for x in given if hasattr(x, "iloc") and padded_rows(x, "values").ndim == 2), None)
-        amounts = _read_values(values, action, when, event.source)
+        event._schedule(when, _read_values(values, action, when, event.source))
+        return event
+
+    def _schedule(self, when: Array, amounts: Mapping[str, Array]) -> None:
+        self._given_times, self.given_values, self.values = when, dict(amounts), {}
         when, *columns = np.broadcast_arrays(when, *amounts.values())
         order = np.argsort(when, axis=-1, kind="stable")
-        event.times = np.take_along_axis(when, order, axis=-1)
+        self.times = np.take_along_axis(when, order, axis=-1)
         for name, column in zip(amounts, columns, strict=True):
             if (np.isnan(column) & ~np.isnan(when)).any():
                 raise ValueError(f"values[{name!r}] is NaN at one of the times; pad the times too, or give a number")
-            event.values[name] = np.take_along_axis(column, order, axis=-1)
+            self.values[name] = np.take_along_axis(column, order, axis=-1)
+
+    def _with_value(self, name: str, value: Any) -> Event:
+        """This timed event, with another array in place of one of its `values`."""
+        assert self._given_times is not None and self.action is not None
+        event, new = copy.copy(self), _read_values({name: value}, self.action, self._given_times, self.source)
+        event._schedule(self._given_times, _read_values(self.given_values | new, self.action, self._given_times, None))
         return event
 
     @classmethod

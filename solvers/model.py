@@ -1,6 +1,7 @@
 """A problem with its events and summaries, traced: everything about it that decides the compiled code.
 
-The model's state is the user's, then one copy per sensitivity, then the running integrals.
+The model's state is the user's and then the running integrals. With sensitivities, a copy of that follows for each
+direction.
 """
 
 from __future__ import annotations
@@ -19,10 +20,11 @@ from solvers.errors import warn
 from solvers.memo import Memo
 from solvers.methods import mass
 from solvers.methods.system import System
+from solvers.observations import Observed
 from solvers.problem import ODE, SDE
 from solvers.request import Request
-from solvers.sensitivities import has_jump, with_tangents
-from solvers.summaries import Summary
+from solvers.sensitivities import Directions, has_jump, with_sensitivities
+from solvers.summaries import AT_SAVES, Summary
 from solvers.traced_events import TracedEvent, trace_event
 from solvers.tracing.checking import Checked
 from solvers.tracing.graph import Node, concat, const, gather, given, pack, substitute, where
@@ -40,26 +42,62 @@ class TracedSummary:
     expression: Node  # for a mean or an integral, the states that accumulate it
     shape: tuple[int, ...]
     windowed: bool
+    shares: tuple[bool, ...] = ()  # whether all trajectories have the same observations, and the same weights
+    tangents: Node | None = None  # the expression's derivative in each direction
+
+    @property
+    def is_differentiable(self) -> bool:
+        return self.kind in ("mean", "integral", "squares", AT_SAVES)
+
+    @property
+    def with_tangents(self) -> Node:
+        return self.expression if self.tangents is None else concat([self.expression, self.tangents])
 
 
 @dataclass(frozen=True)
 class Model:
     system: System
     own: int  # how many leading states are the problem's
-    kept: int  # and how many are results
     events: tuple[TracedEvent, ...]
     summaries: tuple[TracedSummary, ...]
     initial: Node | None  # the start, in terms of the given one, if it depends on parameters
     meets_nan: Node  # whether a comparison swallows a parameter's NaN
+    compiled_in: tuple[str, ...] = ()  # the parameters that it does not read as inputs
+    original: Model | None = None  # the model without its sensitivities
+    directions: Directions | None = None
+
+    @property
+    def copies(self) -> int:
+        """Of the state: itself, and its derivative in each direction."""
+        return 1 + self.directions.count if self.directions else 1
+
+    @property
+    def kept(self) -> list[int]:
+        """The states that are results: the problem's, from each copy."""
+        size = self.system.size // self.copies
+        return [copy * size + i for copy in range(self.copies) for i in range(self.own)]
 
     @property
     def continuous_expressions(self) -> list[Node]:
-        """What is computed all along the way."""
+        """What is computed all along the way, less the derivatives, which switch where it does."""
+        if self.original and self.directions:
+            return [self.directions.joined(node) for node in self.original.continuous_expressions]
         watched = (node for event in self.events for node in (event.condition, event.test))
         return [node for node in (self.system.rhs, self.system.noise, *watched) if node is not None]
 
+    def start(self, u0: Node) -> Node:
+        """The first state, in terms of `TIME` and the inputs. `u0` is the input that has the user's states."""
+        if self.original and self.directions:
+            return self.directions.with_first_tangents(self.original.start(u0))
+        size, parts = self.system.size, [u0]
+        if self.own > u0.size:
+            parts.append(given("hidden", size=self.own - u0.size))
+        if size > self.own:
+            parts.append(const(np.zeros(size - self.own)))
+        return concat(parts) if self.initial is None else substitute([self.initial], {state(size): concat(parts)})[0]
 
-_TRACED = Memo[tuple[Model, bool, list[Trace], Checked, Snapshot]]()
+
+_TRACED = Memo[tuple[Model, list[Trace], Checked, Snapshot]]()
 
 
 def in_window(index: int, t: Node) -> Node:
@@ -67,22 +105,27 @@ def in_window(index: int, t: Node) -> Node:
 
 
 def trace_model(request: Request) -> Model:
+    model = trace_without_sensitivities(request)
+    return with_sensitivities(model, request.independents) if request.independents else model
+
+
+def trace_without_sensitivities(request: Request) -> Model:
     """The model is traced unless a snapshot proves that it is the same as in an earlier solve."""
     objects, facts = _read_by_tracing(request)
     before = snapshot(objects)
     if before and (known := _TRACED.get((before.key, facts))):
-        model, jumps, traces, checked, _ = known
+        model, traces, checked, _ = known
         if traces:
             checked.ensure(_numbers(request), lambda: _check(request, traces))
     else:
-        model, jumps, traces = _trace(request)
+        model, traces = _trace(request)
         is_reusable = not any(trace.reads_values for trace in traces)
         # A function that changes what it reads has another snapshot afterwards.
         if before and is_reusable and (after := snapshot(objects)) and after.key == before.key:
             checked = Checked()
             checked.ensure(_numbers(request), lambda: None)
-            _TRACED.keep((before.key, facts), (model, jumps, traces, checked, before))
-    if jumps:
+            _TRACED.keep((before.key, facts), (model, traces, checked, before))
+    if request.independents and has_jump(model.system.rhs, tuple(each.leaf for each in request.independents)):
         warn(
             "the model switches on a state or on a parameter in `sensitivities`; they are right only if the "
             "right-hand side is continuous at the switch"
@@ -114,19 +157,21 @@ def _read_by_tracing(request: Request) -> tuple[list[Any], tuple[Any, ...]]:
         problem.args,
         problem.tfirst,
         request.dtype,
-        request.sensitivities,
+        *request.amounts.values(),
     ]
     if request.initial is not None:
         facts.append(request.overridden)
     for name, parameter in request.parameters.items():
         facts.append(parameter.form or (name, parameter.fields))
         objects.append(parameter.example if parameter.may_be_compiled_in else None)
-    for event in request.events.values():
+    for name, event in request.events.items():
+        facts += [name] if request.amounts else []
         facts.append((event.direction, event.stops_at, event.record, event.is_test, *event.values))
         objects += [event.condition if event.times is None else None, event.action]
     for summary in request.summaries.values():
         facts.append((summary.kind, summary.window is None))
         objects.append(summary.of)
+    facts += [(observed.width, _shares(observed)) for observed in request.observed.values()]
     return objects, tuple(facts)
 
 
@@ -140,8 +185,8 @@ def tracer_of(request: Request) -> Tracer:
     )
 
 
-def _trace(request: Request) -> tuple[Model, bool, list[Trace]]:
-    """The model, whether it jumps where its sensitivities need it to be continuous, and what to check again."""
+def _trace(request: Request) -> tuple[Model, list[Trace]]:
+    """The model, and what to check again."""
     problem, size = request.problem, request.problem.size
     tracer = tracer_of(request)
     matrix, noise, noises = None, None, None
@@ -159,14 +204,14 @@ def _trace(request: Request) -> tuple[Model, bool, list[Trace]]:
     summaries = tuple(_trace_summary(name, summary, request, tracer) for name, summary in request.summaries.items())
     if matrix is not None and any(event.action is not None and event.test is None for event in events):
         raise ValueError("events: an action could break a DAE's algebraic equations, so it needs a regular mass matrix")
-    directions = _directions(request, matrix, events)
     initial = None
     if request.initial is not None:
         computed = tracer.of_states("the initial values", request.initial, request.binding(request.initial))
         is_given = [name in request.overridden for name in problem.states] + [False] * problem.hidden.size
         initial = pack([(state(size) if is_given[i] else computed, i) for i in range(size)])
-    model = _assemble(System(rhs, request.dtype, noise, noises, matrix), directions, tuple(events), summaries, initial)
-    return model, bool(directions) and has_jump(rhs, directions), tracer.traces
+    system = System(rhs, request.dtype, noise, noises, matrix)
+    compiled_in = tuple(sorted({name for trace in tracer.traces for name in trace.compiled_in}))
+    return _assemble(system, tuple(events), summaries, initial, compiled_in), tracer.traces
 
 
 def _trace_noise(problem: SDE, request: Request, tracer: Tracer) -> tuple[Node, int | None]:
@@ -199,44 +244,39 @@ def _trace_summary(name: str, summary: Summary, request: Request, tracer: Tracer
             f"summaries[{name!r}]: complex numbers have no {summary.kind}; give an expression such as "
             "`lambda t, u: abs(u)`"
         )
-    return TracedSummary(summary.kind, node, shape, summary.window is not None)
-
-
-def _directions(request: Request, matrix: Node | None, events: Sequence[TracedEvent]) -> tuple[Node, ...]:
-    """The parameters to differentiate by, once it is clear that the forward equations hold."""
-    if not request.sensitivities:
-        return ()
-    moves_with_state = any(event.interrupts for event in events)
-    if isinstance(request.problem, SDE) or matrix is not None or moves_with_state:
+    if (observed := request.observed.get(name)) is None:
+        return TracedSummary(summary.kind, node, shape, summary.window is not None)
+    if observed.width != node.size:
         raise ValueError(
-            "sensitivities are not supported for an SDE, a DAE, or an event with a condition that acts or stops"
+            f"summaries[{name!r}]: the expression has {node.size} values at a save, but observed has {observed.width}; "
+            "give saves x values, or trajectories x saves x values"
         )
-    return tuple(given(f"param:{name}", shared=request.is_shared(name)) for name in request.sensitivities)
+    return TracedSummary(summary.kind, node, (), False, _shares(observed))
+
+
+def _shares(observed: Observed) -> tuple[bool, bool]:
+    return observed.values.shape[1] == 1, observed.weights.shape[1] == 1
 
 
 @functools.lru_cache(maxsize=64)
 def _assemble(
     system: System,
-    directions: tuple[Node, ...],
     events: tuple[TracedEvent, ...],
     summaries: tuple[TracedSummary, ...],
     initial: Node | None,
+    compiled_in: tuple[str, ...],
 ) -> Model:
     size = system.size
-    kept = size * (1 + len(directions))
     integrands = {
         i: where(in_window(i, TIME), summary.expression, 0) if summary.windowed else summary.expression
         for i, summary in enumerate(summaries)
         if summary.kind in ("mean", "integral")
     }
-    whole = state(kept + sum(integrand.size for integrand in integrands.values()))
-    extra = whole.size - kept
+    whole = state(size + sum(integrand.size for integrand in integrands.values()))
+    extra = whole.size - size
 
     def widened(expression: Node) -> Node:
         return vectorize(substitute([expression], {state(size): gather(whole, range(size))}))[0]
-
-    def differentiated(expression: Node) -> Node:
-        return widened(with_tangents(expression, directions, whole) if directions else expression)
 
     noise, matrix = system.noise, system.mass
     if noise is not None:
@@ -245,9 +285,9 @@ def _assemble(
         square = np.eye(whole.size)
         square[:size, :size] = matrix.values.reshape(size, size)
         matrix = const(square)
-    rhs = concat([differentiated(system.rhs), *map(widened, integrands.values())])
+    rhs = concat([widened(system.rhs), *map(widened, integrands.values())])
 
-    unchanged = [gather(whole, range(kept, whole.size))] if extra else []
+    unchanged = [gather(whole, range(size, whole.size))] if extra else []
     read = [system.rhs, system.noise, *(summary.expression for summary in summaries)]
     read += [node for event in events if not event.values for node in (event.condition, event.test, event.action)]
     meets_nan = swallows_nan([node for node in read if node is not None])
@@ -256,11 +296,11 @@ def _assemble(
             event,
             condition=None if event.condition is None else widened(event.condition),
             test=None if event.test is None else widened(event.test),
-            action=None if event.action is None else concat([differentiated(event.action), *unchanged]),
+            action=None if event.action is None else concat([widened(event.action), *unchanged]),
         )
         for event in events
     )
-    slots = iter(range(kept, whole.size))
+    slots = iter(range(size, whole.size))
     summaries = tuple(
         dataclasses.replace(
             summary,
@@ -271,6 +311,6 @@ def _assemble(
         for i, summary in enumerate(summaries)
     )
     if initial is not None:
-        initial = concat([differentiated(initial), *unchanged])
+        initial = concat([widened(initial), *unchanged])
     system = System(rhs, system.dtype, noise, system.noises, matrix, extra)
-    return Model(system, size, kept, events, summaries, initial, meets_nan)
+    return Model(system, size, events, summaries, initial, meets_nan, compiled_in)

@@ -33,14 +33,13 @@ class Parameters:
         problem: Problem,
         functions: Iterable[tuple[ModelFunction, Collection[str]]],
         given: Mapping[str, Any],
-        sensitivities: Sequence[str] | str | None,
+        sensitivities: Sequence[str],
         rows: Rows,
     ) -> None:
         self._problem, self._rows = problem, rows
         self.traced: dict[str, Parameter] = {}
         self.values: dict[str, Array] = {}
-        names = () if sensitivities is None else [sensitivities] if isinstance(sensitivities, str) else sensitivities
-        self.sensitivities = tuple(dict.fromkeys(names))
+        self.sensitivities = sensitivities
         if problem.constants:  # for which None means that it follows from others
             given = {name: value for name, value in given.items() if value is not None or name not in problem.constants}
         self._given = with_owners(given, problem.params)
@@ -196,9 +195,8 @@ class Parameters:
         if name not in self.values:
             raise ValueError(unknown_name("sensitivities", name, self.values))
         form = self.traced[name].form or Form(name, (), True)
-        if len(self.values[name]) != 1:
-            what = "complex, and only real" if form.is_complex else "an array, and only single"
-            raise ValueError(f"sensitivities: {name!r} is {what} numbers are supported")
+        if form.is_complex:
+            raise ValueError(f"sensitivities: {name!r} is complex, and only real numbers are supported")
         # As a float, and with no example, it cannot be compiled in.
         kind = np.float64 if issubclass(form.kind, np.generic) else float
         self.traced[name] = Parameter(None, form._replace(kind=kind), self.values[name])

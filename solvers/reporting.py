@@ -14,12 +14,13 @@ from solvers.columns import any_nonzero
 from solvers.engine import Engine, Outputs
 from solvers.errors import warn
 from solvers.events import EventLog
+from solvers.independents import by_independent
 from solvers.model import Model
 from solvers.outputs import NamedOutputs
 from solvers.request import Request
 from solvers.rows import from_pairs
 from solvers.solution import Solution, Status, on_host, succeeded
-from solvers.summaries import ALONG_PATH
+from solvers.summaries import OF_ENSEMBLE
 from solvers.traced_events import log_starts
 from solvers.validation import Array
 
@@ -48,12 +49,12 @@ class Report:
     device: str
 
     def __post_init__(self) -> None:
-        self._outputs = NamedOutputs(self.request) if self.request.problem.outputs else None
+        self._outputs = NamedOutputs(self.request, self.model) if self.request.problem.outputs else None
 
     def results(self, outputs: Outputs, n: int, on_device: bool, final: bool) -> Results:
         """`final` says that nothing will run on these outputs or read them again."""
         engine, keep_paths = self.engine, self.request.keep_paths
-        statistics, row = {}, self.model.kept * keep_paths
+        statistics, row = {}, len(self.model.kept) * keep_paths
         with engine.context():
             arrays = {
                 name: engine.fetch(x, on_device, final)[..., :n]
@@ -61,7 +62,7 @@ class Report:
                 if keep_paths or name != "saved"
             }
             for (name, summary), traced in zip(self.request.summaries.items(), self.model.summaries, strict=True):
-                if summary.kind not in ALONG_PATH:
+                if summary.kind in OF_ENSEMBLE:
                     rows = engine.as_array(outputs["saved"])[: len(self.saves), row : row + traced.expression.size, :n]
                     ok = succeeded(engine.as_array(outputs["status"])[0, :n])
                     t = self.saves[:, 0].copy()
@@ -71,21 +72,15 @@ class Report:
 
     def solution(self, results: Results, on_device: bool) -> Solution:
         request, arrays = self.request, results.arrays
-        width = request.problem.size
         with self.engine.context() if on_device else contextlib.nullcontext():
             if request.keep_paths:
-                times, saved = self.saves, arrays["saved"][: len(self.saves)]
+                times, saved = self.saves, arrays["saved"][: len(self.saves), : len(self.model.kept)]
                 paths = self.engine.xp.moveaxis(saved, -1, 0) if on_device else saved.transpose(2, 0, 1)
                 if request.gaps is not None:
                     times, paths = np.where(request.gaps, np.nan, times), self._without_gaps(paths, on_device)
             else:
                 times, paths = request.t1[None], arrays["last_save"].T[:, None]
-            summaries = {
-                name: _shaped(arrays[f"summary{i}"].T, traced.shape)
-                if traced.kind in ALONG_PATH
-                else results.statistics[name]
-                for i, (name, traced) in enumerate(zip(request.summaries, self.model.summaries, strict=True))
-            }
+            summaries, of_summaries = self._summaries(results)
             events = self._event_logs(arrays, paths, on_device) if request.events else {}
             solution = Solution(
                 t=times[:, 0].copy() if times.shape[1] == 1 else times.T.copy(),
@@ -99,14 +94,34 @@ class Report:
                 method=request.method.name,
                 events=events,
                 summaries=summaries,
-                sensitivities={
-                    name: self._states(paths[..., width * k :]) for k, name in enumerate(request.sensitivities, 1)
-                },
-                outputs={} if self._outputs is None else self._outputs.at(times, paths[..., :width]),
+                sensitivities=self._sensitivities(paths) if request.independents else {},
+                outputs={} if self._outputs is None else self._outputs.at(times, paths),
+                summary_sensitivities=of_summaries,
+                output_sensitivities=self._outputs.sensitivities_at(times, paths) if self._outputs else {},
             )
             if solution.status.max() if on_device else any_nonzero(solution.status):
-                self._warn(np.bincount(on_host(solution.status)))
+                warn_of_failures(request, on_host(solution.status))
         return solution
+
+    def _sensitivities(self, paths: Any) -> dict[str, Any]:
+        copies = paths.reshape(*paths.shape[:2], self.model.copies, self.model.own)
+        return by_independent(self._states(copies[:, :, 1:]).swapaxes(2, 3), self.request.independents)
+
+    def _summaries(self, results: Results) -> tuple[dict[str, Any], dict[str, dict[str, Any]]]:
+        """Their values, and their sensitivities."""
+        values, sensitivities = {}, {}
+        for i, (name, traced) in enumerate(zip(self.request.summaries, self.model.summaries, strict=True)):
+            if traced.kind in OF_ENSEMBLE:
+                values[name] = results.statistics[name]
+                continue
+            rows, count = results.arrays[f"summary{i}"].T, 1 if traced.tangents is None else self.model.copies
+            copies = rows.reshape(len(rows), count, -1)
+            copies = from_pairs(copies) if copies.shape[2] > math.prod(traced.shape) else copies
+            values[name] = copies[:, 0].reshape(len(rows), *traced.shape)
+            if count > 1:
+                derivatives = copies[:, 1:].swapaxes(1, 2).reshape(len(rows), *traced.shape, count - 1)
+                sensitivities[name] = by_independent(derivatives, self.request.independents)
+        return values, sensitivities
 
     def _event_logs(self, arrays: dict[str, Any], paths: Any, on_device: bool) -> dict[str, EventLog]:
         events, logs = self.request.events, {}
@@ -137,16 +152,12 @@ class Report:
         on_same_device = paths.new_tensor(gaps, dtype=xp.bool) if hasattr(paths, "new_tensor") else xp.asarray(gaps)
         return xp.where(on_same_device, xp.nan, paths)
 
-    def _warn(self, counts: Array) -> None:
-        failures = {Status(code): int(count) for code, count in enumerate(counts) if count and not succeeded(code)}
-        lines = [f"{count:,} {status.message}" for status, count in failures.items()]
-        if Status.MAX_STEPS in failures and self.request.method.family == "explicit" and self.request.dt is None:
-            lines.append("if the model is stiff, use method='rodas5p'")
-        if failures:
-            message = f"{sum(failures.values()):,} of {self.request.n:,} trajectories failed: {'; '.join(lines)}"
-            warn(message)
 
-
-def _shaped(rows: Any, shape: tuple[int, ...]) -> Any:
-    """Trajectories x an expression's elements, or their pairs if it is complex, in the expression's shape."""
-    return (from_pairs(rows) if rows.shape[1] > math.prod(shape) else rows).reshape(len(rows), *shape)
+def warn_of_failures(request: Request, statuses: Array) -> None:
+    counts = np.bincount(statuses)
+    failures = {Status(code): int(count) for code, count in enumerate(counts) if count and not succeeded(code)}
+    lines = [f"{count:,} {status.message}" for status, count in failures.items()]
+    if Status.MAX_STEPS in failures and request.method.family == "explicit" and request.dt is None:
+        lines.append("if the model is stiff, use method='rodas5p'")
+    if failures:
+        warn(f"{sum(failures.values()):,} of {request.n:,} trajectories failed: {'; '.join(lines)}")

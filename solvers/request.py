@@ -7,15 +7,18 @@ from typing import Any
 
 import numpy as np
 
+from solvers.device_arrays import library_of
 from solvers.errors import warn
 from solvers.events import Event, read_stops
+from solvers.independents import Independent, event_value_named, read_names, states_named
 from solvers.methods import METHODS, Method
 from solvers.parameters import Parameters
 from solvers.problem import ODE, SDE, Problem, event_functions
-from solvers.rows import MOST_TRAJECTORIES, Rows, as_pairs
+from solvers.rows import MOST_TRAJECTORIES, Rows, as_pairs, with_rows
 from solvers.scipy_names import refuse_scipy_method
-from solvers.summaries import ALONG_PATH, Summary
+from solvers.summaries import OF_ENSEMBLE, Summary
 from solvers.tolerances import read_tolerances
+from solvers.tracing.graph import Node, given
 from solvers.validation import (
     Array,
     by_name,
@@ -50,7 +53,14 @@ class Request:
         self.u0 = as_pairs(u0) if problem.is_complex else u0
         self.initial = problem.initial(self.overridden)
         self._read_times(arguments["tspan"], arguments["saveat"], arguments["tstops"])
+        saves = 1 if self.saveat is None else len(self.saveat)
+        self.observed = {
+            name: summary.observations.at_saves(f"summaries[{name!r}]", saves, self.gaps, self._rows)
+            for name, summary in self.summaries.items()
+            if summary.observations
+        }
         self.n = self._rows.count(arguments["n"])
+        self.independents = tuple(map(self._independent, self.sensitivities))
         is_auto = isinstance(arguments["method"], str) and arguments["method"] == "auto"
         self.chooses_method = is_auto and isinstance(problem, ODE)  # until then, `method` is the default
         self.method = _method(None if is_auto else arguments["method"], problem)
@@ -61,15 +71,63 @@ class Request:
         )
 
     def _read_parameters(self, params: Any, sensitivities: Any) -> None:
-        given = {} if params is None else by_name(params)
-        if given is None:
+        named = {} if params is None else by_name(params)
+        if named is None:
             raise TypeError(f"params must map names to values or be a DataFrame, not {type(params).__name__}")
+        if self.events:
+            named = self._without_event_values(named)
+        self.sensitivities = read_names(sensitivities)
+        self._starts = {
+            name: states for name in self.sensitivities if (states := states_named(name, self.problem, named))
+        }
+        amounts = {name: place for name in self.sensitivities if (place := event_value_named(name, self.events))}
+        others = [name for name in self.sensitivities if name not in self._starts and name not in amounts]
         functions = event_functions(self.events.values())
         functions += [(summary.of, ()) for summary in self.summaries.values() if summary.of is not None]
-        parameters = Parameters(self.problem, functions, given, sensitivities, self._rows)
+        parameters = Parameters(self.problem, functions, named, others, self._rows)
         self.parameters, self.values = parameters.traced, parameters.values
         self.binding, self.is_shared = parameters.binding, parameters.is_shared
-        self.sensitivities = parameters.sensitivities
+        self.amounts = {name: self._as_parameter(name, *place) for name, place in amounts.items()}
+
+    def _without_event_values(self, params: Mapping[str, Any]) -> dict[str, Any]:
+        """Hand the events those of `params` that are their `values`."""
+        others = {}
+        for name, value in params.items():
+            if place := event_value_named(name, self.events):
+                self.events[place[0]] = self.events[place[0]]._with_value(place[1], value)
+            else:
+                others[name] = value
+        return others
+
+    def _as_parameter(self, name: str, event_name: str, key: str) -> Independent:
+        """Make one of an event's `values` a parameter. In its place, each occurrence gets its position in that."""
+        event = self.events[event_name]
+        array = event.given_values[key]
+        shape = array.shape[-1:]
+        if array.ndim == 2:
+            self.values[name] = self._rows.add(array, f"params[{name!r}]", event.source)
+        else:
+            self.values[name] = array.reshape(-1, 1)
+        size = len(self.values[name])
+        self.events[event_name] = event._with_value(key, np.arange(size).reshape(shape))
+        return Independent(
+            name, shape, array.ndim < 2, given(f"param:{name}", size=size, shared=array.ndim < 2), range(size)
+        )
+
+    def _independent(self, name: str) -> Independent:
+        if name in self.amounts:
+            return self.amounts[name]
+        if name in self._starts:
+            is_own = "u0" in self._rows.lengths or f"u0[{name[3:]!r}]" in self._rows.lengths
+            shape, shared = ((len(self.u0),), self.u0.shape[1] == 1) if name == "u0" else ((), True)
+            return Independent(name, shape, shared and not is_own, self.u0_leaf, self._starts[name])
+        form, leaf = self.parameters[name].form, self.parameters[name].node
+        assert form is not None and leaf is not None
+        return Independent(name, form.shape, form.shared, leaf, range(leaf.size))
+
+    @property
+    def u0_leaf(self) -> Node:
+        return given("u0", size=len(self.u0), shared=self.u0.shape[1] == 1)
 
     def _initial_states(self, u0: Any) -> Array:
         states, default = self.problem.states, self.problem.u0
@@ -87,7 +145,8 @@ class Request:
         if named is None:
             if default.size > 1:
                 return read(u0, "u0", default.shape)
-            shape = real_array(u0, "u0", or_complex=True).shape  # one state needs no axis of its own
+            # One state needs no axis of its own.
+            shape = tuple(u0.shape) if library_of(u0) else real_array(u0, "u0", or_complex=True).shape
             return read(u0, "u0", (1,) if len(shape) > 1 or shape == (1,) else ())
         position = {name: i for i, name in enumerate(states)}
         for name in named:
@@ -95,10 +154,7 @@ class Request:
                 raise ValueError(unknown_name("u0", name, states))
         rows = {position[name]: read(value, f"u0[{name!r}]", ())[0] for name, value in named.items()}
         self._rows.count()
-        table = np.repeat(default[:, None], max(map(len, rows.values()), default=1), axis=1)
-        for i, row in rows.items():
-            table[i] = row
-        return table
+        return with_rows(default, rows)
 
     def _read_times(self, tspan: Any, saveat: Any, tstops: Any) -> None:
         span = _finite(self._rows.read(self.problem.tspan if tspan is None else tspan, "tspan", (2,)), "tspan")
@@ -114,7 +170,7 @@ class Request:
             self._read_saves(saveat)
         varies = (self.t1 if self.saveat is None else self.saveat).shape[-1] > 1
         for name, summary in self.summaries.items():
-            if summary.kind not in ALONG_PATH and (varies or self.gaps is not None):
+            if summary.kind in OF_ENSEMBLE and (varies or self.gaps is not None):
                 raise ValueError(f"summaries[{name!r}] compares trajectories, so they need the same saveat")
             low, high = np.minimum(self.t0, self.t1).max(), np.maximum(self.t0, self.t1).min()
             if summary.window and not low <= summary.window[0] <= summary.window[1] <= high:

@@ -66,8 +66,10 @@ class Solution:
     `u` is trajectories x saves x states, with NaN in the saves that a failed trajectory did not reach.
     `t` holds the save times, with a leading axis of trajectories where they differ between trajectories, and
     with NaN, as `u` has, where a trajectory has fewer saves than others.
-    `sensitivities[name]` is ∂u/∂name, shaped as `u`. `summaries[name]` is an array with a leading axis of
-    trajectories, or a statistic of the ensemble. The other arrays have one entry per trajectory. All are NumPy arrays
+    `summaries[name]` is an array with a leading axis of trajectories, or a statistic of the ensemble.
+    `sensitivities[name]` is ∂u/∂name, with the axes of `u` and then those of that input. `summary_sensitivities` and
+    `output_sensitivities` have such a mapping for each summary that has derivatives, and for each output.
+    The other arrays have one entry per trajectory. All are NumPy arrays
     unless the solve had `on_device=True`, which leaves all but `t` and the statistics as the back end's own arrays.
     """
 
@@ -84,6 +86,8 @@ class Solution:
     summaries: dict[str, Any] = field(default_factory=dict)
     sensitivities: dict[str, Any] = field(default_factory=dict)
     outputs: Mapping[str, Array] = field(default_factory=dict)
+    summary_sensitivities: dict[str, dict[str, Any]] = field(default_factory=dict)
+    output_sensitivities: Mapping[str, dict[str, Array]] = field(default_factory=dict)
 
     __iter__ = None  # it has no items in order
 

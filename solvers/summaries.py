@@ -7,10 +7,14 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
+from solvers.observations import Observations
 from solvers.problem import ModelFunction, parameter_defaults
 from solvers.validation import positive_number, real_array, whole_number
 
 ALONG_PATH = ("minimum", "maximum", "mean", "integral")
+PER_TRAJECTORY = (*ALONG_PATH, "squares")
+OF_ENSEMBLE = ("moments", "histogram", "quantiles")
+AT_SAVES = "values"  # an expression at each save, which is how a gradient gets its outputs
 
 
 @dataclass(frozen=True)
@@ -19,6 +23,7 @@ class Summary:
 
     `of(t, u, ...)` has the model's signature and returns a number or a vector; by default it is the state.
     `minimum`, `maximum`, `mean` and `integral` give a value per trajectory, over `window` or the whole span.
+    `squares` gives one too, from the saves.
     `moments`, `histogram` and `quantiles` describe the ensemble at each save.
     """
 
@@ -29,6 +34,7 @@ class Summary:
     range: tuple[float, float] = (0.0, 1.0)
     levels: tuple[float, ...] = ()
     relative_error: float = 0.0
+    observations: Observations | None = None
 
     def __post_init__(self) -> None:
         if self.of is not None:
@@ -50,6 +56,15 @@ class Summary:
     @classmethod
     def integral(cls, of: ModelFunction | None = None, window: ArrayLike | None = None) -> Summary:
         return cls("integral", of, _window(window))
+
+    @classmethod
+    def squares(cls, observed: ArrayLike, of: ModelFunction | None = None, weights: ArrayLike | None = None) -> Summary:
+        """The sum of `weights * (of - observed)**2` over the saves and the expression's elements.
+
+        `observed` is saves x the expression's shape, or that after an axis of trajectories, with NaN for a gap.
+        `weights` broadcasts against it.
+        """
+        return cls("squares", of, observations=Observations.read(observed, weights))
 
     @classmethod
     def moments(cls, of: ModelFunction | None = None) -> Summary:

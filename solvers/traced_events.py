@@ -11,8 +11,8 @@ import numpy as np
 from solvers.events import Event
 from solvers.request import Request
 from solvers.tracing.elementwise import truth
-from solvers.tracing.graph import Node, ordered
-from solvers.tracing.operations import BOOL, Op
+from solvers.tracing.graph import Node, cast, ordered, substitute, take
+from solvers.tracing.operations import BOOL, INT, Op
 from solvers.tracing.parameter import Parameter
 from solvers.tracing.trace import Tracer
 
@@ -68,6 +68,10 @@ def trace_event(name: str, event: Event, request: Request, tracer: Tracer) -> Tr
         action = tracer.with_parameters(own).of_states(
             f"the action of {name!r}", event.action, request.binding(event.action)
         )
+        for number, key in enumerate(event.values):
+            if amounts := request.amounts.get(f"{name}.{key}"):
+                position = occurrence_value(number)
+                (action,) = substitute([action], {position: take(amounts.leaf, cast(position, INT))})
     return TracedEvent(condition, test, action, event.direction, event.stops_at, event.record, len(event.values))
 
 

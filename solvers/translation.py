@@ -32,8 +32,8 @@ class Translation(NamedTuple):
 def translate(request: Request, model: Model) -> Translation:
     timetable = timetable_of(request)
     timetable.check_resolution(model)
-    program = build_program(model, request.method, timetable.timing, request.u0.shape[1] > 1, request.keep_paths)
-    inputs = timetable.inputs | _inputs(request, model.system.size)
+    program = build_program(model, request.method, timetable.timing, request.u0_leaf, request.keep_paths)
+    inputs = timetable.inputs | _inputs(request, model)
     if request.dtype == "float32" and len(program.switch_times) > 1:
         _check_switches(program.switch_times, inputs)
     return Translation(program, timetable, inputs)
@@ -56,16 +56,16 @@ def _check_switches(times: Sequence[Node], inputs: Mapping[str, Array]) -> None:
         )
 
 
-def _inputs(request: Request, size: int) -> dict[str, Array]:
-    """All inputs but the times. States added to the user's start at zero, and take on their tolerances."""
+def _inputs(request: Request, model: Model) -> dict[str, Array]:
+    """All inputs but the times."""
     inputs = {f"param:{name}": values for name, values in request.values.items()}
-    inputs["u0"] = request.u0
-    if size > len(request.u0):
-        inputs["u0"] = np.pad(request.u0, ((0, size - len(request.u0)), (0, 0)))
-        inputs["u0"][len(request.u0) : request.problem.size] = request.problem.hidden[:, None]
-    inputs |= tolerance_inputs(request.tolerances, request.problem.size, 1 + len(request.sensitivities), size)
+    inputs["u0"], inputs["hidden"] = request.u0, request.problem.hidden[:, None]
+    inputs |= tolerance_inputs(request.tolerances, model.system.size // model.copies, model.copies, model.system.size)
     if isinstance(request.problem, SDE):
         inputs["seed_high"], inputs["seed_low"] = np.array(divmod(request.seed, 2**32)).reshape(2, 1, 1)
-    for index, summary in enumerate(request.summaries.values()):
-        inputs |= {name: np.array(number, ndmin=2) for name, number in ensemble.inputs_of(index, summary).items()}
+    for index, (name, summary) in enumerate(request.summaries.items()):
+        if observed := request.observed.get(name):
+            inputs[f"observed{index}"], inputs[f"weights{index}"] = observed.values, observed.weights
+            inputs["saves"] = np.array(len(observed.values) // observed.width, ndmin=2)
+        inputs |= {key: np.array(number, ndmin=2) for key, number in ensemble.inputs_of(index, summary).items()}
     return inputs

@@ -13,7 +13,7 @@ from solvers.methods.method import Method, Step, centred, combine
 from solvers.methods.system import System
 from solvers.tracing.graph import Node, apply
 from solvers.tracing.operations import Op
-from solvers.tracing.sparse_lu import lu_solve, lu_sound
+from solvers.tracing.sparse_lu import lu_sound
 
 MOST_STATES = 2048
 _CHECKED_POINTS = (0.27, 0.71)  # two, since the error changes sign within a step
@@ -49,10 +49,10 @@ class Rosenbrock(Method):
     dense: Rows
 
     def check(self, system: System) -> None:
-        if system.size > MOST_STATES:
+        if (size := system.without_tangents.size) > MOST_STATES:
             raise ValueError(
                 f"method {self.name!r} is limited to {MOST_STATES:,} states, since each trajectory factors a matrix of "
-                f"its own, and this model has {system.size:,}; reduce it, or use an explicit method if it is not stiff"
+                f"its own, and this model has {size:,}; reduce it, or use an explicit method if it is not stiff"
             )
 
     def step(self, system: System, t: Node, u: Node, h: Node, slope: Node) -> Step:
@@ -87,7 +87,7 @@ class Rosenbrock(Method):
             right_side = right_side + apply(Op.RECIPROCAL, h) * system.times_mass(combine(each.coupling, stages))
         if by_time is not None:
             right_side = combine([each.d], [by_time], onto=right_side, scale=h)
-        return lu_solve(factors, right_side)
+        return system.solve(t, u, factors, right_side)
 
     def passes(self, with_checks: bool) -> list[Pass]:
         """The stages, and then the estimates of the interpolant's error, which have the same form.

@@ -39,6 +39,11 @@ class System:
         return self.rhs.size
 
     @property
+    def without_tangents(self) -> System:
+        """The part whose matrices are factored; see `TangentSystem`."""
+        return self
+
+    @property
     def eps(self) -> float:
         return float(np.finfo(self.dtype).eps)
 
@@ -112,14 +117,25 @@ class System:
         by_time = None if linear.by_time is None else self.at(t, u, linear.by_time)[0]
         return sparse_lu.lu_factor(linear.plan, entries, floor, ceiling), by_time
 
+    def solve(self, t: Node, u: Node, factors: Node, right_side: Node) -> Node:
+        """With the `factors` of a matrix that was formed at `t` and `u`."""
+        return sparse_lu.lu_solve(factors, right_side, linearised(self.rhs, self.mass).plan)
+
     def towards_constraints(self, t: Node, u: Node) -> Node:
         """Newton's correction for the algebraic equations. It leaves `mass @ u` as it is."""
+        is_algebraic = const([i in self.algebraic for i in range(self.size)], BOOL)
+        return self.solve(t, u, self.constraint_factors(t, u), where(is_algebraic, self.f(t, u), 0))
+
+    def with_consistent_tangents(self, t: Node, u: Node) -> Node:
+        """`u`, with any derivatives in it made to satisfy the algebraic equations."""
+        return u
+
+    def constraint_factors(self, t: Node, u: Node) -> Node:
         linear = linearised(self.rhs, self.mass)
         in_constraint = const(np.isin(linear.rows, sorted(self.algebraic)), BOOL)
         entries = where(in_constraint, -self.at(t, u, linear.by_state)[0], const(linear.mass))
         floor, ceiling = const(np.zeros(self.size)), const(np.full(self.size, np.inf))
-        factors = sparse_lu.lu_factor(linear.plan, entries, floor, ceiling)
-        return sparse_lu.lu_solve(factors, where(gather(in_constraint, range(self.size)), self.f(t, u), 0))
+        return sparse_lu.lu_factor(linear.plan, entries, floor, ceiling)
 
 
 @functools.lru_cache(maxsize=16)

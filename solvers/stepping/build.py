@@ -34,19 +34,19 @@ from solvers.stepping.fixed import FixedClock
 from solvers.stepping.program import Block, Frame, Program, block_of
 from solvers.stepping.stages import StageLoop
 from solvers.stepping.summaries import Summaries
-from solvers.tracing.graph import Node, any_of, apply, concat, const, gather, given, is_finite, reduce, where
+from solvers.tracing.graph import Node, any_of, apply, concat, const, gather, is_finite, reduce, where
 from solvers.tracing.operations import INT, Op
 
 Part = Callable[[Frame], None]
 
 
 @functools.lru_cache(maxsize=64)
-def build_program(model: Model, method: Method, timing: Timing, u0_varies: bool, keep_paths: bool) -> Program:
+def build_program(model: Model, method: Method, timing: Timing, u0: Node, keep_paths: bool) -> Program:
     method.check(model.system)
-    program = _Builder(model, method, timing, u0_varies, keep_paths).program()
-    if not (isinstance(method, Rosenbrock) and timing.adaptive):
+    program = _Builder(model, method, timing, u0, keep_paths).program()
+    if not (isinstance(method, Rosenbrock) and timing.adaptive) or model.directions:
         return program
-    rolled = functools.cache(lambda: _Builder(model, method, timing, u0_varies, keep_paths, rolled=True).program())
+    rolled = functools.cache(lambda: _Builder(model, method, timing, u0, keep_paths, rolled=True).program())
     return dataclasses.replace(program, rolled=rolled)
 
 
@@ -54,9 +54,9 @@ class _Builder:
     """One method per block. `halt` is the status of a trajectory that something other than its steps has ended."""
 
     def __init__(
-        self, model: Model, method: Method, timing: Timing, u0_varies: bool, keep_paths: bool, rolled: bool = False
+        self, model: Model, method: Method, timing: Timing, u0: Node, keep_paths: bool, rolled: bool = False
     ) -> None:
-        self.model, self.timing, self.u0_varies, self.keep_paths = model, timing, u0_varies, keep_paths
+        self.model, self.timing, self.u0, self.keep_paths = model, timing, u0, keep_paths
         system, events = model.system, model.events
         watched = [event for event in events if event.condition is not None or event.test is not None]
         extremes = [summary.expression for summary in model.summaries if summary.kind in ("minimum", "maximum")]
@@ -139,9 +139,7 @@ class _Builder:
 
     def start(self, v: Frame) -> None:
         model, system, t0 = self.model, self.model.system, self.clock.of_span("t0")
-        v.u = given("u0", size=system.size, shared=not self.u0_varies)
-        if model.initial is not None:
-            v.u = system.at(t0, v.u, model.initial)[0]
+        v.u = system.with_consistent_tangents(t0, system.at(t0, self.u0, model.start(self.u0))[0])
         v.u = where(model.meets_nan, np.nan, v.u)
         v.slot, v.leg, v.halt, v.halt_time = const(-1, INT), ZERO, ZERO, self.clock.of_span("t1")
         if system.algebraic:
@@ -281,8 +279,8 @@ class _Builder:
             u = where(exact | short, u, self.dense.save(v, theta))
         held = apply(Op.EQ, v.halt, Status.STOPPED) if self.crossings else FALSE
         u = where((~short | held) & reduce(Op.AND, is_finite(u)), u, np.nan)
-        kept = gather(u, range(self.model.kept))
-        rows = [*([kept] if self.keep_paths else []), *self.summaries.of_save(self.clock.of_save(v, "save_time"), u)]
+        kept = gather(u, self.model.kept)
+        rows = [*([kept] if self.keep_paths else []), *self.summaries.of_save(v, self.clock.of_save(v, "save_time"), u)]
         self._output(v, "saved", concat(rows or [const(0)]))
         if not self.keep_paths:
             self._output(v, "last_save", kept)

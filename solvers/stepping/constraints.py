@@ -18,6 +18,8 @@ _MOST_ITERATIONS = 200
 def hold(system: System, t: Node, u: Node) -> Node:
     """Whether each algebraic residual is no more than a few tolerances' change of the states could cause."""
     slack, consistent = 10 * control.tolerance(abs(u)), TRUE
+    system = system.without_tangents
+    u = gather(u, range(system.size))
     for i in sorted(system.algebraic):
         row = {j: slope for j, slope in jacobian(system.rhs, system.size)[i].items() if j < system.size}
         residual, *slopes = system.at(t, u, system.rhs[i], *row.values())
@@ -46,5 +48,6 @@ def project(v: Frame, system: System) -> Node:
     failed = ~converged & (v.iterations >= _MOST_ITERATIONS)
     v.halt, v.u = where(failed, Status.INCONSISTENT, v.halt), where(failed, np.nan, v.u)
     done = converged | failed
+    v.u = where(done, system.with_consistent_tangents(v.now, v.u), v.u)
     v.iterations = where(done, 0, v.iterations + 1)
     return done

@@ -11,9 +11,23 @@ from solvers.model import TracedSummary, in_window
 from solvers.statistics import LARGEST, SMALLEST
 from solvers.stepping.dense import DenseOutput
 from solvers.stepping.program import Frame
-from solvers.summaries import ALONG_PATH
-from solvers.tracing.graph import Node, apply, const, given, is_finite, spread, stack, where
-from solvers.tracing.operations import Op
+from solvers.summaries import ALONG_PATH, AT_SAVES, OF_ENSEMBLE
+from solvers.tracing.graph import (
+    OPEN,
+    Node,
+    apply,
+    concat,
+    const,
+    gather,
+    given,
+    is_finite,
+    reduce,
+    spread,
+    stack,
+    take,
+    where,
+)
+from solvers.tracing.operations import INT, Op
 
 _SAMPLES = 4  # intervals of a step in which an extreme is looked for
 _REFINEMENTS = (1 / 8, 1 / 64)
@@ -27,6 +41,10 @@ class Summaries:
     def start(self, v: Frame) -> None:
         for i in self.signs:
             v[f"extreme{i}"] = spread(const(-np.inf), self.summaries[i].expression.size)
+        for i, summary in enumerate(self.summaries):
+            if summary.kind == "squares":
+                copies = 1 if summary.tangents is None else 1 + summary.tangents.size // summary.expression.size
+                v[f"squares{i}"] = spread(const(0), copies)
 
     def after_step(self, v: Frame, ends: Node, reach: Node) -> None:
         """Where the last step `ends`, update the extremes with it, up to its share `reach`."""
@@ -57,12 +75,17 @@ class Summaries:
         return best
 
     def of_path(self, v: Frame) -> dict[int, Node]:
-        """The finished summaries of this trajectory. An event that stops it also ends its windows."""
+        """The finished summaries of this trajectory, each followed by its derivatives.
+
+        An event that stops the trajectory also ends its windows.
+        """
         t0, end, results = self.clock.of_span("t0"), v.halt_time, {}
         for i, summary in enumerate(self.summaries):
+            if summary.kind == "squares":
+                results[i] = v[f"squares{i}"]
             if summary.kind not in ALONG_PATH:
                 continue
-            (last,) = self.clock.system.at(end, v.u, summary.expression)
+            (last,) = self.clock.system.at(end, v.u, summary.with_tangents)
             if i in self.signs:
                 best = (
                     v[f"extreme{i}"] if summary.windowed else apply(Op.MAXIMUM, v[f"extreme{i}"], self.signs[i] * last)
@@ -78,15 +101,37 @@ class Summaries:
                 results[i] = last / (end - t0)
         return results
 
-    def of_save(self, t: Node, u: Node) -> list[Node]:
-        """What each summary of the ensemble needs from this save: the values, or the numbers of their bins."""
+    def of_save(self, v: Frame, t: Node, u: Node) -> list[Node]:
+        """Take in a save. What comes back is stored: values, or for some statistics the numbers of their bins."""
         rows = []
         for i, summary in enumerate(self.summaries):
-            if summary.kind not in ALONG_PATH:
-                (x,) = self.clock.system.at(t, u, summary.expression)
+            (x,) = self.clock.system.at(t, u, summary.with_tangents)
+            if summary.kind in OF_ENSEMBLE:
                 binned = {"moments": lambda i, x: x, "histogram": _even_bin, "quantiles": _logarithmic_bin}
                 rows.append(where(is_finite(x), binned[summary.kind](i, x), np.nan))
+            elif summary.kind == AT_SAVES:
+                rows.append(where(is_finite(u[0]), x, np.nan))
+            elif summary.kind == "squares":
+                v[f"squares{i}"] = v[f"squares{i}"] + squares(i, summary, v.slot, x)
         return rows
+
+
+def squares(i: int, summary: TracedSummary, slot: Node, x: Node) -> Node:
+    """One save's part of a sum of squares and of its derivatives. `x` has the expression and its own."""
+    width, is_save = summary.expression.size, slot < given("saves", INT)  # the last slot may be the span's end
+    first = where(is_save, slot, 0) * width
+    tables = (
+        given(f"{name}{i}", size=OPEN, shared=shared)
+        for name, shared in zip(("observed", "weights"), summary.shares, strict=True)
+    )
+    observed, weights = (stack([take(table, first + k) for k in range(width)]) for table in tables)
+    counts, residual = is_save & apply(Op.EQ, observed, observed), gather(x, range(width)) - observed
+    total = reduce(Op.ADD, where(counts, weights * residual * residual, 0))
+    if x.size == width:
+        return total
+    elements = np.arange(width, x.size) % width
+    terms = gather(2 * weights * residual, elements) * gather(x, range(width, x.size))
+    return concat([total, reduce(Op.ADD, where(gather(counts, elements), terms, 0), x.size // width - 1)])
 
 
 def _even_bin(i: int, x: Node) -> Node:

@@ -45,6 +45,7 @@ class Trace(NamedTuple):
     node: Node
     is_complex: bool
     reads_values: bool  # of parameters that are otherwise inputs, so that it holds for these values alone
+    compiled_in: frozenset[str]  # all parameters whose values are in the graph
 
 
 @dataclass(frozen=True)
@@ -95,10 +96,9 @@ class Tracer:
                 remedy = "" if self.is_complex else ", or make the problem's u0 complex: np.array(u0, complex)"
                 raise TraceError(f"{role} returned complex numbers, but must be real; take .real or abs(){remedy}")
             if not isinstance(function, Declared):
-                reads_values = any(
-                    reading[name].form is None and not p.may_be_compiled_in for name, p in parameters.items()
-                )
-                self.traces.append(Trace(role, function, binding, self.own, node, is_complex, reads_values))
+                fixed = frozenset(name for name in parameters if reading[name].form is None)
+                reads_values = any(not parameters[name].may_be_compiled_in for name in fixed)
+                self.traces.append(Trace(role, function, binding, self.own, node, is_complex, reads_values, fixed))
                 self._check_if_new(self.traces[-1], parameters)
             return node, shape
         assert error is not None

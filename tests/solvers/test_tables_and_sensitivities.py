@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy.interpolate import RegularGridInterpolator
 
-from solvers import ODE, SDE, Event, SolverWarning, lookup, solve
+from solvers import ODE, Event, SolverWarning, lookup, solve
 
 TIMES = np.array([0, 0.3, 1, 1.2, 2])
 GRIDS = (np.array([0, 1, 3.0]), np.array([-1, 0, 0.5, 2]), np.array([0, 1.0]))
@@ -80,9 +80,7 @@ def test_sensitivities_that_would_be_wrong_are_refused_or_warned_of(kernel_on_ho
 
     stop = {"stop": Event(lambda t, y: y - 0.5, terminal=True)}
     for problem, arguments, message in [
-        (SDE(rhs, rhs, [1], (0, 1)), {"dt": 0.1, "sensitivities": ["k"]}, "not supported"),
         (ODE(rhs, [1], (0, 1)), {"events": stop, "sensitivities": ["k"]}, "not supported"),
-        (ODE(rhs, [1], (0, 1)), {"sensitivities": ["v"]}, "is an array"),
         (ODE(rhs, [1], (0, 1)), {"sensitivities": ["K"]}, "did you mean 'k'"),
     ]:
         with pytest.raises(ValueError, match=message):

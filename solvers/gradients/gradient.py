@@ -1,0 +1,208 @@
+"""A solve as a function of some of its inputs, with the pull-back of cotangents."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from solvers.device_arrays import to_numpy
+from solvers.errors import warn
+from solvers.gradients.inputs import replacements
+from solvers.gradients.modes import choose_mode
+from solvers.gradients.running import Runner, Statuses
+from solvers.gradients.values import Key, Value, values_of, with_outputs
+from solvers.model import trace_without_sensitivities
+from solvers.reporting import warn_of_failures
+from solvers.request import Request
+from solvers.sensitivities import with_sensitivities
+from solvers.solution import succeeded
+from solvers.stiffness import choose_method
+from solvers.translation import Translation, translate
+from solvers.validation import unknown_name
+
+_ON_FAILURE = ("nan", "skip")
+
+
+@dataclass(frozen=True)
+class Linearisation:
+    """The arrays are the back end's, with a leading axis of trajectories."""
+
+    values: dict[Key, Any]
+    status: Any
+    pull_back: Callable[[Mapping[Key, Any]], dict[str, Any]]  # from cotangents of any of `values`
+
+
+class _Solve(NamedTuple):
+    translation: Translation
+    values: dict[Key, Value]
+    copies: int
+
+
+class _Run(NamedTuple):
+    solve: _Solve
+    outputs: dict[str, Any]
+    statuses: Statuses
+
+
+class Gradient:
+    """Differentiates by `request.sensitivities`. The gradient by a shared input is summed over the trajectories.
+
+    A failed trajectory adds nothing if its cotangents are all zero. Otherwise there is a warning, and its gradients
+    and the shared ones are NaN; or, with `on_failure="skip"`, it is left out.
+
+    The methods take `inputs` to replace the request's: by name, in the same shapes, as arrays of any library.
+    """
+
+    def __init__(
+        self,
+        request: Request,
+        backend: str = "auto",
+        device: str = "auto",
+        options: Mapping[str, Any] | None = None,
+        mode: str = "auto",
+        outputs: Sequence[str] = (),
+        on_failure: str = "nan",
+    ) -> None:
+        if on_failure not in _ON_FAILURE:
+            raise ValueError(unknown_name("on_failure", on_failure, _ON_FAILURE))
+        self._request = request = with_outputs(request, outputs)
+        self._model, self._on_failure = trace_without_sensitivities(request), on_failure
+        if request.chooses_method:
+            request.method = choose_method(request, self._model, backend, device, options)
+        self.mode = choose_mode(request, mode)
+        self._first = self._with_tangents if self.mode == "forward" else self._plain
+        self._runner = runner = Runner(self._first.translation.program, backend, device, options)
+        self.backend, self.device, self.engine = runner.backend, runner.device, runner.engine
+        self.shapes = {key: (request.n, *value.shape) for key, value in self._first.values.items()}
+
+    @functools.cached_property
+    def _plain(self) -> _Solve:
+        return _Solve(translate(self._request, self._model), values_of(self._request, self._model), 1)
+
+    @functools.cached_property
+    def _with_tangents(self) -> _Solve:
+        if not self._request.independents:
+            return self._plain
+        model = with_sensitivities(self._model, self._request.independents)
+        return _Solve(translate(self._request, model), values_of(self._request, model), model.copies)
+
+    def solve(self, inputs: Mapping[str, Any] | None = None) -> Linearisation:
+        """The values, with all work on derivatives left to `pull_back`."""
+        replaced = self._replaced(inputs)
+        return self._linearisation(self._run(self._plain, replaced), functools.partial(self._pull_back, replaced, None))
+
+    def forward(self, inputs: Mapping[str, Any] | None = None) -> Linearisation:
+        """The values, ready for `pull_back`."""
+        replaced = self._replaced(inputs)
+        run = self._run(self._first, replaced)
+        return self._linearisation(run, functools.partial(self._pull_back, replaced, run))
+
+    def pull_back(self, inputs: Mapping[str, Any] | None, cotangents: Mapping[Key, Any]) -> dict[str, Any]:
+        """The gradients, with nothing kept from an earlier call."""
+        return self._pull_back(self._replaced(inputs), None, cotangents)
+
+    def push_forward(self, inputs: Mapping[str, Any] | None, tangents: Mapping[str, Any]) -> dict[Key, Any]:
+        """How the values change as some inputs change by `tangents`. It always uses forward mode."""
+        run, runner, changes = self._run(self._with_tangents, self._replaced(inputs)), self._runner, {}
+        n = self._request.n
+        with self.engine.context(), np.errstate(invalid="ignore"):
+            parts = [runner.zeros(0, n)]
+            for each in self._request.independents:
+                size = len(each.elements)
+                rows = runner.on_device(tangents[each.name]) if each.name in tangents else runner.zeros(size, 1)
+                parts.append(runner.xp.broadcast_to(rows.reshape(-1, size).T, (size, n)))
+            rates = runner.xp.concatenate(parts)[:, None]
+            for key, value in run.solve.values.items():
+                terms = value.read(run.outputs, run.solve.copies)[:, 1:] * rates
+                changes[key] = self._as_value(key, runner.xp.where(rates == 0, 0.0, terms).sum(1), 0.0)
+        return changes
+
+    def _replaced(self, inputs: Mapping[str, Any] | None) -> dict[str, Any]:
+        first = {"first_trajectory": np.array(self._request.first_trajectory, ndmin=2)}
+        return first | replacements(inputs or {}, self._request, self._model, self._runner)
+
+    def _run(self, solve: _Solve, replaced: Mapping[str, Any]) -> _Run:
+        program, timetable, inputs = solve.translation
+        outputs = self._runner.run(program, {**inputs, **replaced}, self._request.n, timetable.slots)
+        with self.engine.context():
+            return _Run(solve, outputs, Statuses.of(outputs["status"][0]))
+
+    def _linearisation(self, run: _Run, pull_back: Callable[[Mapping[Key, Any]], dict[str, Any]]) -> Linearisation:
+        with self.engine.context():
+            values = {
+                key: self._as_value(key, value.read(run.outputs, run.solve.copies)[:, 0], np.nan)
+                for key, value in run.solve.values.items()
+            }
+        if run.statuses.any_failed:
+            warn_of_failures(self._request, to_numpy(run.statuses.codes))
+        return Linearisation(values, run.statuses.codes, pull_back)
+
+    def _as_value(self, key: Key, rows: Any, in_gaps: float) -> Any:
+        return self._runner.xp.moveaxis(self._with_gaps(key, rows, in_gaps), -1, 0).reshape(self.shapes[key])
+
+    def _as_rows(self, key: Key, cotangent: Any) -> Any:
+        """Saves (or 1) x elements x trajectories."""
+        if key not in self.shapes:
+            raise ValueError(f"there is no value {key!r} to pull back; they are {', '.join(map(repr, self.shapes))}")
+        cotangent = self._runner.on_device(cotangent)
+        if tuple(cotangent.shape) != self.shapes[key]:
+            raise ValueError(f"the cotangent of {key!r} has shape {tuple(cotangent.shape)}, not {self.shapes[key]}")
+        rows = self._runner.xp.moveaxis(cotangent.reshape(self._request.n, -1, self._first.values[key].size), 0, -1)
+        return self._with_gaps(key, rows, 0.0)
+
+    def _with_gaps(self, key: Key, rows: Any, filling: float) -> Any:
+        if self._request.gaps is None or not self._first.values[key].saves:
+            return rows
+        return self._runner.xp.where(self._runner.on_device(self._request.gaps[:, None], "bool"), filling, rows)
+
+    def _pull_back(self, replaced: dict[str, Any], run: _Run | None, cotangents: Mapping[Key, Any]) -> dict[str, Any]:
+        with self.engine.context():
+            rows = {key: self._as_rows(key, cotangent) for key, cotangent in cotangents.items()}
+        run = run or self._run(self._with_tangents, replaced)
+        gradients, statuses = self._contract(run, rows), run.statuses
+        with self.engine.context():
+            if statuses.any_failed:
+                gradients = self._after_failures(gradients, rows, statuses.codes)
+            return {
+                each.name: gradients[each.name].T.reshape(each.shape if each.shared else (-1, *each.shape))
+                for each in self._request.independents
+            }
+
+    def _contract(self, run: _Run, cotangents: Mapping[Key, Any]) -> dict[str, Any]:
+        """Each gradient as elements x (1 or trajectories), without the failed trajectories."""
+        xp, parts, gradients, row = self._runner.xp, [], {}, 0
+        with self.engine.context(), np.errstate(invalid="ignore"):
+            for key, rows in cotangents.items():
+                terms = run.solve.values[key].read(run.outputs, run.solve.copies)[:, 1:] * rows[:, None]
+                parts.append(xp.where(rows[:, None] == 0, 0.0, terms).sum((0, 2)))
+            total = sum(parts[1:], parts[0]) if parts else self._runner.zeros(run.solve.copies - 1, self._request.n)
+            if run.statuses.any_failed:
+                total = xp.where(succeeded(run.statuses.codes), total, 0.0)
+            for each in self._request.independents:
+                own, row = total[row : row + len(each.elements)], row + len(each.elements)
+                gradients[each.name] = own.sum(1)[:, None] if each.shared else own
+        return gradients
+
+    def _after_failures(self, gradients: dict[str, Any], cotangents: dict[Key, Any], status: Any) -> dict[str, Any]:
+        xp, is_used = self._runner.xp, status < 0
+        for rows in cotangents.values():
+            is_used = is_used | (rows != 0).reshape(-1, len(status)).any(0)
+        spoilt = is_used & ~succeeded(status)
+        if not (count := int(spoilt.sum())):
+            return gradients
+        failed = f"{count:,} of {len(status):,} trajectories failed"
+        if self._on_failure == "skip":
+            warn(f"{failed}, and are left out of the gradient")
+            return gradients
+        warn(
+            f"{failed}, so their gradients are NaN, as are those of shared inputs; give them no weight in the loss, "
+            "or use on_failure='skip'"
+        )
+        return {
+            each.name: gradients[each.name] * np.nan if each.shared else xp.where(spoilt, np.nan, gradients[each.name])
+            for each in self._request.independents
+        }

@@ -1,0 +1,58 @@
+"""Runs programs one after another on one device, with their large arrays staying there."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from solvers import backends
+from solvers.device_arrays import DeviceRows, contiguous, converted, dtype_name, is_foreign
+from solvers.engine import Engine
+from solvers.solution import succeeded
+from solvers.stepping.program import Program
+
+
+class Statuses(NamedTuple):
+    codes: Any
+    any_failed: bool
+
+    @classmethod
+    def of(cls, codes: Any) -> Statuses:
+        return cls(codes, bool(codes.max()) and not succeeded(codes).all())
+
+
+class Runner:
+    """The `first` program decides the back end and the device, if they are `"auto"`."""
+
+    def __init__(self, first: Program, backend: str, device: str, options: Mapping[str, Any] | None) -> None:
+        self.backend, chosen, self.engine = backends.choose(backend, device, first, options)
+        self.device, self.xp, self.dtype = str(chosen), self.engine.xp, first.dtype
+        self._options, self._engines = options, {first: self.engine}
+
+    def engine_of(self, program: Program) -> Engine:
+        if program not in self._engines:
+            self._engines[program] = backends.choose(self.backend, self.device, program, self._options)[2]
+        return self._engines[program]
+
+    def run(self, program: Program, inputs: Mapping[str, Any], n: int, slots: int) -> dict[str, Any]:
+        """The outputs as arrays of `xp`, which the inputs that differ between trajectories may be too."""
+        engine = self.engine_of(program)
+        batch = engine.lowered.batch(inputs, slice(0, n), slots, engine.column)
+        engine.compile(batch)
+        outputs = engine.upload(batch)()
+        with engine.context():
+            return {name: engine.as_array(output)[..., :n] for name, output in outputs.items()}
+
+    def on_device(self, array: Any, dtype: str | None = None) -> Any:
+        """Any library's array as one of `xp`, by default in the solve's precision. It needs the engine's context."""
+        array = array.array if isinstance(array, DeviceRows) else array
+        array = converted(array if is_foreign(array) else np.asarray(array), self.xp)
+        if hasattr(array, "new_tensor"):
+            array = array.to(self.device)
+        return array if dtype_name(array) == (dtype or self.dtype) else contiguous(array, dtype or self.dtype)
+
+    def zeros(self, rows: int, n: int, dtype: str | None = None) -> Any:
+        place = {"device": self.device} if self.backend == "torch" else {}
+        return self.xp.zeros((rows, n), dtype=getattr(self.xp, dtype or self.dtype), **place)
