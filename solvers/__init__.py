@@ -1,6 +1,7 @@
 """Ensembles of differential equations, solved four ways behind one interface."""
 
 from solvers.api import prepare, solve
+from solvers.autodiff import differentiable
 from solvers.backends import BACKENDS, why_unavailable
 from solvers.errors import BackendUnavailableError, SolverWarning, TraceError
 from solvers.events import Event
@@ -24,6 +25,7 @@ __all__ = [
     "Status",
     "Summary",
     "TraceError",
+    "differentiable",
     "lookup",
     "prepare",
     "solve",

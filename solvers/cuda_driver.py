@@ -124,6 +124,9 @@ class Gpu:
         data = source if isinstance(source, bytes) else c_void_p(source)
         _check(self._driver.cuMemcpyHtoDAsync_v2(c_void_p(target), data, c_size_t(size), c_void_p(stream)))
 
+    def start_copy(self, target: int, source: int, size: int, stream: int) -> None:
+        _check(self._driver.cuMemcpyDtoDAsync_v2(c_void_p(target), c_void_p(source), c_size_t(size), c_void_p(stream)))
+
     def synchronize(self, stream: int) -> None:
         _check(self._driver.cuStreamSynchronize(c_void_p(stream)))
 

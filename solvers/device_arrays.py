@@ -57,6 +57,16 @@ def dtype_name(array: Any) -> str:
     return str(array.dtype).removeprefix("torch.")
 
 
+def address_of(array: Any) -> int:
+    """Of an array on a GPU."""
+    library = library_of(array)
+    if library == "cupy":
+        return int(array.data.ptr)
+    if library == "torch":
+        return int(array.data_ptr())
+    return int(array.unsafe_buffer_pointer() if library == "jax" else array.__cuda_array_interface__["data"][0])
+
+
 def usable(array: Any) -> Any:
     """An array of one of the four libraries, in the same memory, and free of torch's autograd."""
     if library := library_of(array):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterable
 from typing import ParamSpec, TypeVar
 
 from solvers.validation import unknown_name
@@ -52,17 +52,22 @@ def with_scipy_hints(function: Callable[P, T]) -> Callable[P, T]:
         if len(args) > 1:
             raise TypeError(f"{function.__name__} takes a problem, and all else by name: {_PROBLEM}")
         if not options.keys() <= known:
-            faults = [
-                f"{function.__name__} has no argument {name!r}; {_ARGUMENTS[name]}"
-                if name in _ARGUMENTS
-                else unknown_name(function.__name__, name, known)
-                for name in options
-                if name not in known
-            ]
-            raise TypeError("\n".join(faults))
+            refuse_unknown_arguments(function.__name__, options, known)
         return function(*args, **options)
 
     return checked
+
+
+def refuse_unknown_arguments(function: str, given: Iterable[str], known: Collection[str]) -> None:
+    faults = [
+        f"{function} has no argument {name!r}; {_ARGUMENTS[name]}"
+        if name in _ARGUMENTS
+        else unknown_name(function, name, known)
+        for name in given
+        if name not in known
+    ]
+    if faults:
+        raise TypeError("\n".join(faults))
 
 
 def refuse_scipy_method(method: object) -> None:

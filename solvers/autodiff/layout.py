@@ -1,0 +1,48 @@
+"""What a call will give, found from the shapes of its arrays alone, which is all that JAX shows while it traces."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from solvers.autodiff.call import Call
+from solvers.problem import SDE
+
+
+class Layout:
+    """`gpu` is where the arrays are likely to be."""
+
+    def __init__(self, call: Call, shapes: Sequence[tuple[int, ...]], gpu: int | None) -> None:
+        self.call, self.shapes, self._gpu = call, dict(zip(call.names, shapes, strict=True)), gpu
+        self._examples = [self._example(name, shape) for name, shape in self.shapes.items()]
+        request = call.request(self._examples)
+        self.n, self.results = request.n, call.gradient(request, gpu).shapes
+        labels = {_label(name): name for name in call.names}
+        self.swept = {labels[label] for label in request.per_trajectory if label in labels}
+        self.replaceable = {name for name in self.swept if name in request.values or name.partition(".")[0] == "u0"}
+        # Constants with a row for each trajectory would have to be repeated, and noise depends on the row.
+        self.can_fold = len(self.swept) == len(request.per_trajectory) and not isinstance(call.problem, SDE)
+
+    def check_derivatives(self, by: Sequence[str]) -> None:
+        """Refuse what cannot be differentiated now, and not once the program runs."""
+        self.call.gradient(self.call.request(self._examples, by), self._gpu)
+
+    def resized(self, n: int, shapes: Sequence[tuple[int, ...]]) -> Layout:
+        return Layout(dataclasses.replace(self.call, settings={**self.call.settings, "n": n}), shapes, self._gpu)
+
+    def _example(self, name: str, shape: tuple[int, ...]) -> Any:
+        """The problem's own value where that fits, since the model is called with it."""
+        problem = self.call.problem
+        usual = problem.u0.real if name == "u0" else problem.params.get(name)
+        fits = isinstance(usual, (float, np.ndarray)) and np.shape(usual) in (shape, shape[1:]) and np.isrealobj(usual)
+        return np.broadcast_to(np.asarray(usual if fits else 1.0, float), shape)
+
+
+def _label(name: str) -> str:
+    """As `Rows` knows it."""
+    if name.startswith("u0."):
+        return f"u0[{name.removeprefix('u0.')!r}]"
+    return name if name == "u0" else f"params[{name!r}]"
