@@ -25,7 +25,7 @@ def robertson(t, u, k=KNOWN):
 def fit(guesses, steps, backend):
     """Each row of `guesses` after `steps` of Adam, and its loss. The loss of one row never reads another."""
     observed = solve_ivp(robertson, (0, TIMES[-1]), START, "Radau", TIMES, rtol=1e-10, atol=1e-14).y.T
-    misfit = Summary.squares(observed, weights=np.broadcast_to(observed.max(axis=0) ** -2, observed.shape))
+    misfit = Summary.squares(observed, weights=observed.max(axis=0) ** -2)
     problem = ODE(robertson, START, (0, TIMES[-1]))
     settings = {"method": "rodas5p", "rtol": 1e-5, "atol": 1e-10, "saveat": TIMES, "keep_paths": False}
     model = differentiable(problem, summaries={"misfit": misfit}, backend=backend, **settings)
