@@ -113,7 +113,7 @@ class _HostBuffers:
     stream = 0
 
     def copy(self, buffer: Any) -> Any:
-        return np.array(buffer)
+        return np.asarray(buffer).copy()
 
     def lend(self, buffer: Any, gradient: Gradient) -> Any:
         return np.asarray(buffer)

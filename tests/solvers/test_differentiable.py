@@ -37,6 +37,9 @@ def loss_of(paths):
     return lambda *inputs: (paths(*inputs) ** 2).sum()
 
 
+EXACT_GRADIENT = jax.jit(jax.value_and_grad(loss_of(exact), (0, 1, 2)))
+
+
 def assert_close(found, expected, rtol=1e-6):
     for ours, theirs in zip(jax.tree.leaves(found), jax.tree.leaves(expected), strict=True):
         assert tuple(ours.shape) == theirs.shape
@@ -83,7 +86,7 @@ def test_jax_differentiates_every_back_end(place, transform):
         with jax.default_device(device := jax.devices(caller)[0]):
             found = ours(*jax.device_put(inputs, device))
         assert all(x.devices() == {device} for x in jax.tree.leaves(found))
-        assert_close(found, jax.value_and_grad(loss_of(exact), (0, 1, 2))(*inputs), 1e-5)
+        assert_close(found, EXACT_GRADIENT(*inputs), 1e-5)
 
 
 def test_torch_differentiates_every_back_end(place):
@@ -93,14 +96,14 @@ def test_torch_differentiates_every_back_end(place):
         loss = loss_of(solved(f))(*tensors)
         loss.backward()
         assert loss.device.type == caller
-        assert_close([loss, *(x.grad for x in tensors)], jax.value_and_grad(loss_of(exact), (0, 1, 2))(*inputs), 1e-5)
+        assert_close([loss, *(x.grad for x in tensors)], EXACT_GRADIENT(*inputs), 1e-5)
 
 
 TRANSFORMS = {
     "jacfwd": lambda g: jax.jacfwd(g, (0, 1)),
-    "jacrev": lambda g: jax.jit(jax.jacrev(g, (0, 1))),
+    "jacrev": lambda g: jax.jacrev(g, (0, 1)),
     "vmap": lambda g: lambda k, w, u0: jax.vmap(g, (None, 1, None))(k, jnp.outer(w, RATES), u0),
-    "grad of vmap": lambda g: jax.jit(jax.grad(loss_of(jax.vmap(g, (0, None, 0))), (0, 1))),
+    "grad of vmap": lambda g: jax.grad(loss_of(jax.vmap(g, (0, None, 0))), (0, 1)),
     "vmap of grad": lambda g: jax.vmap(jax.grad(loss_of(g), (0, 1)), (0, None, 0)),
     "two vmaps": lambda g: jax.vmap(jax.vmap(g, (0, None, None)), (None, None, 0)),
     "scan": lambda g: jax.grad(
@@ -112,7 +115,7 @@ TRANSFORMS = {
 @pytest.mark.parametrize("name", TRANSFORMS)
 def test_transformations_compose(f, name):
     inputs = jnp.array(RATES), jnp.array([1.0, 0.5]), jnp.array(STARTS)
-    assert_close(TRANSFORMS[name](solved(f))(*inputs), TRANSFORMS[name](exact)(*inputs))
+    assert_close(*(jax.jit(TRANSFORMS[name](paths))(*inputs) for paths in (solved(f), exact)))
 
 
 def test_vmap_gives_each_member_the_same_noise():
@@ -124,7 +127,9 @@ def test_vmap_gives_each_member_the_same_noise():
 
 def test_vmap_leaves_constant_rows_with_their_trajectories():
     f = differentiable(DECAY, u0=STARTS, **SETTINGS, **ON_CPU)
-    assert_close(jax.vmap(lambda k: f({"k": k}))(RATES), jax.vmap(lambda k: exact(k, 1, STARTS))(RATES))
+    assert_close(
+        jax.vmap(lambda k: f({"k": k}))(RATES), STARTS[:, None] * np.exp(-RATES[:, None, None, None] * TIMES[:, None])
+    )
 
 
 def test_outputs_and_summaries_have_gradients():
@@ -141,8 +146,8 @@ def test_outputs_and_summaries_have_gradients():
     def theirs(k):
         return k * jnp.exp(-k), (1 - jnp.exp(-k)) / k, (2 * jnp.exp(-k / 2) - 0.3) ** 2, 2 * jnp.exp(-k)
 
-    expected = jax.jacobian(theirs)(RATES)
-    assert_close(jax.jacrev(ours)(RATES), expected)
+    expected = jax.jit(jax.jacobian(theirs))(RATES)
+    assert_close(jax.jit(jax.jacrev(ours))(RATES), expected)
     assert_close(torch.autograd.functional.jacobian(ours, torch.tensor(RATES)), expected)
 
 
@@ -157,7 +162,10 @@ def test_arrays_are_found_in_fields_lists_and_named_states(default):
     f = differentiable(problem, **SETTINGS, **ON_CPU)
     ours = loss_of(lambda k, a, y: f({"p": Rates(k), "w": [a, 0.5]}, {"y": y}))
     theirs = loss_of(lambda k, a, y: exact(k, jnp.array([a, 0.5]), jnp.array([1, y])))
-    expected, tensors = jax.grad(theirs, (0, 1, 2))(1.5, 2.0, 3.0), torch.tensor([1.5, 2, 3]).double().requires_grad_()
+    expected, tensors = (
+        jax.jit(jax.grad(theirs, (0, 1, 2)))(1.5, 2.0, 3.0),
+        torch.tensor([1.5, 2, 3]).double().requires_grad_(),
+    )
     assert_close(jax.jit(jax.grad(ours, (0, 1, 2)))(1.5, 2.0, 3.0), expected)
     assert_close(list(torch.autograd.grad(ours(*tensors), tensors)[0]), expected)
 
@@ -180,7 +188,7 @@ def test_results_have_the_callers_precision():
     assert_allclose(rates.grad, -3 * np.exp(-RATES), rtol=1e-6)
     with jax.enable_x64(False):
         assert jax.jit(jax.grad(lambda k: f({"k": k}).sum()))(RATES).dtype == np.float32
-    assert_close(f({"k": RATES}), exact(RATES, 1, DECAY.u0))
+    assert_close(f({"k": RATES}), DECAY.u0 * np.exp(-np.outer(RATES, TIMES))[..., None])
 
 
 def test_a_failed_trajectory_spoils_a_shared_gradient_unless_it_is_masked(f):
