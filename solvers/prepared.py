@@ -22,7 +22,7 @@ from solvers.reporting import Report, Results
 from solvers.request import Request
 from solvers.solution import Solution
 from solvers.stiffness import choose_method
-from solvers.summaries import ALONG_PATH
+from solvers.summaries import OF_ENSEMBLE
 from solvers.translation import translate
 from solvers.validation import whole_number
 
@@ -137,7 +137,7 @@ class Prepared:
         engine, request = self._engine, self._request
         if not isinstance(engine, KernelEngine) or self.chunk_size < self.n:
             return self.chunk_size
-        if any(summary.kind not in ALONG_PATH for summary in request.summaries.values()):
+        if any(summary.kind in OF_ENSEMBLE for summary in request.summaries.values()):
             return self.chunk_size  # statistics of the ensemble need all of it on the device
         _, per_save, results = _bytes_of_outputs(engine.lowered)
         kept = results + self._slots * per_save * request.keep_paths

@@ -10,7 +10,7 @@ import numpy as np
 from rich.filesize import decimal
 
 from harness.jobs.job import Job
-from solvers.summaries import ALONG_PATH
+from solvers.summaries import OF_ENSEMBLE
 
 # By whether a GPU is used: the bytes of a chunk, and the least and most rows that keep the device busy.
 _BYTES = {False: 2**24, True: 2**30}
@@ -74,7 +74,7 @@ def check_disk(job: Job, output: Path, final: int, stored: int) -> None:
 
 def _bytes_in_memory(job: Job) -> int:
     request = job.request
-    across = [name for name, summary in request.summaries.items() if summary.kind not in ALONG_PATH]
+    across = [name for name, summary in request.summaries.items() if summary.kind in OF_ENSEMBLE]
     saved = len(job.saves) * (sum(len(job.elements[name]) or 1 for name in across) or 1)
     inputs = len(request.u0) + sum(len(x) for name, x in request.values.items() if not request.is_shared(name))
     return bytes_of_results(job) + np.dtype(request.dtype).itemsize * (saved + inputs)

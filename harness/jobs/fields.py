@@ -14,7 +14,7 @@ from solvers import Solution
 from solvers.loaded import LoadedODE
 from solvers.model import Model, tracer_of
 from solvers.request import Request
-from solvers.summaries import ALONG_PATH
+from solvers.summaries import PER_TRAJECTORY
 from solvers.tracing.graph import Node
 from solvers.validation import Array
 
@@ -45,9 +45,10 @@ class Field:
     def read(self, solution: Solution) -> Any:
         """A complex number becomes two elements."""
         values = self.source(solution)
-        if values.dtype.kind != "c":
-            return values
-        return np.stack([values.real, values.imag], -1).reshape(*values.shape[: 1 + self.is_path], -1)
+        leading = values.shape[: 1 + self.is_path]
+        if values.dtype.kind == "c":
+            values = np.stack([values.real, values.imag], -1)
+        return values.reshape(*leading, -1) if values.ndim > len(leading) else values
 
     def quantities(self, values: Any, last: Array | None) -> Iterator[Any]:
         """The described columns at the last save, which is `last` if that differs between trajectories."""
@@ -83,6 +84,8 @@ def elements_of(request: Request, model: Model, known: Mapping[str, Sequence[str
     elements: dict[str, Sequence[str]] = {}
     for (name, summary), traced in zip(request.summaries.items(), model.summaries, strict=True):
         elements[name] = states_of(request) if summary.of is None else known.get(name, _numbered(traced.shape))
+        if summary.kind == "squares":
+            elements[name] = []
     return elements
 
 
@@ -128,11 +131,21 @@ def fields_of(
     add("u", lambda solution: solution.u, states, states, is_path=True)
     for name, (node, shape) in outputs.items():
         add(name, reader("outputs", name), real_names(_numbered(shape), node.size > math.prod(shape)), is_path=True)
-    for name in request.sensitivities:
-        labels = [f"d{x}/d{name}" for x in states]
-        add(f"sensitivity_{name}", reader("sensitivities", name), states, labels, is_path=True)
+    for each in request.independents:
+        inputs = [f"{each.name}_{i}" for i in _numbered(each.shape)] or [each.name]
+        is_complex = request.problem.is_complex
+        labels = [
+            f"d{x}/d{y}" for state in request.problem.states for y in inputs for x in real_names([state], is_complex)
+        ]
+        add(
+            f"sensitivity_{each.name}",
+            reader("sensitivities", each.name),
+            labels if each.shape else states,
+            labels,
+            is_path=True,
+        )
     for name, summary in request.summaries.items():
-        if summary.kind in ALONG_PATH:
+        if summary.kind in PER_TRAJECTORY:
             add(name, reader("summaries", name), elements[name])
     for name, event in request.events.items():
         if isinstance(request.problem, LoadedODE) and name.startswith("("):  # the loader's own bookkeeping

@@ -56,7 +56,7 @@ def settings(request: Request, own_times: Mapping[str, Any]) -> dict[str, Any]:
         "events": list(request.events),
         "summaries": {
             name: {
-                f.name: x
+                f.name: digest_of((x.values, x.weights)) if f.name == "observations" else x
                 for f in dataclasses.fields(summary)
                 if f.name != "of" and (x := getattr(summary, f.name)) != f.default
             }

@@ -44,6 +44,7 @@ class Job:
         self.settings = dict(settings)
         self.chooses_method = settings.get("method") == "auto"
         self.map: ParameterMap | None = None
+        _refuse_own_observations(settings)
         self.request = request = self._request()
         model = trace_model(request)
         saves = request.t1[None] if request.saveat is None else request.saveat
@@ -157,3 +158,14 @@ class Job:
         """The settings win, except that they hold the times of all rows."""
         own = {name: inputs[name] for name in self.sweep.times}
         return inputs | self.settings | own | {"seed": self.sweep.seed}
+
+
+def _refuse_own_observations(settings: Mapping[str, Any]) -> None:
+    saves = np.atleast_1d(settings.get("saveat", 0)).shape[-1]
+    for name, summary in settings.get("summaries", {}).items():
+        observed = summary.observations and summary.observations.values
+        if observed is not None and (observed.ndim > 2 or len(observed) != saves):
+            raise ValueError(
+                f"the summary {name!r} needs one row of observations for each of the {saves} saves, which all of a "
+                "job's trajectories share; for observations of their own, call solve from Python"
+            )

@@ -192,3 +192,18 @@ def test_a_checkpoint_of_format_1_is_refused_if_its_model_has_changed(folder, ca
     assert "the model has changed" in capsys.readouterr().err
     (folder / "model.py").write_text(model)
     assert solve(line) == 0
+
+
+def test_a_job_has_a_misfit_and_sensitivities_to_all_initial_states(folder, capsys):
+    model = """
+from odefleet import ODE, Summary
+problem = ODE(lambda t, u, k=1.0: -k * u, {"x": 1, "y": 2}, (0, 1))
+job = dict(problem=problem, saveat=[1], summaries={"misfit": Summary.squares([[0, 0]])})
+"""
+    (folder / "fit.py").write_text(model)
+    assert solve("fit.py:job --grid k=1,2 --sensitivities u0 --method rk4 --dt 0.01 -o out.csv") == 0
+    table, left = pd.read_csv(folder / "out.csv"), np.exp([-1, -2])
+    assert_allclose(table[["misfit", "dy/du0_0", "dy/du0_1"]].T, [5 * left**2, [0, 0], left], rtol=1e-6)
+    (folder / "fit.py").write_text(model.replace("[[0, 0]]", "[[[0, 0]], [[1, 1]]]"))
+    assert solve("fit.py:job --grid k=1,2") == 2
+    assert "observations of their own" in capsys.readouterr().err
