@@ -8,7 +8,6 @@ import math
 import os
 import sys
 import time
-from concurrent.futures import Future, ThreadPoolExecutor
 
 import numpy as np
 
@@ -17,6 +16,7 @@ from solvers.engine import Engine, Outputs, Run
 from solvers.host_memory import aligned_bytes, usable_cores
 from solvers.lowering.lower import VALUE_TYPES, Batch, Lowered
 from solvers.numba_kernel.cpu_blocks import ADDRESSES, CACHE_LINE, CURSOR, STOP, Blocks
+from solvers.numba_kernel.cpu_crew import Helpers
 from solvers.numba_kernel.cpu_loop import Loop
 from solvers.numba_kernel.llvm.machine import Library
 from solvers.tracing.operations import REAL
@@ -24,13 +24,7 @@ from solvers.validation import Array
 
 _GROUP, _MOST_PACKS = 64, 16  # trajectories and packs that take turns
 _TURNS_PER_THREAD = 8  # enough to even out step counts, and few enough to cost nothing
-_WAKING_SECONDS = 5e-5  # what each further thread costs
-
-
-@functools.cache
-def _worker(number: int, process: int) -> ThreadPoolExecutor:  # threads do not survive a fork
-    """Each has its own queue, since threads that share one wake one after another."""
-    return ThreadPoolExecutor(1, thread_name_prefix=f"odefleet-{number}")
+_WAKING_SECONDS = 1e-5  # what each further thread costs
 
 
 def _most_threads() -> int:
@@ -57,7 +51,8 @@ class CpuEngine(Engine):
         self.seconds_per_row = math.inf  # as in the last run
         self._workspace_bytes, self._indices = packs * blocks.pack_bytes, blocks.statements.indices
         self._literals = np.array(list(blocks.literals.values()), lowered.program.dtype)
-        self._solve = ctypes.PYFUNCTYPE(*[ctypes.c_int64] * 6)(self._library.address("solve"))
+        self._kernel = self._library.address("solve")
+        self._solve = ctypes.PYFUNCTYPE(*[ctypes.c_int64] * 7)(self._kernel)
 
     def compile(self, batch: Batch) -> None:
         """The kernel serves every batch."""
@@ -67,7 +62,7 @@ class CpuEngine(Engine):
         outputs = {name: np.empty(*layout) for name, layout in self.lowered.output_shapes(batch).items()}
         values = [self._reals(batch) if dtype == REAL else batch.values[dtype] for dtype in VALUE_TYPES]
         arrays = [*values, self._indices, *batch.tables, *batch.columns, *outputs.values()]
-        words = np.array([0, 0, batch.n, batch.slots, *(array.ctypes.data for array in arrays)], np.int64)
+        words = np.array([0, 0, batch.n, batch.slots, *map(_address, arrays)], np.int64)
 
         def run() -> Outputs:
             self._share_out(batch.n, words.copy(), arrays)
@@ -81,35 +76,41 @@ class CpuEngine(Engine):
         repeated[:] = numbers[:, None]
         return repeated
 
-    def _work(self, words: Array, size: int, turns: int, _alive: list[Array]) -> int:  # `words` holds their addresses
-        workspace = aligned_bytes(self._workspace_bytes, CACHE_LINE)
-        return int(self._solve(words.ctypes.data, workspace.ctypes.data, int(words[ADDRESSES]), size, turns))
-
     def _share_out(self, n: int, words: Array, arrays: list[Array]) -> None:
-        """Works through the rows, and wakes other threads whenever what is left is worth it."""
+        """Works through the rows, and wakes helpers whenever what is left is worth it."""
         width, group = self.width, self.group
+        workspace, address, reals = (
+            np.empty(self._workspace_bytes + CACHE_LINE, np.uint8),
+            _address(words),
+            int(words[ADDRESSES]),
+        )
+        work = functools.partial(self._solve, address, -(-_address(workspace) // CACHE_LINE) * CACHE_LINE, reals)
         if n == width or (most_threads := _most_threads()) == 1:
-            self._work(words, n, 1, arrays)
+            work(n, 1, True)
             return
         unit = group if n >= group * most_threads else width
         size = unit * -(-n // (unit * most_threads * (_TURNS_PER_THREAD if unit == group else 1)))
-        others: list[Future[int]] = []
         portion, rows, seconds, pace = min(group, size), 0, 0.0, self.seconds_per_row
-        try:
-            while (left := n - int(words[CURSOR])) > 0:
-                # The root minimises each thread's work plus the time to wake them all.
-                threads = int(min(math.sqrt(left * pace / _WAKING_SECONDS), most_threads, -(-left // size)))
-                for number in range(len(others), threads - 1):
-                    others.append(_worker(number, os.getpid()).submit(self._work, words, size, n, arrays))
-                start = time.perf_counter()
-                taken = self._work(words, min(portion, size), max(portion // size, 1), arrays)
-                elapsed = time.perf_counter() - start
-                rows, seconds, pace = rows + taken, seconds + elapsed, max(pace, elapsed / max(taken, 1))
-                portion = min(4 * portion, n * size)
-            for other in others:
-                if not other.cancel():  # one that is not yet awake is not waited for
-                    other.result()
-        finally:
-            words[CURSOR], words[STOP] = n, 1  # after Ctrl-C, the others give up too
+        with Helpers(self._kernel, (address, reals, size), self._workspace_bytes, (self, words, arrays)) as helpers:
+            try:
+                while (left := n - int(words[CURSOR])) > 0:
+                    # The root minimises each thread's work plus the time to wake them all.
+                    threads = int(min(math.sqrt(left * pace / _WAKING_SECONDS), most_threads, -(-left // size)))
+                    is_enough = helpers.grow_to(threads - 1)
+                    start = time.perf_counter()
+                    taken = work(min(portion, size), max(portion // size, 1), True)
+                    elapsed = time.perf_counter() - start
+                    rows, seconds, pace = rows + taken, seconds + elapsed, max(pace, elapsed / max(taken, 1))
+                    portion = min(4 * portion, n * size if is_enough else size)
+                helpers.wait()
+            finally:
+                words[CURSOR], words[STOP] = n, 1  # after Ctrl-C, the helpers give up too
         if rows:
             self.seconds_per_row = seconds / rows
+
+
+def _address(array: Array) -> int:
+    """As `array.ctypes.data`, which takes four times as long."""
+    if array.flags.writeable and array.size:
+        return ctypes.addressof(ctypes.c_char.from_buffer(array))
+    return array.ctypes.data

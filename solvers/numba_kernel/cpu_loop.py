@@ -21,10 +21,10 @@ _BETWEEN_POLLS = 2**24  # operations
 
 
 class Loop:
-    """`solve(words, workspace, reals, size, turns)` takes `size` rows from the cursor up to `turns` times.
+    """`solve(words, workspace, reals, size, turns, in_python)` takes `size` rows from the cursor up to `turns` times.
 
     It returns how many it took. Python calls it with its lock held. It lets go of that, and takes it back now and
-    then to let Ctrl-C in.
+    then to let Ctrl-C in. A helper from `cpu_crew.py` has no such lock.
     """
 
     def __init__(self, blocks: Blocks, most_packs: int) -> None:
@@ -32,14 +32,16 @@ class Loop:
         self.function = function = Function(blocks.module)
         self.words, self.workspace = Array(function, function.parameter("i64*"), "int64"), function.parameter("i8*")
         self.reals = blocks.reals_parameter(function)
-        self.size, self.turns = function.value_parameter("int64"), function.value_parameter("int64")
+        self.size, self.turns, self.in_python = (function.value_parameter("int64") for _ in range(3))
         self.n, self.slot = self.words.load(ROWS), function.integer(0)
-        self.thread = local_variable(self._release_lock())
+        self.thread = local_variable(function.integer(0))
         self.patience = function.integer(max(1, _BETWEEN_POLLS // size_of(self.program)))
         self.countdown = local_variable(self.patience)
 
     def write(self) -> None:
         function = self.function
+        with function.only_if(self.in_python > 0):
+            self._release_lock()
         with function.loop(0, self.turns) as turn:
             first = function.value("int64", 1, f"atomicrmw add i64* {self._word(CURSOR)}, {self.size.typed} monotonic")
             with function.only_if(first >= self.n):
@@ -133,20 +135,23 @@ class Loop:
         self.countdown.store(0, left)
         with function.only_if(left <= 0):
             self.countdown.store(0, self.patience)
-            self._take_lock()
-            interrupted = function.call_external("PyErr_CheckSignals", [], "int32") < 0
-            with function.only_if(interrupted | (self.words.load(STOP) > 0)):
-                function.leave(function.integer(0))
-            self.thread.store(0, self._release_lock())
+            with function.only_if(self.in_python > 0):
+                self._take_lock()
+                with function.only_if(function.call_external("PyErr_CheckSignals", [], "int32") < 0):
+                    function.leave(function.integer(0))
+                self._release_lock()
+            with function.only_if(self.words.load(STOP) > 0):
+                self._return(function.integer(0))
 
-    def _release_lock(self) -> Value:
-        return self.function.call_external("PyEval_SaveThread", [], "int64")
+    def _release_lock(self) -> None:
+        self.thread.store(0, self.function.call_external("PyEval_SaveThread", [], "int64"))
 
     def _take_lock(self) -> None:
         self.function.call_procedure("PyEval_RestoreThread", self.thread.load())
 
     def _return(self, rows: Value) -> None:
-        self._take_lock()
+        with self.function.only_if(self.in_python > 0):
+            self._take_lock()
         self.function.leave(rows)
 
 

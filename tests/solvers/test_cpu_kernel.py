@@ -1,7 +1,10 @@
 """How the numba back end shares out rows among threads and lanes, and its matrix product."""
 
 import multiprocessing
+import os
 import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -39,7 +42,7 @@ def test_threads_cover_every_trajectory(every_thread, n, lanes):
 def test_slight_work_wakes_no_thread(every_thread, monkeypatch):
     assert_ramps(1000, 1)
     monkeypatch.setattr("solvers.numba_kernel.cpu_engine._WAKING_SECONDS", 1e6)
-    monkeypatch.delattr("solvers.numba_kernel.cpu_engine._worker")
+    monkeypatch.delattr("solvers.numba_kernel.cpu_crew._crew_of")
     prepare(RAMP, u0=np.zeros((2, 1)), dt=1, **ON_CPU)._engine.seconds_per_row = 1e-9
     assert_ramps(1000, 0.5)
 
@@ -53,27 +56,26 @@ def test_threads_work_after_a_fork(every_thread):
     assert child.exitcode == 0
 
 
-def test_ctrl_c_leaves_the_other_threads_nothing_to_take(every_thread, monkeypatch):
-    prepared = prepare(RAMP, u0=np.zeros((1000, 1)), dt=0.5, **ON_CPU)
+def test_ctrl_c_leaves_the_helpers_nothing_to_take(every_thread, monkeypatch):
+    prepared = prepare(RAMP, u0=np.zeros((100_000, 1)), dt=1e-5, max_steps=10**6, **ON_CPU)  # 10¹⁰ steps
     prepared.upload()
-    kernel, interrupted, others_done, taken = prepared._engine._work, threading.Event(), threading.Barrier(5), []
 
-    def interrupt_the_caller(*arguments):
-        if threading.current_thread() is threading.main_thread():
-            raise KeyboardInterrupt
-        interrupted.wait(120)
-        taken.append(kernel(*arguments))
-        others_done.wait(120)
+    def interrupt(*_):
+        raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr(prepared._engine, "_work", interrupt_the_caller)
+        patch.setattr(prepared._engine, "_solve", interrupt)  # the caller's way in, and not the helpers'
+        start = time.process_time()
         with pytest.raises(KeyboardInterrupt):
             prepared.run()
-    interrupted.set()
-    others_done.wait(120)
-    assert taken == [0] * 4
-    prepared.run()
-    assert_allclose(prepared.download().u, 1)
+        assert time.process_time() - start < 1
+    assert_ramps(1000, 1e-3)
+
+
+def test_callers_share_the_helpers(every_thread):
+    with ThreadPoolExecutor(4) as callers:
+        list(callers.map(assert_ramps, range(100, 4100, 20), [0.01] * 200))
+    assert sum(thread.name.startswith("odefleet-") for thread in threading.enumerate()) <= max(4, os.cpu_count())
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
