@@ -14,12 +14,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from solvers.array_style import ARRAY_OPTIONS, Style, choose_style
 from solvers.compiling import compiling, interruptibly
 from solvers.cuda_driver import Gpu
-from solvers.engine import Device, Engine, Run, array_working_bytes, check_dense_factors, read_options, uses_components
+from solvers.engine import Device, Engine, Run, array_working_bytes, read_options
 from solvers.errors import warn
-from solvers.jax_vmap.loop import solve_one
-from solvers.lowering.lower import Batch, lower, size_of
+from solvers.jax_vmap.loop import ROWS, Loop
+from solvers.jax_vmap.operations import JaxInterpreter
+from solvers.lowering.lower import Batch, lower
+from solvers.lowering.scattering import for_saves, scatters
 from solvers.stepping.program import Program
 from solvers.validation import Array
 
@@ -48,19 +51,17 @@ def _without_preallocation() -> Iterator[None]:
 
 
 def create(program: Program, device: Device, options: Mapping[str, Any]) -> Engine:
-    options = read_options(options, order=ORDERS, layout=("components", "array"), unroll=range(1, 65))
-    check_dense_factors(program, "jax")
-    flat = uses_components(program, options, COMPONENT_BUDGET)
-    unroll = options.get("unroll", 4 if flat and device.kind == "cuda" and size_of(program) < 400 else 1)
-    return JaxEngine(program, device, flat, unroll, options.get("order", ORDERS[0]))
+    options = read_options(options, order=ORDERS, **ARRAY_OPTIONS)
+    style = choose_style(program, device, options, "jax", COMPONENT_BUDGET, fuses_steps=device.kind == "cuda")
+    return JaxEngine(program, device, style, options.get("order", ORDERS[0]))
 
 
 @functools.lru_cache(maxsize=64)
 class JaxEngine(Engine):
     xp = jnp
 
-    def __init__(self, program: Program, device: Device, flat: bool, unroll: int, order: str) -> None:
-        self.lowered, self.unroll, self.order = lower(program, flat), unroll, order
+    def __init__(self, program: Program, device: Device, style: Style, order: str) -> None:
+        self.lowered, self.style, self.order = lower(program, style.flat), style, order
         self.device = jax.devices(device.kind)[device.index]
         self.gpu = Gpu(self.device.local_hardware_id) if device.kind == "cuda" else None
         self.working_bytes = array_working_bytes(self.lowered)
@@ -95,13 +96,19 @@ class JaxEngine(Engine):
                     self._compiled[key] = interruptibly(functools.partial(self._new_solver, batch))
         return self._compiled[key]
 
-    def _new_solver(self, batch: Batch) -> Callable[..., Any]:
-        n, one = batch.n, functools.partial(solve_one, self.lowered, self.unroll, batch.slots)
-        axes = (None, None, None, 1, 0)
-        mapped = jax.vmap(one if self.order == "jit(vmap)" else jax.jit(one), in_axes=axes, out_axes=-1)
+    def _mapped(self, n: int, slots: int) -> Callable[..., Any]:
+        program = for_saves(self.lowered.program, slots, self.style.scatter)
 
-        def solve_all(*arguments: Any) -> Any:
-            return mapped(*arguments, jnp.arange(n, dtype=jnp.uint32))
+        def one(switch: Any, *inputs: Any) -> Any:
+            rule = JaxInterpreter(program.dtype, self.style.unrolls_lu, inputs)
+            return Loop(program, self.style.unroll, rule, switch).solve(slots)
+
+        out_axes = dict.fromkeys(self.lowered.program.outputs, -1) | {"saved": None if scatters(program) else -1}
+        mapped = jax.vmap(one if self.order == "jit(vmap)" else jax.jit(one), (None, None, None, 1, 0), out_axes, ROWS)
+        return lambda *arguments: mapped(*arguments, jnp.arange(n, dtype=jnp.uint32))
+
+    def _new_solver(self, batch: Batch) -> Callable[..., Any]:
+        solve_all = self._mapped(batch.n, batch.slots)
 
         def mapped_at_every_call(*arguments: Any) -> Any:
             with self._standard_settings():

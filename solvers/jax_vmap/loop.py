@@ -1,90 +1,134 @@
-"""One trajectory's solve, in `jax.lax` control flow."""
+"""One trajectory's solve, in `jax.lax` control flow, for `vmap` over the axis `ROWS`.
+
+Left to itself, `vmap` would copy all that a loop carries through a select. So each loop asks whether any trajectory
+goes on, and the blocks leave alone those that do not.
+"""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import jax.numpy as jnp
 from jax import lax
 
 from solvers.jax_vmap.operations import JaxInterpreter
-from solvers.lowering.lower import Lowered
-from solvers.stepping.program import BEHIND, PLAIN, POSITION
+from solvers.lowering.scattering import SLOTS, UNFINISHED, scatters
+from solvers.stepping.program import BEHIND, PLAIN, POSITION, Program
 from solvers.tracing.graph import Node, fold, variable
 
+ROWS = "trajectories"
 State = dict[Node, Any]
-_LOG = variable("log")
+Body = Callable[[State], State]
+_LOG, _SAVED, _ROUNDS = variable("log"), variable("all_saved"), variable("rounds")
 
 
-def solve_one(
-    lowered: Lowered, unroll: int, slots: int, switch: Any, values: Any, tables: Any, columns: Any, row: Any
-) -> dict[str, Any]:
+class Loop:
     """The long loops read their conditions from `switch`, which is [0, 1]. Zeroing it while they run ends them."""
-    program, rule = lowered.program, JaxInterpreter(lowered.types, values, tables, columns, row)
 
-    def run(name: str, state: State) -> State:
-        block = program.masked(name) if name == "advance" and program.detours else program.blocks.get(name, {})
-        state = state | dict(zip(block, fold(list(block.values()), rule, state), strict=True))
-        if program.logs_after(name):
-            state[_LOG] = state[_LOG].at[state[POSITION]].set(output("logged", state))
+    def __init__(self, program: Program, unroll: int, rule: JaxInterpreter, switch: Any) -> None:
+        self.program, self.unroll, self.rule, self.switch = program, unroll, rule, switch
+        self.step_blocks = [name for name in ("cruise", *program.flags) if name in program.blocks]
+
+    def solve(self, slots: int) -> dict[str, Any]:
+        """The outputs. Those of a scattering program's `saved` are the whole batch's."""
+        program, state = self.program, self._run("start", {})
+        if program.log_entries:
+            state[_LOG] = jnp.zeros((program.log_entries, program.rows("logged")), program.dtype)
+        state, saved = (self._scatter_saves if scatters(program) else self._scan_saves)(state, slots)
+        state = self._run("finish", state)
+        results = {name: self._output(name, state) for name in program.results if name != "places"}
+        return results | {"saved": saved} | ({"logged": state[_LOG]} if program.log_entries else {})
+
+    def _scan_saves(self, first: State, slots: int) -> tuple[State, Any]:
+        def to_next_save(carry: list[Any], _: None) -> tuple[list[Any], Any]:
+            state = self._run("aim", dict(zip(first, carry, strict=True)))
+            state = self._while(BEHIND, self._set_by(self.step_blocks), self._step, state)
+            state = self._run("sample", self._run("dense", state))
+            return list(state.values()), self._output("saved", state)
+
+        if slots == 1:  # outside a scan, what is not needed at the end is never stored
+            carry, saved = to_next_save(list(first.values()), None)
+            saved = saved[None]
+        else:
+            carry, saved = lax.scan(to_next_save, list(first.values()), length=slots)
+        return dict(zip(first, carry, strict=True)), saved
+
+    def _scatter_saves(self, state: State, slots: int) -> tuple[State, Any]:
+        n, count = lax.axis_size(ROWS), self.program.rows("places")
+        per_slot = self.program.rows("saved") // count * n
+        index_type = jnp.int32 if (slots + 1) * per_slot < 2**31 else jnp.int64
+
+        changing = self._set_by([*self.step_blocks, "save"])
+
+        def step_and_save(state: State) -> State:
+            state = self._run("save", self._step(state))
+            # Or else XLA works each save out again for each of its elements.
+            state |= zip(changing, lax.optimization_barrier([state[target] for target in changing]), strict=True)
+            places, saved = (self._of_batch(name, state) for name in ("places", "saved"))
+            # With one flat axis, XLA leaves the saves where they are, and neighbours write to neighbouring addresses.
+            within = jnp.arange(per_slot, dtype=index_type).reshape(-1, n)
+            indices = (places.astype(index_type)[:, None] * per_slot + within).ravel()
+            stored = (
+                state[_SAVED]
+                .at[indices]
+                .set(saved.ravel(), mode="drop", unique_indices=True, wrap_negative_indices=False)
+            )
+            return state | {_SAVED: stored}
+
+        state = self._run("aim", state) | {SLOTS: jnp.int32(slots)}
+        state[_SAVED] = jnp.zeros(slots * per_slot, self.program.dtype)
+        carried = [target for target in changing if target in state]
+        state = self._while(UNFINISHED, [*carried, _SAVED], step_and_save, state)
+        return state, state[_SAVED].reshape(slots, -1, n)
+
+    def _step(self, state: State) -> State:
+        if "cruise" in self.program.blocks:
+            state = state | {_ROUNDS: state[PLAIN] // self.unroll}
+            state = self._while(_ROUNDS, [_ROUNDS, *self._set_by(["cruise"])], self._cruise, state)
+        state = self._run("advance", state)
+        for flag, name in self.program.detours:
+            state = self._while(flag, self._set_by([name]), functools.partial(self._run, name), state)
         return state
 
-    def loop(names: list[str], body: Callable[[State], State], state: State, how: Callable[..., Any]) -> State:
-        # Carry only what changes: under vmap, every carried array is copied through a select.
-        changing = list(dict.fromkeys(target for name in names for target in program.blocks[name]))
-        changing += [_LOG] if any(map(program.logs_after, names)) else []
+    def _cruise(self, state: State) -> State:
+        for _ in range(self.unroll):
+            state = self._run("cruise", state)
+        return state | {_ROUNDS: state[_ROUNDS] - 1}
+
+    def _run(self, name: str, state: State) -> State:
+        block = self.program.masked(name) if name in self.program.blocks else {}
+        state = state | dict(zip(block, fold(list(block.values()), self.rule, state), strict=True))
+        if self.program.logs_after(name):
+            state[_LOG] = state[_LOG].at[state[POSITION]].set(self._output("logged", state))
+        return state
+
+    def _set_by(self, names: Iterable[str]) -> list[Node]:
+        targets: dict[Node, Any] = {}
+        for name in names:
+            targets |= self.program.blocks[name] | ({_LOG: None} if self.program.logs_after(name) else {})
+        return list(targets)
+
+    def _while(self, flag: Node, changing: list[Node], body: Body, state: State) -> State:
+        """Repeats `body` while `flag` is above zero for any trajectory."""
 
         def whole(carry: list[Any]) -> State:
             return state | dict(zip(changing, carry, strict=True))
 
-        return whole(how(whole, lambda carry: [*map(body(whole(carry)).get, changing)], [*map(state.get, changing)]))
+        def goes_on(carry: list[Any]) -> Any:
+            read = self.switch.at[(whole(carry)[flag] > 0).astype(jnp.uint32)].get(mode="promise_in_bounds")
+            return lax.pmax(read > 0, ROWS)
 
-    def while_set(flag: Node, names: list[str], body: Callable[[State], State], state: State) -> State:
-        def repeat(whole: Callable[..., State], step: Callable[..., Any], carry: list[Any]) -> Any:
-            return lax.while_loop(lambda carry: goes_on(whole(carry)[flag]), step, carry)
+        def once(carry: list[Any]) -> list[Any]:
+            return [*map(body(whole(carry)).get, changing)]
 
-        return loop(names, body, state, repeat)
+        return whole(lax.while_loop(goes_on, once, [*map(state.get, changing)]))
 
-    def counted(rounds: Any, _: Any, step: Callable[..., Any], carry: list[Any]) -> Any:
-        return lax.while_loop(lambda c: goes_on(c[0] > 0), lambda c: (c[0] - 1, step(c[1])), (rounds, carry))[1]
+    def _output(self, name: str, state: State) -> Any:
+        return jnp.concatenate([jnp.atleast_1d(state[part]) for part in self.program.outputs[name]])
 
-    def goes_on(condition: Any) -> Any:
-        return switch.at[condition.astype(jnp.uint32)].get(mode="promise_in_bounds") > 0
-
-    def cruise(state: State) -> State:
-        for _ in range(unroll):
-            state = run("cruise", state)
-        return state
-
-    def step(state: State) -> State:
-        if "cruise" in program.blocks:
-            state = loop(["cruise"], cruise, state, functools.partial(counted, state[PLAIN] // unroll))
-        state = run("advance", state)
-        for flag, name in program.detours:
-            state = while_set(flag, [name], lambda state, name=name: run(name, state), state)  # type: ignore[misc]
-        return state
-
-    def output(name: str, state: State) -> Any:
-        return jnp.concatenate([jnp.atleast_1d(state[part]) for part in program.outputs[name]])
-
-    first = run("start", {})
-    if program.log_entries:
-        first[_LOG] = jnp.zeros((program.log_entries, program.rows("logged")), program.dtype)
-
-    def to_next_save(carry: list[Any], _: None) -> tuple[list[Any], Any]:
-        state = run("aim", dict(zip(first, carry, strict=True)))
-        state = while_set(BEHIND, [name for name in ("cruise", *program.flags) if name in program.blocks], step, state)
-        state = run("sample", run("dense", state))
-        return list(state.values()), output("saved", state)
-
-    carry = list(first.values())
-    if slots == 1:  # outside a scan, what is not needed at the end is never stored
-        carry, saved = to_next_save(carry, None)
-        saved = saved[None]
-    else:
-        carry, saved = lax.scan(to_next_save, carry, length=slots)
-    state = run("finish", dict(zip(first, carry, strict=True)))
-    results = {"saved": saved} | {name: output(name, state) for name in program.results}
-    return results | {"logged": state[_LOG]} if program.log_entries else results
+    def _of_batch(self, name: str, state: State) -> Any:
+        """An output of all trajectories, which are its last axis."""
+        parts = (jnp.atleast_1d(state[part]) for part in self.program.outputs[name])
+        return jnp.concatenate([lax.all_gather(part, ROWS, axis=1) for part in parts])

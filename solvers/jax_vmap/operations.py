@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import functools
+from collections.abc import Sequence
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax, ops
 from jax.scipy import linalg
 
-from solvers.tracing.graph import Node
+from solvers.lowering.array_lu import Routine, routines
+from solvers.tracing.graph import Node, fold
 from solvers.tracing.interpreter import Interpreter
-from solvers.tracing.operations import NUMPY_NAMES, OPERATORS, Op
+from solvers.tracing.operations import NUMPY_NAMES, OPERATORS, Op, numpy_types
 
 _ELEMENTWISE = {
     **OPERATORS,
@@ -26,8 +29,10 @@ _ELEMENTWISE = {
 
 
 class JaxInterpreter(Interpreter):
-    def __init__(self, types: Mapping[str, Any], values: Any, tables: Any, columns: Any, row: Any) -> None:
-        super().__init__(jnp, types, _ELEMENTWISE)
+    def __init__(self, dtype: str, unrolls_lu: bool = False, inputs: Sequence[Any] = (None,) * 4) -> None:
+        super().__init__(jnp, numpy_types(dtype), _ELEMENTWISE)
+        self.dtype, self.unrolls_lu = dtype, unrolls_lu
+        values, tables, columns, row = inputs
         self.value = lambda node: values[node.dtype][node.attr]
         self.table = lambda node: tables[node.attr]
         self.column = lambda node: columns[node.attr]
@@ -45,14 +50,32 @@ class JaxInterpreter(Interpreter):
         terms = entries * jnp.atleast_1d(vector)[node.sparsity.columns]
         return ops.segment_sum(terms, node.sparsity.rows, node.size, indices_are_sorted=True)
 
-    def lu_factor(self, node: Node, entries: Any, *_: Any) -> Any:
+    def lu_factor(self, node: Node, entries: Any, *bounds: Any) -> Any:
+        if self.unrolls_lu:
+            return _function(routines(node.plan)[0], self.dtype)(entries, *bounds)
         size = node.plan.size
         return linalg.lu_factor(
             jnp.pad(jnp.atleast_1d(entries), (0, 1))[np.array(node.plan.dense_order)].reshape(size, size)
         )
 
-    def lu_solve(self, _: Node, factors: Any, right_side: Any) -> Any:
+    def lu_solve(self, node: Node, factors: Any, right_side: Any) -> Any:
+        if self.unrolls_lu:
+            return _function(routines(node.plan)[1], self.dtype)(factors, right_side)
         return linalg.lu_solve(factors, jnp.atleast_1d(right_side))
 
     def lu_sound(self, _: Node, factors: Any) -> Any:
+        if self.unrolls_lu:
+            return factors[-1] > 0
         return (jnp.diagonal(factors[0]) != 0).all()
+
+
+@functools.lru_cache(maxsize=32)
+def _function(routine: Routine, dtype: str) -> Any:
+    """Barriers keep its kernels the same at every call, so XLA compiles them once."""
+
+    def function(*vectors: Any) -> Any:
+        known = dict(zip(routine.arguments, lax.optimization_barrier(vectors), strict=True))
+        elements = lax.optimization_barrier(fold(routine.results, JaxInterpreter(dtype), known))
+        return lax.optimization_barrier(jnp.stack(elements))
+
+    return jax.jit(function)

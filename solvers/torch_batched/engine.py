@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import functools
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -10,31 +11,24 @@ from typing import Any
 import numpy as np
 import torch
 
+from solvers.array_style import ARRAY_OPTIONS, Style, choose_style
 from solvers.compiling import Lock, compiling
 from solvers.cuda_driver import Gpu
-from solvers.engine import (
-    Device,
-    Engine,
-    Outputs,
-    Run,
-    array_working_bytes,
-    check_dense_factors,
-    read_options,
-    uses_components,
-)
-from solvers.lowering.lower import VALUE_TYPES, Batch, lower, size_of
-from solvers.stepping.program import Block, Program, then
-from solvers.torch_batched.loop import Function, GraphedLoop, Loop, State
-from solvers.torch_batched.operations import record, torch_types
-from solvers.tracing.graph import ROW, Node, make, ordered
+from solvers.engine import Device, Engine, Outputs, Run, array_working_bytes, read_options
+from solvers.lowering.lower import Batch, lower
+from solvers.lowering.scattering import SLOTS, for_saves
+from solvers.stepping.program import Program
+from solvers.torch_batched.functions import PACKED, Functions, State, functions_of
+from solvers.torch_batched.loop import GraphedLoop, Loop
+from solvers.tracing.graph import ROW, make, ordered
 from solvers.tracing.operations import Op
 
 COMPONENT_BUDGET = {True: 900, False: 60}  # scalar operations in a block, compiled and eager
 MOST_GRAPHED = 2**22  # trajectories; beyond this the kernels outlast their launches
 _SURELY_FREE = 2**26  # bytes
-_TYPICAL_BATCH = {"cuda": 2**16 + 8, "cpu": 4096 + 8}  # the compiler tunes its kernels for the first size that it sees
+# The compiler shapes its kernels for the first size that it sees. The least gives a GPU thread one trajectory.
+_TYPICAL_BATCH, _LEAST_BATCH = {"cuda": 2**16 + 8, "cpu": 4096 + 8}, 128 - 5
 _IN_TURN = Lock()  # torch's precision, its compiler and the capture of a graph each concern the whole process
-_PACKED = {dtype: make(Op.VALUES, (), None, dtype, 1) for dtype in VALUE_TYPES}
 
 
 def why_unavailable(device: Device) -> str | None:
@@ -42,16 +36,11 @@ def why_unavailable(device: Device) -> str | None:
 
 
 def create(program: Program, device: Device, options: Mapping[str, Any]) -> Engine:
-    switch = (True, False)
-    options = read_options(
-        options, compile=switch, cuda_graphs=switch, layout=("components", "array"), unroll=range(1, 65)
-    )
+    options = read_options(options, compile=(True, False), cuda_graphs=(True, False), **ARRAY_OPTIONS)
     compiled = options.get("compile", True)
-    check_dense_factors(program, "torch")
-    flat = uses_components(program, options, COMPONENT_BUDGET[compiled])
-    unroll = options.get("unroll", 4 if compiled and flat and size_of(program) < 400 else 1)
+    style = choose_style(program, device, options, "torch", COMPONENT_BUDGET[compiled], fuses_steps=compiled)
     graphs = device.kind == "cuda" and options.get("cuda_graphs", compiled)
-    return TorchEngine(program, device, flat, compiled, unroll, graphs)
+    return TorchEngine(program, device, style, compiled, graphs)
 
 
 @contextlib.contextmanager
@@ -79,20 +68,18 @@ def _full_precision_products() -> Iterator[None]:
 class TorchEngine(Engine):
     xp = torch
 
-    def __init__(self, program: Program, device: Device, flat: bool, compiled: bool, unroll: int, graphs: bool) -> None:
-        self.lowered, self.unroll, self.device = (
-            lower(program, flat),
-            unroll,
-            torch.device(device.kind, device.index if device.kind == "cuda" else None),
-        )
+    def __init__(self, program: Program, device: Device, style: Style, compiled: bool, graphs: bool) -> None:
+        self.lowered, self.style, self.compiled = lower(program, style.flat), style, compiled
+        self.device = torch.device(device.kind, device.index if device.kind == "cuda" else None)
         self.gpu = Gpu(device.index) if device.kind == "cuda" else None
         self.working_bytes = array_working_bytes(self.lowered)
-        self.batched, self.functions = _functions(self.lowered.program, self.device, compiled, unroll)
-        self.needs_compiling = compiled
         # The library's LU waits for the device, which a graph cannot record.
-        self.graphs = graphs and not any(
-            node.op == Op.LU_FACTOR for node in ordered(self.lowered.program.expressions())
-        )
+        factors = any(node.op == Op.LU_FACTOR for node in ordered(self.lowered.program.expressions()))
+        self.graphs = graphs and (style.unrolls_lu or not factors)
+
+    def _functions(self, batch: Batch) -> Functions:
+        program = for_saves(self.lowered.program, batch.slots, self.style.scatter)
+        return functions_of(program, self.device, self.style, self.compiled)
 
     @contextlib.contextmanager
     def context(self) -> Iterator[None]:
@@ -107,28 +94,27 @@ class TorchEngine(Engine):
             yield
 
     def compile(self, batch: Batch) -> None:
-        if not self.needs_compiling:
+        functions = self._functions(batch)
+        if not functions.need_compiling:
             return
         n = max(2, min(_TYPICAL_BATCH[self.device.type], 2**28 // self.working_bytes))
+        if self.gpu and self.style.flat:
+            n = _LEAST_BATCH
         with compiling("torch"), self.context():
-            state = self._inputs(batch.resized(n))
-            for name in ("start", "aim"):
-                state |= self.functions[name](state)
-            for node, tensor in state.items():
-                if node in self.batched:
-                    torch._dynamo.maybe_mark_dynamic(tensor, tensor.ndim - 1)
-            for function in self.functions.values():
-                function(state)
-        self.needs_compiling = False
+            functions.compile(self._inputs(batch.resized(n)))
 
     def _inputs(self, batch: Batch) -> State:
         def tensor(array: Any) -> Any:
+            if isinstance(array, torch.Tensor):
+                return array
             return torch.from_numpy(array.astype(np.int64) if array.dtype == np.uint32 else array).to(
                 self.device, copy=True
             )
 
         inputs = {ROW: torch.arange(batch.n, device=self.device)}
-        inputs |= {_PACKED[dtype]: tensor(array[:, None]) for dtype, array in batch.values.items()}
+        if self._functions(batch).scatters:
+            inputs[SLOTS] = tensor(np.array([batch.slots], np.int32))
+        inputs |= {PACKED[dtype]: tensor(array[:, None]) for dtype, array in batch.values.items()}
         for i, (node, array) in enumerate(zip(self.lowered.tables, batch.tables, strict=True)):
             inputs[make(Op.TABLE, (), i, node.dtype, node.size)] = tensor(array[:, None])
         for i, (node, array) in enumerate(zip(self.lowered.columns, batch.columns, strict=True)):
@@ -138,13 +124,16 @@ class TorchEngine(Engine):
     def upload(self, batch: Batch) -> Run:
         batch = batch.padded(2)  # compiled code treats a size of 1 as a special case
         with self.context():
-            shapes = self.lowered.output_shapes(batch)
+            functions = self._functions(batch)
+            spare = int(functions.scatters)  # a slot for what is not to be stored
+            shapes = self.lowered.output_shapes(dataclasses.replace(batch, slots=batch.slots + spare))
             outputs = {
                 name: torch.empty(shape, dtype=getattr(torch, np.dtype(dtype).name), device=self.device)
                 for name, (shape, dtype) in shapes.items()
             }
             kind = GraphedLoop if self.graphs and self._graphs_pay(batch.n) else Loop
-            loop = kind(self.lowered.program, self.functions, self.unroll, self._inputs(batch), outputs)
+            loop = kind(functions, self._inputs(batch), dict(outputs))
+            outputs["saved"] = outputs["saved"][: batch.slots]
             self._wait()
 
         def run() -> Outputs:
@@ -176,41 +165,3 @@ class TorchEngine(Engine):
             return super().free_memory()
         cached = torch.cuda.memory_reserved(self.device) - torch.cuda.memory_allocated(self.device)
         return int(torch.cuda.mem_get_info(self.device)[0] + cached)
-
-
-@functools.lru_cache(maxsize=64)
-def _functions(program: Program, device: Any, compiled: bool, unroll: int) -> tuple[set[Node], dict[str, Function]]:
-    blocks = {name: program.masked(name) for name in program.blocks}
-    repeated = {"cruise", *program.flags}
-    if "cruise" in blocks:
-        blocks["cruise"] = then(*[blocks["cruise"]] * unroll)
-    if "dense" in blocks:
-        blocks["sample"] = then(blocks.pop("dense"), blocks["sample"])
-        repeated.add("sample")
-    batched = _batched(list(blocks.values()))
-    return batched, {
-        name: _function(block, batched, program.dtype, device, compiled and name in repeated)
-        for name, block in blocks.items()
-    }
-
-
-def _function(block: Block, batched: set[Node], dtype: str, device: Any, compiled: bool) -> Function:
-    leaves = [node for node in ordered(block.values()) if node.op in (Op.VARIABLE, Op.TABLE, Op.COLUMN)]
-    forward = record(block, leaves, batched, torch_types(dtype), device).forward
-    if compiled:
-        forward = torch.compile(forward, fullgraph=True, options={"max_fusion_size": 10_000})
-    arguments = [ROW, *_PACKED.values(), *leaves]
-    return lambda state: dict(zip(block, forward(*map(state.get, arguments)), strict=True))
-
-
-def _batched(blocks: list[Block]) -> set[Node]:
-    """The nodes that can differ between trajectories. The others, such as a count of fixed steps, are held once."""
-    nodes = ordered(value for block in blocks for value in block.values())
-    batched, count = {ROW}, 0
-    while count != len(batched):
-        count = len(batched)
-        for node in nodes:
-            if node.op in (Op.COLUMN, Op.LU_FACTOR) or not batched.isdisjoint(node.args):
-                batched.add(node)
-        batched.update(target for block in blocks for target, value in block.items() if value in batched)
-    return batched

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+import functools
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 
 from solvers.compiling import no_garbage_collection
+from solvers.lowering.scattering import UNFINISHED
 from solvers.stepping.program import BEHIND, PLAIN, POSITION, Program
+from solvers.torch_batched.functions import Function, Functions, State
 from solvers.tracing.graph import Node
-
-State = dict[Node, Any]
-Function = Callable[[State], State]  # a block: the new values of the variables that it sets
 
 
 class Loop:
@@ -20,47 +20,77 @@ class Loop:
 
     advances_per_check = 1
 
-    def __init__(
-        self, program: Program, functions: Mapping[str, Function], unroll: int, inputs: State, outputs: dict[str, Any]
-    ) -> None:
-        self.program, self.functions, self.unroll, self.outputs = program, functions, unroll, outputs
+    def __init__(self, functions: Functions, inputs: State, outputs: dict[str, Any]) -> None:
+        self.program, self.unroll, self.scatters = functions.program, functions.style.unroll, functions.scatters
         self.state = dict(inputs)
+        self.saved = outputs["saved"]
+        self.functions = {
+            name: functools.partial(_run_and_store, function, self.program, name, outputs)
+            for name, function in functions.blocks.items()
+        }
 
-    def __call__(self) -> dict[str, Any]:
-        program, cruises = self.program, "cruise" in self.program.blocks
+    def __call__(self) -> None:
         self.run("start")
-        for slot in self.outputs["saved"]:
-            self.run("aim")
-            while self.state[BEHIND].any():
-                if cruises:
-                    self.run("cruise", int(self.state[PLAIN]) // self.unroll)
-                self.run("advance", 1 if cruises or program.detours else self.advances_per_check)
-                for flag, name in program.detours:
-                    while self.state[flag].any():
-                        self.run(name)
-                        if program.logs_after(name):
-                            self.log()
-            self.run("sample")
-            self.store("saved", slot)
+        if self.scatters:
+            while self.state[UNFINISHED].any():
+                if self.program.detours:
+                    self._step()
+                self.run("save", 1 if self.program.detours else self.advances_per_check)
+        else:
+            for number in range(len(self.saved)):
+                if number:
+                    self.run("aim")
+                while self.state[BEHIND].any():
+                    self._step()
+                self.run("sample")
+                if len(self.saved) > 1:
+                    _store(self.program.outputs["saved"], self.state, self.saved[number])
         self.run("finish")
-        for name in program.results:
-            self.store(name, self.outputs[name])
-        return self.outputs
+
+    def _step(self) -> None:
+        cruises = "cruise" in self.program.blocks
+        if cruises:
+            self.run("cruise", int(self.state[PLAIN]) // self.unroll)
+        self.run("advance", 1 if cruises or self.program.detours else self.advances_per_check)
+        for flag, name in self.program.detours:
+            while self.state[flag].any():
+                self.run(name)
 
     def run(self, name: str, times: int = 1) -> None:
         for _ in range(times):
             self.state |= self.functions[name](self.state)
 
-    def log(self) -> None:
-        log = self.outputs["logged"]
-        entry = torch.empty_like(log[:1])
-        self.store("logged", entry[0])
-        log.scatter_(0, self.state[POSITION].long().expand_as(entry), entry)
 
-    def store(self, name: str, place: Any) -> None:
-        parts = self.program.outputs[name]
-        for rows, part in zip(place.split([part.size for part in parts]), parts, strict=True):
-            rows.copy_(self.state[part])
+def _run_and_store(function: Function, program: Program, name: str, outputs: dict[str, Any], state: State) -> State:
+    """The block, and then whatever is stored after it in a place that the host need not choose."""
+    changed = function(state)
+    if program.logs_after(name):
+        state = state | changed
+        _scatter([state[part] for part in program.outputs["logged"]], [state[POSITION]], outputs["logged"])
+    elif name == "save":
+        saved, places = ([changed.pop(part) for part in program.outputs[output]] for output in ("saved", "places"))
+        _scatter(saved, places, outputs["saved"])
+    elif name == "finish":
+        state = state | changed
+        for result in outputs.keys() - {"saved", "logged"}:
+            _store(program.outputs[result], state, outputs[result])
+        if len(outputs["saved"]) == 1:
+            _store(program.outputs["saved"], state, outputs["saved"][0])
+    return changed
+
+
+def _store(parts: Sequence[Node], state: State, place: Any) -> None:
+    for rows, part in zip(place.split([part.size for part in parts]), parts, strict=True):
+        rows.copy_(state[part])
+
+
+def _scatter(parts: Sequence[Any], places: Sequence[Any], output: Any) -> None:
+    """Each trajectory's `parts` go to its own entry of `output`, an equal share of them for each of `places`."""
+    count = len(parts) // len(places)
+    for number, place in enumerate(places):
+        share, entries = [torch.atleast_2d(part) for part in parts[number * count :][:count]], place.long()
+        for rows, part in zip(output.split([len(part) for part in share], 1), share, strict=True):
+            rows.scatter_(0, entries.expand_as(rows[:1]), part.expand_as(rows[:1]))
 
 
 class GraphedLoop(Loop):

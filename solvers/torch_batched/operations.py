@@ -11,11 +11,13 @@ from typing import Any
 import torch
 from torch import fx
 
+from solvers.lowering.array_lu import Routine, routines
 from solvers.stepping.program import Block
 from solvers.tracing.graph import Node, fold, runs
 from solvers.tracing.interpreter import MOST_SLICES, REDUCTIONS
 from solvers.tracing.operations import BITS, BOOL, INT, NUMPY_NAMES, OPERATORS, REAL, ROUGH, Op
 
+Caller = Callable[[Routine, list[Any]], Any]
 _WORD = 2**32 - 1
 _ELEMENTWISE: dict[Op, Callable[..., Any]] = {
     **OPERATORS,
@@ -32,9 +34,19 @@ def torch_types(real: str) -> dict[str, Any]:
     return {REAL: getattr(torch, real), ROUGH: torch.float32, INT: torch.int32, BITS: torch.int64, BOOL: torch.bool}
 
 
-def record(block: Block, leaves: Sequence[Node], batched: set[Node], types: Mapping[str, Any], device: Any) -> Any:
-    """A module from the row numbers, the packed values and `leaves` to the block's results, which share no memory."""
-    recorder = _Recorder(batched, types, device)
+def record(
+    block: Block,
+    leaves: Sequence[Node],
+    batched: set[Node],
+    types: Mapping[str, Any],
+    device: Any,
+    call: Caller | None = None,
+) -> Any:
+    """A module from the row numbers, the packed values and `leaves` to the block's results, which share no memory.
+
+    With `call`, the LU is the unrolled one, and otherwise the library's.
+    """
+    recorder = _Recorder(batched, types, device, call)
     known = {leaf: recorder.placeholder(f"{leaf.op}_{leaf.attr}") for leaf in leaves}
     seen, results = set(known.values()), []
     for (target, value), result in zip(block.items(), fold(list(block.values()), recorder, known), strict=True):
@@ -51,8 +63,8 @@ def record(block: Block, leaves: Sequence[Node], batched: set[Node], types: Mapp
 
 
 class _Recorder:
-    def __init__(self, batched: set[Node], types: Mapping[str, Any], device: Any) -> None:
-        self.batched, self.types, self.device = batched, types, device
+    def __init__(self, batched: set[Node], types: Mapping[str, Any], device: Any, call: Caller | None) -> None:
+        self.batched, self.types, self.device, self.call = batched, types, device, call
         self.graph, self.constants = fx.Graph(), torch.nn.Module()
         self.tracer = fx.proxy.GraphAppendingTracer(self.graph)
         self.rows = self.placeholder("rows")
@@ -130,7 +142,9 @@ class _Recorder:
         sums = terms.new_zeros(node.size, terms.size(1)).index_add(0, rows, terms)
         return sums[0] if node.size == 1 else sums
 
-    def lu_factor(self, node: Node, entries: Any, *_: Any) -> Any:
+    def lu_factor(self, node: Node, entries: Any, *bounds: Any) -> Any:
+        if self.call:
+            return self.call(routines(node.plan)[0], list(map(self.widened, node.args, (entries, *bounds))))
         size, count = node.plan.size, len(node.plan.rows)
         padded = torch.nn.functional.pad(self.widened(node.args[0], entries).reshape(count, -1), (0, 0, 0, 1))
         return torch.linalg.lu_factor_ex(
@@ -138,9 +152,11 @@ class _Recorder:
         )
 
     def lu_solve(self, node: Node, factors: Any, right_side: Any) -> Any:
+        if self.call:
+            return self.call(routines(node.plan)[1], [factors, self.widened(node, right_side)])
         columns = self.widened(node, right_side).reshape(node.size, -1).t()[..., None]
         solution = torch.linalg.lu_solve(factors[0], factors[1], columns)[..., 0].t()
         return solution[0] if node.size == 1 else solution
 
     def lu_sound(self, _: Node, factors: Any) -> Any:
-        return factors[2] == 0
+        return factors[-1] > 0 if self.call else factors[2] == 0
