@@ -60,6 +60,7 @@ class Workload:
     spread: tuple[str, float, float] | None = None
     saves: int | None = None  # the problem's own, or else evenly spaced up to the end; None keeps the end state alone
     digest: str | None = None  # of a model's file and sweep; None for the catalogue
+    gradient: int | None = None  # the number of parameters that a loss is differentiated by; None for a plain solve
     source: Ensemble | None = field(default=None, compare=False, repr=False)  # replaces `problem`; never stored
 
     def __post_init__(self) -> None:
@@ -154,7 +155,8 @@ class Workload:
         steps = f"dt={self.dt:g}" if self.dt is not None else f"rtol={self.rtol:g} atol={self.atol:g}"
         ensemble = "" if self.spread is None else f" {self.ensemble}"
         saves = f" saves={self.saves}" if self.saves else ""
-        return f"{self.problem} {self.method} {self.dtype} {steps}{ensemble}{saves}"
+        gradient = f" gradient={self.gradient}" if self.gradient else ""
+        return f"{self.problem} {self.method} {self.dtype} {steps}{ensemble}{saves}{gradient}"
 
 
 class Unsupported(Exception):

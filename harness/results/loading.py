@@ -40,9 +40,14 @@ COLUMNS = {
     "first_step": ("float64", "NaN if chosen automatically"),
     "ensemble": ("str", "sweep (the problem's own), uniform, sorted or shuffled"),
     "saves": ("float64", "states kept per trajectory; NaN for the end state alone"),
+    "gradient": ("float64", "parameters that a loss is differentiated by; NaN for a plain solve"),
     "status": ("str", "ok, skipped or failed; only ok rows have times"),
     "reason": ("str", "why it was skipped or failed; on an ok row, why launches are missing"),
     "seconds": ("float64", "median time of one solve, data on the device, warmed up and synchronised"),
+    "process_seconds": ("object", "tuple with the median of each separate process; `seconds` is their median"),
+    "n_processes": ("int64", "how many processes gave samples"),
+    "seconds_low": ("float64", "the least of process_seconds; NaN without two"),
+    "seconds_high": ("float64", "the greatest of them"),
     "seconds_q25": ("float64", "lower quartile of the samples"),
     "seconds_q75": ("float64", "upper quartile of the samples"),
     "seconds_min": ("float64", "fastest sample"),
@@ -52,9 +57,10 @@ COLUMNS = {
     "runs_per_sample": ("float64", "solves averaged in each sample"),
     "trajectories_per_second": ("float64", "n / seconds"),
     "compile_seconds": ("float64", "from cold caches, after imports; shared by the cells that share the code"),
+    "first_answer_seconds": ("float64", "load, compile, solve and download from cold caches; the code's first cell"),
     "upload_seconds": ("float64", "NumPy to device"),
     "download_seconds": ("float64", "device to NumPy"),
-    "solve_seconds": ("float64", "a whole warm solve() call, NumPy to NumPy; our back ends, where it is quick"),
+    "solve_seconds": ("float64", "a whole warm call, NumPy to NumPy, where a solve is quick"),
     "peak_bytes": ("float64", "most memory of the device held during upload and solve"),
     "error_median": ("float64", "median error against the outside reference, over a sample of trajectories"),
     "error_worst": ("float64", "the largest of those errors"),
@@ -161,6 +167,7 @@ def _row(run: Run, record: Record) -> dict[str, Any]:
         "variant": cell.variant,
         "device": cell.device,
         "hardware": provenance.cpu if cell.device == "cpu" else provenance.gpu or "no GPU",
+        "n_processes": len(record.process_seconds) or int(bool(record.samples)),
         "n_samples": len(record.samples),
         "fma_rate": run.fma_rate(cell),
         "copy_rate": run.copy_rates.get(cell.device),
@@ -168,6 +175,7 @@ def _row(run: Run, record: Record) -> dict[str, Any]:
         "ceiling_share": run.ceiling_share(record),
     }
     if record.samples:
-        names = ("seconds_min", "seconds_q25", "seconds", "seconds_q75", "seconds_max")
-        row.update(zip(names, np.percentile(record.samples, [0, 25, 50, 75, 100]), strict=True))
+        names = ("seconds_min", "seconds_q25", "seconds_q75", "seconds_max")
+        row.update(zip(names, np.percentile(record.samples, [0, 25, 75, 100]), strict=True), seconds=record.seconds)
+    row["seconds_low"], row["seconds_high"] = record.seconds_range or (None, None)
     return row

@@ -29,7 +29,8 @@ __all__ = [
     "has_further_caveats",
 ]
 
-FORMAT = 2  # it only adds fields to format 1: the digests, the caveats and `recorded_at`
+# Each format only adds fields: 2 the digests, the caveats and `recorded_at`; 3 processes, first answers and gradients.
+FORMAT = 3
 SUFFIX = ".records.jsonl"  # asv reads every *.json under results/ as its own
 
 UNCHECKED, BUSY, CONTRIBUTED = "unchecked", "busy", "contributed"
@@ -84,11 +85,18 @@ class Record:
     launches: int | None = None
     caveats: tuple[str, ...] = ()  # keys of CAVEATS
     accepted: bool = False  # by `odefleet record --replace`, in spite of the caveats
+    process_seconds: tuple[float, ...] = ()  # the median of each process that gave samples
+    first_answer_seconds: float | None = None
 
     @property
     def seconds(self) -> float:
         """The median time of one solve; NaN without samples."""
-        return statistics.median(self.samples) if self.samples else math.nan
+        return statistics.median(self.process_seconds or self.samples) if self.samples else math.nan
+
+    @property
+    def seconds_range(self) -> tuple[float, float] | None:
+        """Over separate processes, between which times differ far more than within one. None without two."""
+        return (min(self.process_seconds), max(self.process_seconds)) if len(self.process_seconds) > 1 else None
 
     def yields_to(self, earlier: Record) -> bool:
         """Whether an earlier measurement of the cell keeps its place, because this one has a caveat that it lacks."""
@@ -100,11 +108,12 @@ class Record:
         cell = replace(self.cell, workload=replace(self.cell.workload, source=None))
         fields = asdict(replace(self, cell=cell))
         fields.update(caveats=self.caveats or None, accepted=self.accepted or None)
+        fields.update(process_seconds=self.process_seconds or None)
         return json.dumps(_without_none(fields), separators=(",", ":"))
 
     @classmethod
     def from_dict(cls, data: dict[str, Any]) -> Record:
-        tuples = {name: tuple(data.get(name, ())) for name in ("experiments", "samples", "caveats")}
+        tuples = {name: tuple(data.get(name, ())) for name in ("experiments", "samples", "caveats", "process_seconds")}
         return cls(**{**data, **tuples, "cell": Cell.from_dict(data["cell"])})
 
 
