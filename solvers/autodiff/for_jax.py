@@ -15,6 +15,7 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
 from solvers.autodiff.call import Call
+from solvers.autodiff.function import DifferentiableSolution
 from solvers.autodiff.jax_running import Task, in_a_callback, right_now
 from solvers.autodiff.layout import Layout
 from solvers.gradients import Key
@@ -103,6 +104,7 @@ def _folded(primitive: Primitive, operands: Sequence[Any], mapped: dict[int, Any
     return results
 
 
+jax.tree_util.register_dataclass(DifferentiableSolution, ["u", "status", "summaries", "outputs"], ["states"])
 for _primitive in (_VALUES, _TANGENTS, _GRADIENTS):
     _primitive.multiple_results = True
     _primitive.def_impl(right_now)

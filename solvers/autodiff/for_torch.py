@@ -15,6 +15,8 @@ from solvers.gradients import Gradient, Key
 
 @torch.compiler.disable
 def solve(call: Call, tensors: Sequence[Any]) -> dict[Key, Any]:
+    if any(torch._C._functorch.is_functorch_wrapped_tensor(tensor) for tensor in tensors):
+        raise NotImplementedError("torch.func cannot pass through a solve; use autograd, and sweep in place of vmap")
     is_recorded = torch.is_grad_enabled()
     by = [name for name, tensor in zip(call.names, tensors, strict=True) if is_recorded and tensor.requires_grad]
     device = next((tensor.device for tensor in tensors if tensor.is_cuda), tensors[0].device)

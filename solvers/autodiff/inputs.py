@@ -38,7 +38,7 @@ class Inputs:
 
     def _add_parameter(self, name: str, value: Any, default: Any) -> None:
         fields = fields_of(name, value)
-        if _first_array(list(fields.values())) is None:
+        if not fields or _first_array(value) is None:
             self._add(name, value, self.params, name)
             return
         for field, item in fields.items():
@@ -53,7 +53,7 @@ class Inputs:
             u0, earlier = earlier, None
         constants: dict[str, Any] = {}
         if (named := problem.states_in(u0)) is None:
-            self._add("u0", u0, constants, "all")
+            self._add("u0", list(u0) if isinstance(u0, tuple) else u0, constants, "all")
             return constants.get("all")
         if (base := problem.states_in(earlier)) is None:
             raise ValueError("u0 names some states, so the u0 that differentiable was given must name its states too")
@@ -77,22 +77,30 @@ class Inputs:
 
 def _named(params: Any) -> Mapping[str, Any]:
     named = {} if params is None else by_name(params)
+    if named is None and hasattr(params, "named_parameters"):  # torch's modules, a ParameterDict among them
+        return dict(params.named_parameters())
     if named is None:
         raise TypeError(f"params must map names to values, not be a {type(params).__name__}")
     return named
 
 
 def _first_array(value: Any) -> Any:
-    """Of a framework's, in lists of any depth; None if there is none."""
+    """Of a framework's, in containers of any depth; None if there is none."""
+    if library := library_of(value):
+        return value if library in _FRAMEWORKS else None
+    if fields := fields_of("", value):
+        value = list(fields.values())
     if isinstance(value, (list, tuple)):
         return next((array for array in map(_first_array, value) if array is not None), None)
-    return value if library_of(value) in _FRAMEWORKS else None
+    return None
 
 
 def _stacked(value: Any, like: Any, name: str) -> Any:
     """Lists of arrays and numbers as one array of the framework of `like`."""
     if library_of(value) in _FRAMEWORKS:
         return value
+    if fields_of(name, value):
+        raise TypeError(f"{name!r} is a list of containers, whose fields have no names; make it a dictionary of them")
     is_torch = library_of(like) == "torch"
     xp = sys.modules["torch"] if is_torch else sys.modules["jax"].numpy
     if not isinstance(value, (list, tuple)):

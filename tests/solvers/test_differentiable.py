@@ -1,5 +1,7 @@
 """`differentiable` under JAX and torch, against the frameworks' own derivatives of closed forms."""
 
+import re
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -206,6 +208,10 @@ def test_what_cannot_be_done_is_refused(f):
         torch.autograd.grad(f({"k": rate}).sum(), rate, create_graph=True)
     with pytest.raises(NotImplementedError, match="second derivatives"):
         jax.hessian(lambda k: f({"k": k}).sum())(1.0)
+    with pytest.raises(NotImplementedError, match=r"torch\.func"):
+        torch.func.grad(lambda k: f({"k": k}).sum())(rate)
+    with pytest.raises(TypeError, match="list of containers"):
+        f({"w": [{"a": rate}]})
     with pytest.raises(TypeError, match="one framework"):
         f({"k": rate, "w": jnp.ones(2)})
     with pytest.raises(ValueError, match="did you mean 'k'"):
@@ -216,3 +222,10 @@ def test_what_cannot_be_done_is_refused(f):
         differentiable(DECAY, t_eval=TIMES)
     with pytest.raises(KeyError, match=r"outputs=\['flux'\]"):
         differentiable(DECAY, **SETTINGS, **ON_CPU).solution()["flux"]
+
+
+def test_the_manual_prints_what_it_says(capsys):
+    page = (Path(__file__).parents[2] / "docs/gradients.md").read_text()
+    code = "\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL))
+    exec(code, {})
+    assert capsys.readouterr().out.splitlines() == re.findall(r"^print\(.*\)  # (.*)$", code, re.MULTILINE)
