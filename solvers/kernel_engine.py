@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from solvers.cuda_driver import Gpu, StoppableKernel
+from solvers.device_arrays import address_of
 from solvers.device_memory import Arena, Memory, Output
 from solvers.engine import Engine, Outputs, Run
 from solvers.lowering.lower import Batch
@@ -144,7 +145,7 @@ class _Launch:
 
         signals, *inputs, workspace = self._inputs.addresses
         for i, column in self._columns.items():
-            inputs.insert(len(batch.tables) + i, column.data.ptr)
+            inputs.insert(len(batch.tables) + i, address_of(column))
         self._arguments = engine.pack(
             batch, [signals, workspace, *engine.indices.addresses, *inputs, *self.results.addresses]
         )
