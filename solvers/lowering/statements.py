@@ -35,6 +35,7 @@ class Writer(abc.ABC):
 
     rows_at_once = 8  # of a matrix product; they share each load of the vector
     sparse_rows_at_once = 1
+    gathers_again = False  # at each use, rather than keep a copy
 
     def __init__(self, lowered: Lowered) -> None:
         self.lowered = lowered
@@ -174,7 +175,10 @@ class Writer(abc.ABC):
             same_loop = all(
                 user.op == Op.CONCAT or (user.op in MEANING and user.size == node.size) for user in users[node]
             )
-            if not (simple and same_loop and len(users[node]) + results[node] == 1 and depth[node] < _DEEPEST):
+            is_cheap = len(users[node]) + results[node] == 1 or (
+                self.gathers_again and node.op == Op.GATHER and node.size > 1
+            )
+            if not (simple and same_loop and is_cheap and depth[node] < _DEEPEST):
                 stored.add(node)
                 depth[node] = 0
         return frozenset(stored)

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from solvers.lowering.lower import VALUE_TYPES, Lowered, size_of
+from solvers.numba_kernel.cpu_networks import is_worth_writing_out, write_out
 from solvers.numba_kernel.llvm import machine
 from solvers.numba_kernel.llvm.builder import Function, Module
 from solvers.numba_kernel.llvm.memory import Array, Variable
@@ -18,7 +19,8 @@ from solvers.numba_kernel.llvm.translation import Meaning, Translator
 from solvers.numba_kernel.llvm.values import Value, constant, from_lanes, type_name
 from solvers.numba_kernel.source import PythonWriter
 from solvers.stepping.program import POSITION
-from solvers.tracing.operations import REAL
+from solvers.tracing.graph import Node, ordered
+from solvers.tracing.operations import REAL, Op
 
 # All threads share an array of 64-bit words: these four, and then the address of each of `Blocks.arguments`.
 CURSOR, STOP, ROWS, SLOTS, ADDRESSES = range(5)
@@ -40,10 +42,13 @@ class Pack(NamedTuple):
 class _Statements(PythonWriter):
     rows_at_once = 6  # twelve of AVX2's sixteen registers
     sparse_rows_at_once = 4
+    gathers_again = True
 
     def __init__(self, lowered: Lowered, lanes: bool) -> None:
         super().__init__(lowered)
         program = lowered.program
+        # A stiff step's time goes elsewhere, so it would only compile more slowly.
+        self._writes_out = all(node.op != Op.LU_FACTOR for node in ordered(program.expressions()))
         self.parts = {
             name: self.block(program.masked(name) if lanes else block) for name, block in program.blocks.items()
         }
@@ -53,6 +58,9 @@ class _Statements(PythonWriter):
         self.parts["store_results"] = [
             line for name in program.results for line in self.store(name, self.element(name, "{}"))
         ]
+
+    def compute(self, node: Node) -> str:
+        return write_out(self, node) if self._writes_out and is_worth_writing_out(node) else super().compute(node)
 
     def _store_entry(self, output: str, entry: str) -> list[str]:
         return self.store(output, self.element(output, f"{entry} * {self.lowered.program.rows(output)} + {{}}"))

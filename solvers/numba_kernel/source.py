@@ -11,6 +11,7 @@ import numpy as np
 
 from solvers.lowering.lower import MOST_REAL_VALUES, Lowered, size_of
 from solvers.lowering.statements import Writer, lower_for_kernel
+from solvers.numba_kernel.cpu_networks import with_net_rates
 from solvers.stepping.program import Program
 from solvers.tracing.graph import Node
 from solvers.tracing.operations import INFIX, INT, REAL, Op
@@ -23,6 +24,8 @@ FLAT_BUDGET, CRUISE_BUDGET = 6400, 1200
 def lowered_for_numba(program: Program) -> Lowered:
     if size_of(program) > CRUISE_BUDGET:
         program = program.without_cruise()
+    if size_of(program) > FLAT_BUDGET:
+        return lower_for_kernel(with_net_rates(program), 0)
     lowered = lower_for_kernel(program, FLAT_BUDGET)
     # LLVM takes minutes to find registers for hundreds of weights.
     return lowered if len(lowered.values[REAL]) < MOST_REAL_VALUES else lower_for_kernel(program, 0)

@@ -11,8 +11,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
+from scipy.integrate import solve_ivp
 from scipy.linalg import expm
 
+from problems.mass_action import MassAction
 from solvers import ODE, prepare, solve
 
 numba = pytest.importorskip("numba")
@@ -114,3 +116,29 @@ def test_the_kernels_of_other_processors(monkeypatch, register_bytes, has_fma):
         problem = ODE(lambda t, u, k=1.0: k * np.cos(t) + register_bytes * (u - u[::-1]), np.zeros(size), (0, 1))
         sol = solve(problem, params={"k": rates}, rtol=1e-5, saveat=[0.5, 1], dtype=dtype, **ON_CPU)
         assert_allclose(sol.u[..., -1], np.outer(rates, np.sin([0.5, 1])), rtol=1e-4)
+
+
+SPECIES = st.integers(0, 5)
+REACTION = st.tuples(st.lists(SPECIES, min_size=1, max_size=3), st.lists(SPECIES, max_size=2))
+
+
+@settings(max_examples=10)
+@given(
+    reactions=st.lists(REACTION, min_size=2, max_size=40),
+    reversed_share=st.sampled_from([0, 0.5, 1]),
+    most_written_out=st.sampled_from([0, 1000]),
+)
+def test_networks_with_reversible_reactions_in_loops(reactions, reversed_share, most_written_out):
+    reactions += [(made, used) for used, made in reactions[: int(reversed_share * len(reactions))]]
+    kinetics, rates = MassAction(6, reactions, sparse=True), np.linspace(0.1, 0.2, len(reactions))
+
+    def slope(t, u, k=1.0):
+        return kinetics.derivative(u, k * rates)
+
+    start, scales = np.linspace(0.5, 1, 6), [0.5, 1]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("solvers.numba_kernel.source.FLAT_BUDGET", 0)
+        patch.setattr("solvers.numba_kernel.cpu_networks._MOST_WRITTEN_OUT", most_written_out)
+        sol = solve(ODE(slope, start, (0, 0.1)), params={"k": scales}, method="bs3", **ON_CPU)
+    expected = [solve_ivp(slope, (0, 0.1), start, args=[k], rtol=1e-10).y[:, -1] for k in scales]
+    assert_allclose(sol.u[:, 0], expected, rtol=1e-5)

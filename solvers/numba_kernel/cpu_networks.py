@@ -1,0 +1,97 @@
+"""Less work for the CPU in a reaction network, whose slope is a constant sparse matrix times the rates."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+
+import numpy as np
+
+from solvers.lowering.statements import Writer
+from solvers.stepping.program import Program
+from solvers.tracing.graph import Node, Sparsity, concat, fold, gather, rebuild, sparse_matvec
+from solvers.tracing.operations import REAL, Op
+from solvers.validation import Array
+
+_MOST_WRITTEN_OUT = 1000  # terms of a sparse product, beyond which compiling takes too long
+_LONG_SUM, _CHAINS = 16, 4  # a long sum is added up in several chains, so as not to wait for each term
+
+
+def with_net_rates(program: Program) -> Program:
+    """A reaction and its reverse get one rate, their difference, which nearly halves the terms of the sums."""
+    return program.rewritten(lambda nodes: fold(nodes, _with_net_rates))
+
+
+def _with_net_rates(node: Node, args: list[Node]) -> Node:
+    if node.op != Op.SPARSE_MATVEC or args[1].op != Op.MUL or node.shared:
+        return rebuild(node, args)
+    (entries, rates), sparsity = args, node.sparsity
+    forward, backward = _opposite_columns(entries, sparsity)
+    if 8 * len(forward) < rates.size:
+        return rebuild(node, args)
+    single = np.setdiff1d(np.arange(rates.size), np.r_[forward, backward])
+    parts = [_picked(rates, forward) - _picked(rates, backward), *([_picked(rates, single)] if len(single) else [])]
+    places = np.full(rates.size, -1)
+    places[np.r_[forward, single]] = np.arange(len(forward) + len(single))
+    columns = places[sparsity.columns]
+    kept = columns >= 0
+    return sparse_matvec(sparsity.rows[kept], columns[kept], entries.values[kept], node.size, concat(parts))
+
+
+@functools.lru_cache(maxsize=16)
+def _opposite_columns(entries: Node, sparsity: Sparsity) -> tuple[Array, Array]:
+    """Pairs of columns that differ only in sign."""
+    contents: dict[int, list[tuple[int, float]]] = {}
+    for row, column, entry in zip(
+        sparsity.rows.tolist(), sparsity.columns.tolist(), entries.values.tolist(), strict=True
+    ):
+        contents.setdefault(column, []).append((row, entry))
+    unpaired: dict[tuple[tuple[int, float], ...], list[int]] = {}
+    pairs = []
+    for column, content in sorted(contents.items()):
+        if partners := unpaired.get(tuple((row, -entry) for row, entry in content)):
+            pairs.append((partners.pop(), column))
+        else:
+            unpaired.setdefault(tuple(content), []).append(column)
+    first, second = np.array(pairs, int).reshape(-1, 2).T
+    return first, second
+
+
+def _picked(rates: Node, picks: Array) -> Node:
+    """Some of the rates, without the others being worked out."""
+    if rates.size == 1:
+        return rates
+    if rates.op == Op.MUL:
+        return _picked(rates.args[0], picks) * _picked(rates.args[1], picks)
+    return gather(rates, picks)
+
+
+def is_worth_writing_out(node: Node) -> bool:
+    return (
+        node.op == Op.SPARSE_MATVEC
+        and node.size > 1
+        and node.args[0].op == Op.TABLE
+        and node.args[0].size <= _MOST_WRITTEN_OUT
+    )
+
+
+def write_out(w: Writer, product: Node) -> str:
+    """A sparse product with no tables. It is a loop of one pass, since a step's stages share their loops' code."""
+    name, (entries, vector) = w.scratch(product), product.args
+    weights, columns = w.lowered.tables[entries.attr].values.tolist(), product.sparsity.columns.tolist()
+    factors = {1: "", -1: "-"}
+    terms = [
+        (factors[weight] if weight in factors else f"{w.literal(weight, REAL)} * ") + w.at(vector, column)
+        for weight, column in zip(weights, columns, strict=True)
+    ]
+    starts = product.sparsity.starts.tolist()
+    with w.loop(0, 1):
+        for row in range(product.size):
+            w.set(w.element(name, row), _sum(terms[starts[row] : starts[row + 1]]) or w.literal(0, REAL))
+    return name
+
+
+def _sum(terms: Sequence[str]) -> str:
+    if len(terms) < _LONG_SUM:
+        return " + ".join(terms)
+    return " + ".join(f"({_sum(terms[chain::_CHAINS])})" for chain in range(_CHAINS))
