@@ -23,7 +23,8 @@ from solvers.methods.system import System
 from solvers.observations import Observed
 from solvers.problem import ODE, SDE
 from solvers.request import Request
-from solvers.sensitivities import Directions, has_jump, with_sensitivities
+from solvers.sensitivities import Directions, with_sensitivities
+from solvers.stepping.discontinuities import Discontinuities, in_time_and_state
 from solvers.summaries import AT_SAVES, Summary
 from solvers.traced_events import TracedEvent, trace_event
 from solvers.tracing.checking import Checked
@@ -63,6 +64,7 @@ class Model:
     initial: Node | None  # the start, in terms of the given one, if it depends on parameters
     meets_nan: Node  # whether a comparison swallows a parameter's NaN
     compiled_in: tuple[str, ...] = ()  # the parameters that it does not read as inputs
+    varied: tuple[Node, ...] = ()  # the inputs that it is differentiated by, in either mode
     original: Model | None = None  # the model without its sensitivities
     directions: Directions | None = None
 
@@ -84,6 +86,20 @@ class Model:
             return [self.directions.joined(node) for node in self.original.continuous_expressions]
         watched = (node for event in self.events for node in (event.condition, event.test))
         return [node for node in (self.system.rhs, self.system.noise, *watched) if node is not None]
+
+    @property
+    def discontinuities(self) -> tuple[Discontinuities, Discontinuities]:
+        """Those whose times move with the `varied` inputs: brought on by time, and by the state."""
+        system = (self.original or self).system
+        return in_time_and_state(
+            system, (system.rhs,) if system.noise is None else (system.rhs, system.noise), self.varied
+        )
+
+    @property
+    def has_unresolved_jumps(self) -> bool:
+        """Whether the derivatives ignore the model's jumps with the state."""
+        of_state, system = self.discontinuities[1], self.system
+        return bool(of_state) and not (of_state.is_tractable and system.noise is None and system.mass is None)
 
     def start(self, u0: Node) -> Node:
         """The first state, in terms of `TIME` and the inputs. `u0` is the input that has the user's states."""
@@ -125,10 +141,10 @@ def trace_without_sensitivities(request: Request) -> Model:
             checked = Checked()
             checked.ensure(_numbers(request), lambda: None)
             _TRACED.keep((before.key, facts), (model, traces, checked, before))
-    if request.independents and has_jump(model.system.rhs, tuple(each.leaf for each in request.independents)):
+    if request.independents and model.has_unresolved_jumps:
         warn(
-            "the model switches on a state or on a parameter in `sensitivities`; they are right only if the "
-            "right-hand side is continuous at the switch"
+            "the model switches on a state, and is an SDE or a DAE or has very many such switches; its derivatives are "
+            "right only if it is continuous there"
         )
     return model
 
@@ -157,7 +173,7 @@ def _read_by_tracing(request: Request) -> tuple[list[Any], tuple[Any, ...]]:
         problem.args,
         problem.tfirst,
         request.dtype,
-        *request.amounts.values(),
+        request.varied,
     ]
     if request.initial is not None:
         facts.append(request.overridden)
@@ -211,7 +227,7 @@ def _trace(request: Request) -> tuple[Model, list[Trace]]:
         initial = pack([(state(size) if is_given[i] else computed, i) for i in range(size)])
     system = System(rhs, request.dtype, noise, noises, matrix)
     compiled_in = tuple(sorted({name for trace in tracer.traces for name in trace.compiled_in}))
-    return _assemble(system, tuple(events), summaries, initial, compiled_in), tracer.traces
+    return _assemble(system, tuple(events), summaries, initial, compiled_in, request.varied), tracer.traces
 
 
 def _trace_noise(problem: SDE, request: Request, tracer: Tracer) -> tuple[Node, int | None]:
@@ -265,13 +281,17 @@ def _assemble(
     summaries: tuple[TracedSummary, ...],
     initial: Node | None,
     compiled_in: tuple[str, ...],
+    varied: tuple[Node, ...],
 ) -> Model:
     size = system.size
-    integrands = {
-        i: where(in_window(i, TIME), summary.expression, 0) if summary.windowed else summary.expression
-        for i, summary in enumerate(summaries)
-        if summary.kind in ("mean", "integral")
-    }
+    # Where an event ends the trajectory, the length of a mean's window has derivatives too, so it is integrated.
+    times_means = bool(varied) and any(event.stops_at for event in events)
+    integrands = {}
+    for i, summary in enumerate(summaries):
+        if summary.kind in ("mean", "integral"):
+            is_timed = times_means and summary.kind == "mean"
+            integrand = concat([summary.expression, const(1)]) if is_timed else summary.expression
+            integrands[i] = where(in_window(i, TIME), integrand, 0) if summary.windowed else integrand
     whole = state(size + sum(integrand.size for integrand in integrands.values()))
     extra = whole.size - size
 
@@ -301,16 +321,17 @@ def _assemble(
         for event in events
     )
     slots = iter(range(size, whole.size))
-    summaries = tuple(
-        dataclasses.replace(
-            summary,
-            expression=gather(whole, itertools.islice(slots, summary.expression.size))
-            if i in integrands
-            else widened(summary.expression),
-        )
-        for i, summary in enumerate(summaries)
-    )
+
+    def accumulated(i: int, summary: TracedSummary) -> TracedSummary:
+        if i not in integrands:
+            return dataclasses.replace(summary, expression=widened(summary.expression))
+        integral = gather(whole, itertools.islice(slots, summary.expression.size))
+        if integrands[i].size > integral.size:
+            return dataclasses.replace(summary, kind="integral", expression=integral / whole[next(slots)])
+        return dataclasses.replace(summary, expression=integral)
+
+    summaries = tuple(itertools.starmap(accumulated, enumerate(summaries)))
     if initial is not None:
         initial = concat([widened(initial), *unchanged])
     system = System(rhs, system.dtype, noise, system.noises, matrix, extra)
-    return Model(system, size, events, summaries, initial, meets_nan, compiled_in)
+    return Model(system, size, events, summaries, initial, meets_nan, compiled_in, varied)

@@ -43,6 +43,7 @@ class Request:
             raise TypeError(f"problem must be an ODE or an SDE, not {type(problem).__name__}{hint}")
         self.problem = problem
         self._rows = Rows()
+        self.per_trajectory = self._rows.lengths  # the arguments that have a row for each
         self.dtype = _dtype(arguments["dtype"])
         self.events = _events(problem, arguments["events"])
         self.summaries: dict[str, Summary] = named_objects(arguments["summaries"], "summaries", Summary)
@@ -61,6 +62,7 @@ class Request:
         }
         self.n = self._rows.count(arguments["n"])
         self.independents = tuple(map(self._independent, self.sensitivities))
+        self.varied = tuple(dict.fromkeys(each.leaf for each in self.independents))
         is_auto = isinstance(arguments["method"], str) and arguments["method"] == "auto"
         self.chooses_method = is_auto and isinstance(problem, ODE)  # until then, `method` is the default
         self.method = _method(None if is_auto else arguments["method"], problem)

@@ -4,15 +4,12 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from solvers.independents import Independent
 from solvers.methods.tangent_system import joined, tangents, with_tangents
-from solvers.tracing.graph import Node, concat, fold, ordered
-from solvers.tracing.jumps import jumps_with
-from solvers.tracing.operations import INT, Op
+from solvers.tracing.graph import Node, concat, substitute
 from solvers.tracing.tangents import along_each
 from solvers.tracing.trace import state
 
@@ -48,13 +45,16 @@ class Directions:
         """In terms of the state that includes the tangents."""
         return joined(expression, self.size, state(self.size * (1 + self.count)))
 
+    def separated(self, expression: Node) -> Node:
+        """The reverse of `joined`."""
+        whole = concat([state(self.size), self.tangents])
+        return substitute([expression], {state(whole.size): whole})[0]
+
 
 @functools.lru_cache(maxsize=64)
 def with_sensitivities(model: Model, independents: tuple[Independent, ...]) -> Model:
     """The model whose state is followed by its derivative in each direction."""
     system, directions = model.system, Directions(independents, model.system.size)
-    if any(event.interrupts for event in model.events):
-        raise ValueError("sensitivities are not supported for an event with a condition that acts or stops")
     noise = None if system.noise is None else directions.of(system.noise)
 
     def widened(expression: Node | None) -> Node | None:
@@ -88,18 +88,3 @@ def with_sensitivities(model: Model, independents: tuple[Independent, ...]) -> M
         original=model,
         directions=directions,
     )
-
-
-@functools.lru_cache(maxsize=64)
-def has_jump(rhs: Node, parameters: Sequence[Node]) -> bool:
-    """Whether `rhs` may jump at a time that moves with the parameters, which the forward equations would miss."""
-    found = False
-
-    def moves(node: Node, args: list[bool]) -> bool:
-        nonlocal found
-        found |= any(args[i] for i in jumps_with(node))
-        return any(args) or node in parameters or node is state(rhs.size)
-
-    # A choice among whole numbers picks the piece of a continuous function.
-    fold([rhs], moves, {node: False for node in ordered([rhs]) if node.op == Op.WHERE and node.dtype == INT})
-    return found

@@ -1,7 +1,6 @@
 """Gradients of a solve: its values, and the pull-back of their cotangents to its inputs."""
 
 from solvers.gradients.gradient import Gradient, Linearisation
-from solvers.gradients.modes import choose_mode
 from solvers.gradients.values import Key
 
-__all__ = ["Gradient", "Key", "Linearisation", "choose_mode"]
+__all__ = ["Gradient", "Key", "Linearisation"]

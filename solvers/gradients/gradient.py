@@ -13,6 +13,7 @@ from solvers.device_arrays import to_numpy
 from solvers.errors import warn
 from solvers.gradients.inputs import replacements
 from solvers.gradients.modes import choose_mode
+from solvers.gradients.reverse import Reverse
 from solvers.gradients.running import Runner, Statuses
 from solvers.gradients.values import Key, Value, values_of, with_outputs
 from solvers.model import trace_without_sensitivities
@@ -73,7 +74,7 @@ class Gradient:
         self._model, self._on_failure = trace_without_sensitivities(request), on_failure
         if request.chooses_method:
             request.method = choose_method(request, self._model, backend, device, options)
-        self.mode = choose_mode(request, mode)
+        self.mode = choose_mode(request, self._model, mode)
         self._first = self._with_tangents if self.mode == "forward" else self._plain
         self._runner = runner = Runner(self._first.translation.program, backend, device, options)
         self.backend, self.device, self.engine = runner.backend, runner.device, runner.engine
@@ -162,8 +163,14 @@ class Gradient:
     def _pull_back(self, replaced: dict[str, Any], run: _Run | None, cotangents: Mapping[Key, Any]) -> dict[str, Any]:
         with self.engine.context():
             rows = {key: self._as_rows(key, cotangent) for key, cotangent in cotangents.items()}
-        run = run or self._run(self._with_tangents, replaced)
-        gradients, statuses = self._contract(run, rows), run.statuses
+        if self.mode == "forward":
+            run = run or self._run(self._with_tangents, replaced)
+            gradients, statuses = self._contract(run, rows), run.statuses
+        else:
+            reverse = Reverse(self._request, self._model, self._plain.translation, self._plain.values, self._runner)
+            gradients, statuses = reverse.gradients(
+                replaced, rows, run and run.outputs, lambda: self._run(self._plain, replaced).outputs
+            )
         with self.engine.context():
             if statuses.any_failed:
                 gradients = self._after_failures(gradients, rows, statuses.codes)

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from solvers import backends
+from solvers.columns import Column
 from solvers.device_arrays import DeviceRows, contiguous, converted, dtype_name, is_foreign
 from solvers.engine import Engine
 from solvers.solution import succeeded
@@ -39,11 +41,25 @@ class Runner:
     def run(self, program: Program, inputs: Mapping[str, Any], n: int, slots: int) -> dict[str, Any]:
         """The outputs as arrays of `xp`, which the inputs that differ between trajectories may be too."""
         engine = self.engine_of(program)
-        batch = engine.lowered.batch(inputs, slice(0, n), slots, engine.column)
+        batch = engine.lowered.batch(inputs, slice(0, n), slots, functools.partial(self._column, engine))
         engine.compile(batch)
         outputs = engine.upload(batch)()
         with engine.context():
             return {name: engine.as_array(output)[..., :n] for name, output in outputs.items()}
+
+    def _column(self, engine: Engine, source: Any, n: int, dtype: Any) -> Column:
+        """A run on the CPU ends before its inputs can change, so it needs no copy of them."""
+        is_ready = isinstance(source, np.ndarray) and source.shape[1] == n and source.dtype == dtype
+        if self.backend == "numba" and self.device == "cpu" and is_ready and source.flags.c_contiguous:
+            return Column(source, True)
+        return engine.column(source, n, dtype)
+
+    def summed_products(self, left: Any, right: Any) -> Any:
+        """The sum of the outer products of vectors along the third of four axes."""
+        exactly = {"precision": "highest"} if self.backend == "jax" else {}
+        if left.shape[3] < left.shape[2] + right.shape[2]:  # the products of so few would outgrow their factors
+            return self.xp.tensordot(left, right, ([0, 1, 3], [0, 1, 3]), **exactly)
+        return self.xp.matmul(left, right.swapaxes(2, 3), **exactly).sum((0, 1))
 
     def on_device(self, array: Any, dtype: str | None = None) -> Any:
         """Any library's array as one of `xp`, by default in the solve's precision. It needs the engine's context."""

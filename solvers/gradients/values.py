@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -34,12 +35,15 @@ class Value(NamedTuple):
 
 
 def with_outputs(request: Request, outputs: Sequence[str]) -> Request:
-    """The request whose program also saves these outputs."""
+    """The request whose program also saves these outputs, and leaves out the events that only record."""
     request, known = copy.copy(request), request.problem.outputs
     for name in outputs:
         if name not in known:
             raise ValueError(unknown_name("outputs", name, known))
     request.summaries = request.summaries | {f"{name} (output)": Summary(AT_SAVES, known[name]) for name in outputs}
+    acts = [event.action is not None or event.terminal for event in request.events.values()]
+    request.events = dict(itertools.compress(request.events.items(), acts))
+    request.schedules = list(itertools.compress(request.schedules, acts))
     return request
 
 

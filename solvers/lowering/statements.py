@@ -199,7 +199,8 @@ class Writer(abc.ABC):
 
     def _expression(self, node: Node, index: int | str) -> str:
         if node.op == Op.TAKE:
-            return self.at(node.args[0], self.at(node.args[1]))
+            start = self.at(node.args[1])
+            return self.at(node.args[0], start if node.size == 1 else f"({start} + {index})")
         if node.op != Op.GATHER:
             return self.operation(node.op, node.dtype, [self.at(arg, index) for arg in node.args])
         source, picks = node.args[0], node.picks

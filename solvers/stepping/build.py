@@ -5,7 +5,9 @@ After a step, these detours run in this order, each only where the model has a u
     stage, conclude finish the step, if its stages are a loop
     scan, bisect    find the first point of the step at which something happens
     settle          move there, or to the step's end, and note what is due
+    cross           with derivatives: take in the jumps of the model that the step went over
     seek            find the next switch in time
+    switch          with derivatives: take in the jumps at a stop
     project         solve a DAE's algebraic equations again
     fire            apply one event
     resume          take in what the events did, or go on scanning if they only recorded
@@ -32,6 +34,7 @@ from solvers.stepping.dense import BrownianBridge, DenseOutput
 from solvers.stepping.events import Events
 from solvers.stepping.fixed import FixedClock
 from solvers.stepping.program import Block, Frame, Program, block_of
+from solvers.stepping.shifts import Shifts
 from solvers.stepping.stages import StageLoop
 from solvers.stepping.summaries import Summaries
 from solvers.tracing.graph import Node, any_of, apply, concat, const, gather, is_finite, reduce, where
@@ -43,14 +46,14 @@ Part = Callable[[Frame], None]
 @functools.lru_cache(maxsize=64)
 def build_program(model: Model, method: Method, timing: Timing, u0: Node, keep_paths: bool) -> Program:
     method.check(model.system)
-    program = _Builder(model, method, timing, u0, keep_paths).program()
+    program = Builder(model, method, timing, u0, keep_paths).program()
     if not (isinstance(method, Rosenbrock) and timing.adaptive) or model.directions:
         return program
-    rolled = functools.cache(lambda: _Builder(model, method, timing, u0, keep_paths, rolled=True).program())
+    rolled = functools.cache(lambda: Builder(model, method, timing, u0, keep_paths, rolled=True).program())
     return dataclasses.replace(program, rolled=rolled)
 
 
-class _Builder:
+class Builder:
     """One method per block. `halt` is the status of a trajectory that something other than its steps has ended."""
 
     def __init__(
@@ -74,7 +77,8 @@ class _Builder:
             self.stages = StageLoop(self.clock, method)
         self.dense = (DenseOutput if system.noise is None else BrownianBridge)(self.clock)
         self.crossings = Crossings(events, self.dense) if watched else None
-        self.events = Events(events, self.clock, self.crossings, model.own)
+        self.shifts = Shifts(model, self.clock, self.crossings) if model.varied else None
+        self.events = Events(events, self.clock, self.crossings, model.own, self.shifts)
         self.summaries = Summaries(model.summaries, self.dense)
 
         self.acts_at_stops = any(event.condition is None for event in events)
@@ -85,6 +89,7 @@ class _Builder:
         self.halts = bool(watched) or self.projects
         keeps_in_step = not (timing.adaptive or timing.spans_vary or timing.saves_vary or self.watches_steps)
         self.cruises = keeps_in_step and self.switches.shared and not self.projects
+        self.cruises &= not (self.shifts and self.shifts.crosses)
         self.detours = self._detours()
         self.outputs: list[str] = []
 
@@ -96,8 +101,12 @@ class _Builder:
         if self.crossings and self.searches:
             detours["scan"], detours["bisect"] = ("scanning", self.crossings.scan), ("searching", self.crossings.bisect)
             detours["settle"] = "settling", self.settle
+        if self.shifts and self.shifts.crosses:
+            detours["cross"] = "crossing", self.cross
         if self.switches:
             detours["seek"] = "seeking", self.seek
+        if self.shifts and self.shifts.switches:
+            detours["switch"] = "switching", self.switch
         if self.projects:
             detours["project"] = "projecting", self.project
         if self.model.events:
@@ -109,6 +118,9 @@ class _Builder:
         return detours
 
     def program(self) -> Program:
+        return self.with_all_variables().pruned()
+
+    def with_all_variables(self) -> Program:
         declared: dict[str, Node] = {}
         parts: dict[str, Part] = {"start": self.start, "aim": self.aim, "advance": self.advance}
         parts |= {name: part for name, (_, part) in self.detours.items()}
@@ -135,7 +147,7 @@ class _Builder:
             system.steps_sharing_noise,
             self.events.log_entries,
             self.switches.fixed_times,
-        ).pruned()
+        )
 
     def start(self, v: Frame) -> None:
         model, system, t0 = self.model, self.model.system, self.clock.of_span("t0")
@@ -153,6 +165,8 @@ class _Builder:
         if self.crossings:
             self.crossings.start(v)
         self.summaries.start(v)
+        if self.shifts:
+            self.shifts.start(v)
         self.clock.start(v)
         if not self.launches:
             self.clock.launch(v)
@@ -229,6 +243,8 @@ class _Builder:
             v.now, v.leg = where(arrived, self.clock.of_leg(v, "stop"), v.now), where(arrived, v.leg + 1, v.leg)
             stop = stop | arrived
         v.u_found = v.u
+        if self.shifts:
+            self.shifts.after_step(v, ends, stop)
         self._attend(v, stop, crossing)
 
     def _attend(self, v: Frame, stop: Node, crossing: Node) -> None:
@@ -238,6 +254,18 @@ class _Builder:
 
     def seek(self, v: Frame) -> None:
         self.switches.seek(v)
+        self._look_ahead(v)
+
+    def cross(self, v: Frame) -> None:
+        assert self.shifts
+        self.shifts.cross(v)
+        if self.timing.adaptive:
+            v.slope = self.clock.this_leg(v).f(v.now, v.u)
+        self._look_ahead(v)
+
+    def switch(self, v: Frame) -> None:
+        assert self.shifts
+        self.shifts.switch(v)
         self._look_ahead(v)
 
     def project(self, v: Frame) -> None:
@@ -272,11 +300,14 @@ class _Builder:
         self.dense.prepare(v)
         v.stale = FALSE
 
+    def state_at_save(self, v: Frame) -> Node:
+        if not self.timing.has_saves:
+            return v.u
+        theta, exact = self.clock.target_in_step(v)
+        return where(exact | self.clock.short_of_target(v), v.u, self.dense.save(v, theta))
+
     def sample(self, v: Frame) -> None:
-        u, short = v.u, self.clock.short_of_target(v)
-        if self.timing.has_saves:
-            theta, exact = self.clock.target_in_step(v)
-            u = where(exact | short, u, self.dense.save(v, theta))
+        u, short = self.state_at_save(v), self.clock.short_of_target(v)
         held = apply(Op.EQ, v.halt, Status.STOPPED) if self.crossings else FALSE
         u = where((~short | held) & reduce(Op.AND, is_finite(u)), u, np.nan)
         kept = gather(u, self.model.kept)

@@ -57,6 +57,7 @@ class Crossings:
         conditions = [event.condition for event in watched.values() if event.condition is not None]
         parts = [*conditions, *(where(comparison, 1, -1) for comparison in comparisons)] or [const(1)]
         self.vector = vectorize([stack(parts)])[0]
+        self.comparisons = list(enumerate(comparisons, len(conditions)))  # each with its place
         others = len(parts) - len(watched)
 
         def flags(values: Sequence[bool], of_others: bool) -> Node:

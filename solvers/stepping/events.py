@@ -8,6 +8,7 @@ from solvers.solution import Status
 from solvers.stepping.clock import FALSE, ZERO, Clock
 from solvers.stepping.crossings import Crossings
 from solvers.stepping.program import Frame
+from solvers.stepping.shifts import Shifts
 from solvers.traced_events import TracedEvent, log_starts, occurrence_value
 from solvers.tracing.graph import Node, apply, cast, concat, const, gather, spread, substitute, where
 from solvers.tracing.operations import INT, Op
@@ -16,7 +17,15 @@ _LONGEST_CASCADE = 1000  # passes at one time, for each event
 
 
 class Events:
-    def __init__(self, events: Sequence[TracedEvent], clock: Clock, crossings: Crossings | None, logged: int) -> None:
+    def __init__(
+        self,
+        events: Sequence[TracedEvent],
+        clock: Clock,
+        crossings: Crossings | None,
+        logged: int,
+        shifts: Shifts | None,
+    ) -> None:
+        self.shifts = shifts
         self.events, self.clock, self.crossings, self.logged_states = events, clock, crossings, logged
         self.has_tests = any(event.test is not None for event in events)
         *self._starts, self._spare = log_starts(event.record for event in events)
@@ -47,8 +56,10 @@ class Events:
                 v.u = where(happens, self._action(v, i, u), v.u)
             if event.record:
                 v.position = where(happens & (count < event.record), count + self._starts[i], v.position)
+            stops = happens & (count + 1 >= event.stops_at) if event.stops_at else FALSE
+            if self.shifts and event.interrupts:
+                self.shifts.after_action(v, i, happens, stops, u)
             if event.stops_at:
-                stops = happens & (count + 1 >= event.stops_at)
                 v.halt, v.halt_time = where(stops, Status.STOPPED, v.halt), where(stops, v.now, v.halt_time)
             if event.condition is not None:
                 v[f"due{i}"] = v[f"due{i}"] & ~happens

@@ -42,12 +42,12 @@ class FixedClock(Clock):
             steps = where(v.part > 0, 0, where(before_edge < steps, before_edge, steps))
         if stride == 1:
             return steps
-        in_phase = apply(Op.EQ, self._taken(v) & stride - 1, 0) & (steps > 0)
+        in_phase = apply(Op.EQ, self.steps_taken(v) & stride - 1, 0) & (steps > 0)
         return where(in_phase, cast(apply(Op.MULHI, cast(steps, BITS), 2**32 // stride), INT), 0)
 
     def cruise(self, v: Frame) -> None:
         system = self.this_leg(v) if self.timing.has_stops or self.switches else self.system
-        first, stride = self._taken(v), system.steps_sharing_noise
+        first, stride = self.steps_taken(v), system.steps_sharing_noise
         for offset in range(stride):
             numbered = system.during(system.times, first, offset if stride > 1 else None)
             self._keep(v, self._step(v, numbered, self._time(v), self.of_span("dt")))
@@ -59,7 +59,7 @@ class FixedClock(Clock):
             v.part_from, v.part_to = v.part, self._share_before_edge(v, t, h) if self.switches else const(1)
             t, h = t + v.part_from * h, (v.part_to - v.part_from) * h
         system = self.this_leg(v)
-        step = self._step(v, system.during(system.times, self._taken(v)), t, h)
+        step = self._step(v, system.during(system.times, self.steps_taken(v)), t, h)
         self.remember(v, t, h, step)
         self._keep(v, step)
         v.moved = TRUE
@@ -77,7 +77,7 @@ class FixedClock(Clock):
     def reaches_edge(self, v: Frame, ends: Node) -> Node:
         return ends & v.on_edge
 
-    def _taken(self, v: Frame) -> Node:
+    def steps_taken(self, v: Frame) -> Node:
         return v.steps + v.repeats if self._splits else v.steps
 
     def _time(self, v: Frame) -> Node:
@@ -111,7 +111,7 @@ class FixedClock(Clock):
         return short & ((v.steps + 1 < v.target) | (v.part < v.target_share)) if self._splits else short
 
     def can_go_on(self, v: Frame) -> Node:
-        return self._taken(v) < self.step_limit()
+        return self.steps_taken(v) < self.step_limit()
 
     def target_in_step(self, v: Frame) -> tuple[Node, Node]:
         at_end = v.target_share >= 1
@@ -123,4 +123,4 @@ class FixedClock(Clock):
         return const(Status.MAX_STEPS, INT)
 
     def step_counts(self, v: Frame) -> tuple[Node, Node]:
-        return self._taken(v), ZERO
+        return self.steps_taken(v), ZERO

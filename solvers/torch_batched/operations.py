@@ -125,7 +125,10 @@ class _Recorder:
     def take(self, node: Node, source: Any, index: Any) -> Any:
         if node.args[0] not in self.batched:
             return source[:, 0].index_select(0, index)
-        return source.gather(0, self.widened(node.args[1], index).long()[None])[0]
+        first = self.widened(node.args[1], index).long()[None]
+        if node.size == 1:
+            return source.gather(0, first)[0]
+        return source.gather(0, first + self.indices(range(node.size))[:, None])
 
     def reduce(self, node: Node, x: Any) -> Any:
         rows = x if node.size == 1 else x.unflatten(0, (node.size, -1))

@@ -49,7 +49,7 @@ _PARTIALS: dict[Op, Callable[..., Sequence[Node | float]]] = {
     Op.ERF: lambda y, x: (2 / math.sqrt(math.pi) * apply(Op.EXP, -x * x),),
     Op.ERFC: lambda y, x: (-2 / math.sqrt(math.pi) * apply(Op.EXP, -x * x),),
 }
-_POLYNOMIAL = (Op.ADD, Op.SUB, Op.NEG, Op.MUL, Op.ABS)
+POLYNOMIAL = (Op.ADD, Op.SUB, Op.NEG, Op.MUL, Op.ABS)
 
 # Operations that return one of their last two arguments, with the test for the first of them.
 _CHOICES: dict[Op, Callable[..., Node]] = {
@@ -122,7 +122,7 @@ def choice_of(node: Node) -> Node:
 def finite_product(node: Node, derivative: Node, partial: Node, last_moves: bool) -> Node:
     """A term of the chain rule, as zero where the operation's slope is infinite."""
     term = derivative * partial
-    only_scales = node.op in _POLYNOMIAL or (node.op == Op.TRUEDIV and not last_moves)
+    only_scales = node.op in POLYNOMIAL or (node.op == Op.TRUEDIV and not last_moves)
     return term if only_scales else where(is_finite(term), term, 0)
 
 

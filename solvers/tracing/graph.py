@@ -279,6 +279,11 @@ def take(source: Node, index: Node) -> Node:
     return source if source.size == 1 else make(Op.TAKE, (source, index), None, source.dtype, 1)
 
 
+def take_run(source: Node, start: Node, size: int) -> Node:
+    """`size` consecutive elements of an input."""
+    return make(Op.TAKE, (source, start), None, source.dtype, size)
+
+
 def reduce(op: Op, x: Node, rows: int = 1) -> Node:
     """Combine each row with `op`: add, mul, maximum, minimum, and, or."""
     return x if x.size == rows else make(Op.REDUCE, (x,), op, x.dtype, rows)

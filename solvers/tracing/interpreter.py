@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from types import ModuleType
 from typing import Any
@@ -43,16 +44,14 @@ class Interpreter:
             return self.xp.broadcast_to(source, (node.size,))
         if node.size == 1:
             return source[node.picks[0]]
-        slices = runs(node.picks)
-        if len(slices) > MOST_SLICES:
-            return source[np.array(node.picks, np.int32)]
-        return self.xp.concatenate([source[part] for part in slices])
+        picks = _as_index(node)
+        return self.xp.concatenate([source[part] for part in picks]) if isinstance(picks, list) else source[picks]
 
     def concat(self, _: Node, *parts: Any) -> Any:
         return self.xp.concatenate([self.xp.atleast_1d(part) for part in parts])
 
-    def take(self, _: Node, source: Any, index: Any) -> Any:
-        return source[index]
+    def take(self, node: Node, source: Any, index: Any) -> Any:
+        return source[index if node.size == 1 else index + np.arange(node.size, dtype=np.int32)]
 
     def reduce(self, node: Node, x: Any) -> Any:
         return getattr(self.xp, REDUCTIONS[node.attr])(x.reshape(node.size, -1), axis=1)
@@ -63,6 +62,12 @@ class Interpreter:
     def sparse_matvec(self, node: Node, entries: Any, vector: Any) -> Any:
         terms = entries * self.xp.atleast_1d(vector)[node.sparsity.columns]
         return np.bincount(node.sparsity.rows, terms, node.size)
+
+
+@functools.lru_cache(maxsize=256)
+def _as_index(gather: Node) -> list[slice] | Array:
+    slices = runs(gather.picks)
+    return slices if len(slices) <= MOST_SLICES else np.array(gather.picks, np.int32)
 
 
 def evaluate(outputs: Sequence[Node], leaves: Mapping[Node, Any]) -> list[Any]:

@@ -99,7 +99,7 @@ class Op(enum.StrEnum):
     # Vectors. A matrix is a vector in row-major order.
     GATHER = "gather"  # these two are rearrangements known while tracing
     CONCAT = "concat"
-    TAKE = "take"  # one element, at an index known only at run time
+    TAKE = "take"  # one element, or a run of an input's, at an index known only at run time
     REDUCE = "reduce"  # along each row
     MATVEC = "matvec"
     SPARSE_MATVEC = "sparse_matvec"  # with the nonzero entries of a constant matrix

@@ -49,7 +49,7 @@ def _structural(node: Node, args: list[list[Node]]) -> list[Node]:
         case Op.TAKE:
             source, (index,) = args
             if in_memory(node.args[0]):
-                return [take(node.args[0], index)]
+                return [take(node.args[0], index + i) for i in range(node.size)]
             chosen = source[0]
             for i, element in enumerate(source[1:], 1):
                 chosen = where(apply(Op.EQ, index, i), element, chosen)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from solvers import ODE, SolverWarning, lookup, solve
+from solvers import ODE, lookup, solve
 from solvers.tracing.derivatives import differentiate
 from solvers.tracing.graph import apply, cast, const, given, make, ordered, variable, where
 from solvers.tracing.interpreter import evaluate
@@ -88,7 +88,6 @@ TABLES = {
 }
 
 
-@pytest.mark.filterwarnings("ignore:the model switches")
 @pytest.mark.parametrize("name", TABLES)
 @pytest.mark.parametrize("k", [2.0, [2.0, 2.0]], ids=["shared", "swept"])
 def test_sensitivities_reach_into_tables(name, k):
@@ -99,6 +98,6 @@ def test_sensitivities_reach_into_tables(name, k):
 
 
 @pytest.mark.parametrize("jump", [lambda x: np.copysign(1, x), np.sign, np.floor, lambda x: x % 1, lambda x: x > 0])
-def test_a_jump_that_moves_with_the_parameter_warns(jump):
-    with pytest.warns(SolverWarning, match="continuous at the switch"):
-        solve(ODE(lambda t, u, k=0.5: 1.0 * jump(k - t), [0], (0, 1)), sensitivities=["k"], **CPU)
+def test_a_jump_that_moves_with_the_parameter(jump):
+    found = solve(ODE(lambda t, u, k=0.5: 1.0 * jump(k - t), [0], (0, 1)), sensitivities=["k"], **CPU).sensitivities
+    assert_allclose(found["k"], float(jump(0.5)) - float(jump(-0.5)), atol=1e-9)

@@ -214,10 +214,10 @@ def test_arrays_may_be_changed_between_solves(kernel_on_host, steps):
     ],
 )
 def test_a_warning_is_given_every_time(kernel_on_host, arguments, message):
-    problem = ODE(lambda t, u, k=1.0: np.where(u > k, t, 1.0), [0], (0, 1))
+    problem = ODE(lambda t, u, k=1.0: [np.where(u[0] > k, t, 1.0), u[1]], [0, 0], (0, 1), mass=[1, 0])
     for _ in range(2):
         with pytest.warns(SolverWarning, match=message):
-            prepare(problem, dtype="float32", **arguments, **kernel_on_host)
+            prepare(problem, dtype="float32", method="rodas4", **arguments, **kernel_on_host)
 
 
 @pytest.mark.parametrize(

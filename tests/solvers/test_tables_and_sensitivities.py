@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy.interpolate import RegularGridInterpolator
 
-from solvers import ODE, Event, SolverWarning, lookup, solve
+from solvers import ODE, Event, lookup, solve
 
 TIMES = np.array([0, 0.3, 1, 1.2, 2])
 GRIDS = (np.array([0, 1, 3.0]), np.array([-1, 0, 0.5, 2]), np.array([0, 1.0]))
@@ -74,16 +74,6 @@ def test_sensitivities_pass_through_doses(kernel_on_host):
     assert_allclose(sol.sensitivities["k"], -3 * (2 * np.exp(-1) + np.exp(-0.5)))
 
 
-def test_sensitivities_that_would_be_wrong_are_refused_or_warned_of(kernel_on_host):
-    def rhs(t, y, k=1.0, v=(1.0, 2.0)):
-        return -k * y
-
-    stop = {"stop": Event(lambda t, y: y - 0.5, terminal=True)}
-    for problem, arguments, message in [
-        (ODE(rhs, [1], (0, 1)), {"events": stop, "sensitivities": ["k"]}, "not supported"),
-        (ODE(rhs, [1], (0, 1)), {"sensitivities": ["K"]}, "did you mean 'k'"),
-    ]:
-        with pytest.raises(ValueError, match=message):
-            solve(problem, **arguments)
-    with pytest.warns(SolverWarning, match="continuous at the switch"):
-        solve(ODE(lambda t, y, k=0.5: 1 if t < k else 0, [0], (0, 1)), sensitivities=["k"], **kernel_on_host)
+def test_an_unknown_name_is_refused():
+    with pytest.raises(ValueError, match="did you mean 'k'"):
+        solve(ODE(lambda t, y, k=1.0: -k * y, [1], (0, 1)), sensitivities=["K"])

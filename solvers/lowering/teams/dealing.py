@@ -128,7 +128,8 @@ class Dealer:
             hands = [self._hand(arg) * (slots if arg.size == 1 else 1) for arg in node.args]
             return [apply(node.op, *row, dtype=node.dtype) for row in zip(*hands, strict=True)]
         if node.op == Op.TAKE and in_memory(node.args[0]):
-            return [take(node.args[0], *self._hand(node.args[1]))]
+            (start,) = self._hand(node.args[1])
+            return [take(node.args[0], start + self.team.by_member(hand, INT)) for hand in self._hands_of(node.size)]
         if node.op == Op.REDUCE:
             return self._reduced(functools.partial(apply, node.attr), node.args[0], node.size)
         if node.op == Op.SPARSE_MATVEC:
