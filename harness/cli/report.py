@@ -21,29 +21,28 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    if missing := [name for name in ("matplotlib", "jinja2") if importlib.util.find_spec(name) is None]:
-        raise ValueError(f"the report needs {' and '.join(missing)}: install odefleet with the extra figures")
+    command.require("matplotlib", "jinja2", "plotly")
     from harness.dashboard import report
     from harness.figures import output
 
     results, out = arguments.results or results_folder(), arguments.out
-    found, corpora = command.findings_for(arguments), command.corpora_for(arguments)
-    if not (found[0].machine.runs or corpora):
+    found = command.findings_for(arguments)
+    if not found[0].machine.runs:
         raise ValueError(f"{results} holds no results; run `odefleet bench --problem NAME` first, or give --results")
     out.mkdir(parents=True, exist_ok=True)
-    if found[0].machine.runs:
-        no_site = _build_site(results.resolve(), (out / SITE).resolve(), arguments.offline)
+    if machines := [findings.machine.name for findings in found if findings.machine.cells]:
+        no_site = _build_site(results.resolve(), (out / SITE).resolve(), arguments.offline, machines)
     else:
         no_site = "There is no dashboard, since asv does not track corpus runs."
-    output.write(found, corpora, out / "figures", (), say, placeholders=False)
-    page = report.render(found, corpora, None if no_site else f"{SITE}/index.html")
+    output.write(found, out / "figures")
+    page = report.render(found, None if no_site else f"{SITE}/index.html")
     (out / "report.html").write_text(page, encoding="utf-8")
     say(no_site or f"asv's history by commit is in {out / SITE}; `python -m http.server --bind 127.0.0.1` serves it.")
     say(f"The report is {out / 'report.html'}.")
     return 0
 
 
-def _build_site(results: Path, folder: Path, offline: bool) -> str | None:
+def _build_site(results: Path, folder: Path, offline: bool, machines: list[str]) -> str | None:
     """Why there is no site, if so. The figures and the page come from the records, and are whole without it."""
     if importlib.util.find_spec("asv") is None:
         return "There is no dashboard, since asv is not installed."
@@ -53,7 +52,7 @@ def _build_site(results: Path, folder: Path, offline: bool) -> str | None:
 
     site.check_replaceable(folder, results)
     try:
-        site.build(results, folder, None, offline, "../report.html")
+        site.build(results, folder, None, offline, "../report.html", machines)
     except site.SiteError as error:
         return str(error)
     return None

@@ -24,18 +24,19 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _build(arguments: argparse.Namespace) -> int:
     results, out, repo = (p.resolve() for p in (arguments.results or results_folder(), arguments.out, arguments.repo))
-    found, corpora = command.findings_for(arguments), command.corpora_for(arguments)
+    command.require("plotly")
+    found = command.findings_for(arguments)
     if not any(results.rglob("*.json*")):
         raise ValueError(f"{results} holds no results; run `nox -s bench` first")
     if not (repo / ".git").exists():
         raise ValueError(f"{repo} is not a git checkout; give --repo, or use `odefleet report`, which needs none")
     site.check_replaceable(out, results, repo)
     try:
-        site.build(results, out, repo, arguments.offline, "report.html")
+        site.build(results, out, repo, arguments.offline, "report.html", [each.machine.name for each in found])
     except site.SiteError as error:
         print(error, file=sys.stderr)
         return 1
-    (out / "report.html").write_text(report.render(found, corpora, "index.html"), encoding="utf-8")
+    (out / "report.html").write_text(report.render(found, "index.html"), encoding="utf-8")
     say(f"The report is {arguments.out / 'report.html'}. To serve it with asv's site:")
     say(f"  python -m http.server --bind 127.0.0.1 --directory {arguments.out}")
     return 0

@@ -1,26 +1,30 @@
-"""One page that needs no other file: verdicts, figures, the cross-check and provenance."""
+"""One page that needs no other file: what was found, a ranking for the visitor's question, and the evidence."""
 
 from __future__ import annotations
 
 import base64
+import hashlib
 from collections import Counter
 from collections.abc import Sequence
 from datetime import UTC, datetime
+from importlib import resources
 
 import jinja2
 
-from harness.figures import page, summary, words
+from harness.dashboard import rankings
+from harness.dashboard.plots import plot
+from harness.figures import answer, drawing, summary, words
 from harness.figures.catalogue import Findings
 from harness.figures.chart import Chart, Table, where
-from harness.figures.corpus import Corpus
 from harness.results.records import CAVEATS, Run
 
-DPI = 130
 _CHECK_HEADINGS = ("Case", "Back end", "Device", "Status", "Error", "Limit", "Gap to the others", "Reference", "Reason")
 
 
-def render(found: Sequence[Findings], corpora: Sequence[Corpus], site: str | None) -> str:
+def render(found: Sequence[Findings], site: str | None) -> str:
     """`site` is the address of asv's pages, if there are any."""
+    from plotly.offline import get_plotlyjs
+
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("harness.dashboard", "."),
         autoescape=True,
@@ -28,22 +32,31 @@ def render(found: Sequence[Findings], corpora: Sequence[Corpus], site: str | Non
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    helpers = {"picture": _picture, "checks": _checks, "provenance": _provenance, "points": _points, "where": where}
-    content = {"found": [findings for findings in found if findings.machine.runs], "corpora": corpora, "site": site}
-    return templates.get_template("report.html.j2").render(summary_note=summary.NOTE, **content, **helpers)
+    templates.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "ensure_ascii": False}
+    templates.globals.update(plot=plot, picture=_picture, checks=_checks, provenance=_provenance, where=where)
+    templates.globals.update(Table=Table, summary=summary, rankings=rankings)
+    own_script = resources.files("harness.dashboard").joinpath("report.js").read_text(encoding="utf-8")
+    scripts = [get_plotlyjs(), own_script]
+    return templates.get_template("report.html.j2").render(
+        found=found,
+        site=site,
+        sentences=list(answer.sentences(found)),
+        lead=_lead(found),
+        questions=rankings.questions(found),
+        scripts=scripts,
+        digests=[base64.b64encode(hashlib.sha256(script.encode()).digest()).decode() for script in scripts],
+    )
+
+
+def _lead(found: Sequence[Findings]) -> Chart | None:
+    """The headline, or where the results lack it, such as those of a user's model, a work-precision figure."""
+    charts = [chart for chart in found[0].charts if chart.sources]
+    return min(charts, key=lambda chart: (chart.name != "headline", "precision" not in chart.name), default=None)
 
 
 def _picture(chart: Chart) -> str:
-    with page.drawn(chart) as figure:
-        return "data:image/png;base64," + base64.b64encode(page.encode(figure, "png", DPI)).decode()
-
-
-def _points(chart: Chart) -> Table:
-    rows = []
-    for timing in dict.fromkeys(chart.sources):
-        what = [timing.name, timing.hardware, words.workload(timing.workload), words.size(timing.n)]
-        rows.append([*what, timing.time.as_time(), words.error(timing.record.error_worst)])
-    return Table(("Contender", "Hardware", "Workload", "Trajectories", "Time", "Worst error"), rows)
+    with drawing.drawn(chart) as figure:
+        return "data:image/png;base64," + base64.b64encode(drawing.encode(figure, "png", 130)).decode()
 
 
 def _checks(run: Run) -> Table:

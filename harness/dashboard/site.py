@@ -8,20 +8,19 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 
 from asv import util
 from asv.config import Config
 
-from harness.dashboard import assets
+from harness.dashboard import assets, views
 from harness.dashboard.history import asv_timeline
 from harness.dashboard.losses import losses
 from harness.results.loading import scratch_folder
 from harness.workers.pool import python_path
 
 __all__ = ["SiteError", "build", "check_replaceable"]
-
-_LAST_TAB = '<li id="nav-li-graphdisplay">'
 
 
 class SiteError(Exception):
@@ -35,8 +34,11 @@ def check_replaceable(out: Path, *inputs: Path) -> None:
         raise ValueError(f"the site replaces its folder, and {out} holds something other than an earlier site")
 
 
-def build(results: Path, out: Path, repo: Path | None, offline: bool, report: str) -> None:
-    """Replace `out` after a complete build. Without `repo`, commits go by date. `report` is its link to the report."""
+def build(results: Path, out: Path, repo: Path | None, offline: bool, report: str, machines: Sequence[str]) -> None:
+    """Replace `out` after a complete build. Without `repo`, commits go by date.
+
+    `report` is its link to the report, and `machines` are those that its pages should open on, the main one first.
+    """
     with tempfile.TemporaryDirectory() as temporary:
         site, file = Path(temporary, "site"), Path(temporary, "asv.conf.json")
         settings = {"version": 1, "project": "odefleet", "branches": ["HEAD"], "results_dir": str(results)}
@@ -53,19 +55,9 @@ def build(results: Path, out: Path, repo: Path | None, offline: bool, report: st
         done = subprocess.run(publish, cwd=temporary, env=environment, capture_output=True, text=True)
         if done.returncode:
             raise SiteError(f"asv publish failed:\n{(done.stdout + done.stderr)[-3000:]}")
-        index, tab = site / "index.html", f'<li id="nav-li-report"><a href="{report}">Report</a></li>\n'
-        index.write_text(index.read_text(encoding="utf-8").replace(_LAST_TAB, tab + _LAST_TAB), encoding="utf-8")
-        _hide_unmeasured(site)
+        views.adapt(site, report, machines)
         if offline:
             assets.bundle(site, scratch_folder() / "npm")
         if out.exists():
             shutil.rmtree(out)
         shutil.move(site, out)
-
-
-def _hide_unmeasured(site: Path) -> None:
-    """A user's few benchmarks would be lost among a hundred empty tiles."""
-    index = json.loads((site / "index.json").read_text())
-    graphs = {path.stem for path in (site / "graphs" / "summary").glob("*.json")}
-    index["benchmarks"] = {name: benchmark for name, benchmark in index["benchmarks"].items() if name in graphs}
-    (site / "index.json").write_text(json.dumps(index))

@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from harness.figures import command, output
-from harness.results.printing import say
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -19,7 +18,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _draw(arguments: argparse.Namespace) -> int:
-    output.write(command.findings_for(arguments), command.corpora_for(arguments), arguments.out, arguments.only, say)
+    output.write(command.findings_for(arguments), arguments.out, arguments.only)
     return 0
 
 

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
 
 from scipy.stats import spearmanr
 
 from harness.experiments import EXPERIMENTS
-from harness.figures import gain, style, words
-from harness.figures.chart import TIME, Axis, Chart, Curve, Panel, Table, on, row
-from harness.figures.ratios import compare, level
+from harness.figures import style, words
+from harness.figures.chart import ON_DEVICE, TIME, Axis, Chart, Curve, Panel, row
+from harness.figures.ratios import level
 from harness.figures.spread import NOISE, Spread
 from harness.figures.sweeps import title_of
 from harness.figures.timings import ARRAYS, KERNELS, SMALL, Machine, Timing, by, grouped, large, largest_pair, pair_at
@@ -18,8 +17,8 @@ from harness.figures.verdicts import OURS, PAPER, Verdict, judge
 
 CORRELATED = 0.7
 RUNGS_NOTE = (
-    "torch: eager is plain tensor code, compiled adds torch.compile, fused takes several steps a compiled call, and "
-    "tuned adds CUDA graphs on a GPU. jax: array keeps the state in one array, components keeps an array for "
+    "torch: eager is plain tensor code, compiled adds torch.compile, and tuned takes several steps a compiled call; on "
+    "a GPU it adds CUDA graphs to that (fused). jax: array keeps the state in one array, components keeps an array for "
     "each, and tuned also unrolls steps."
 )
 
@@ -37,8 +36,7 @@ def jit_order(machine: Machine) -> Chart:
         judge(f"{equals} throughput", PAPER, largest_pair(large(both), outer), equal),
         judge(f"{equals} latency", PAPER, pair_at(SMALL, both, outer), equal),
     ]
-    note = f"{title_of('jit_order')}. jit(vmap) is odefleet's default."
-    return _by_size(machine, "jit_order", "The three orders of jit and vmap", note, verdicts)
+    return _by_size(machine, "jit_order", "The three orders of jit and vmap", "jit(vmap) is the default.", verdicts)
 
 
 def ladder(machine: Machine) -> Chart:
@@ -56,9 +54,8 @@ def ladder(machine: Machine) -> Chart:
     if machine.device == "cuda":
         graphs, plain = (by(machine.timings("ladder"), "torch", variant=variant) for variant in ("default", "fused"))
         verdicts += [judge("CUDA graphs cut torch's latency", OURS, pair_at(SMALL, graphs, plain))]
-        verdicts += _gain_over_libraries(machine)
-    note = f"{title_of('ladder')}. {RUNGS_NOTE}"
-    return _by_size(machine, "ladder", "From plain array code to one kernel", note, verdicts)
+        verdicts += [_launches_set_throughput(machine)]
+    return _by_size(machine, "ladder", "From plain array code to one kernel", RUNGS_NOTE, verdicts)
 
 
 def launches(machine: Machine) -> Chart:
@@ -68,17 +65,9 @@ def launches(machine: Machine) -> Chart:
         Panel("Launches", None, Axis("Kernel launches in one solve", "count"), counts, "launches"),
         Panel(f"Time for {SMALL} trajectories", None, TIME, _times(counted, "launches"), "launches"),
     ]
-    rows = [[t.name, f"{_count(t):,}", t.time.as_time(), (t.time / _count(t)).as_time()] for t in counted]
-    return Chart(
-        "launches",
-        on(machine, "Kernel launches per solve"),
-        panels,
-        f"{title_of('launches')}. Counted by each framework's profiler, kernels inside CUDA graphs included.",
-        [_launches_set_latency(counted), _launches_set_throughput(machine)],
-        Table(("Contender", "Launches", "Time", "Time per launch"), rows),
-        needs_gpu=True,
-        failures=machine.failures(["launches"]),
-    )
+    note = f"{title_of('launches')}. Counted by each framework's profiler, kernels inside CUDA graphs included."
+    verdicts, failures = [_launches_set_latency(counted)], machine.failures("launches")
+    return Chart("launches", "Kernel launches per solve", panels, note, verdicts, needs_gpu=True, failures=failures)
 
 
 def _count(timing: Timing) -> int:
@@ -92,7 +81,7 @@ def _name(timing: Timing, experiment: str) -> str:
 
 
 def _times(timings: Sequence[Timing], experiment: str) -> list[Curve]:
-    return [row(timing, timing.time, _name(timing, experiment)) for timing in timings]
+    return [row(timing, timing.time, _name(timing, experiment)) for timing in _in_order(experiment, timings)]
 
 
 def _in_order(experiment: str, timings: Sequence[Timing]) -> list[Timing]:
@@ -103,29 +92,10 @@ def _in_order(experiment: str, timings: Sequence[Timing]) -> list[Timing]:
 
 def _by_size(machine: Machine, experiment: str, title: str, note: str, verdicts: Sequence[Verdict]) -> Chart:
     """A panel for each size, with a row for each entrant."""
-    panels, lines = [], []
-    axis = replace(TIME, linear=experiment == "jit_order")  # its times differ by percents
-    for n, timings in grouped(machine.timings(experiment), lambda timing: timing.n).items():
-        ordered = _in_order(experiment, timings)
-        panels.append(Panel(f"{words.size(n)} trajectories", None, axis, _times(ordered, experiment), experiment))
-        best = min(ordered, key=lambda timing: timing.time.value)
-        for timing in ordered:
-            ratio = compare(best, timing).ratio
-            relative = "fastest" if timing is best else ratio.as_factor() if ratio else "–"
-            error = words.error(timing.record.error_worst)
-            lines.append([words.size(n), _name(timing, experiment), timing.time.as_time(), error, relative])
-    table = Table(("Trajectories", "Contender", "Time", "Error", "Time ÷ the fastest, same steps"), lines)
-    panels = panels or [Panel("", None, TIME, [], experiment)]
-    return Chart(experiment, on(machine, title), panels, note, verdicts, table, failures=machine.failures([experiment]))
-
-
-def _gain_over_libraries(machine: Machine) -> Iterator[Verdict]:
-    """The paper timed Diffrax and torchdiffeq. `gain` puts its claim to tuned array code."""
-    for rival, experiment in (("diffrax", "lorenz_fixed"), ("torchdiffeq", "lorenz_rk4")):
-        timings = large(machine.timings(experiment))
-        claim = gain.claim(words.proper(rival), "Lorenz with fixed steps")
-        pair = largest_pair(by(timings, *KERNELS), by(timings, rival))
-        yield judge(claim, PAPER, pair, lambda ratio: ratio.exceeds(gain.LEAST))
+    sizes = grouped(machine.timings(experiment), lambda timing: timing.n) or {SMALL: []}
+    panels = [Panel(words.trajectories(n), None, TIME, _times(own, experiment), experiment) for n, own in sizes.items()]
+    note = f"{title_of(experiment)}. {note} {ON_DEVICE}"
+    return Chart(experiment, title, panels, note, verdicts, failures=machine.failures(experiment))
 
 
 def _launches_set_latency(counted: Sequence[Timing]) -> Verdict:
@@ -147,7 +117,7 @@ def _launches_set_throughput(machine: Machine) -> Verdict:
     """A solve makes as many launches at any size, so its time at the smallest size bounds what they cost."""
     claim = "In a large ensemble, launches still take most of plain array code's time"
     eager = by(machine.timings("ladder"), "torch", variant="eager")
-    if machine.device != "cuda" or not large(eager) or eager[0].n != SMALL:
+    if not large(eager) or eager[0].n != SMALL:
         return Verdict(claim, PAPER)
     small, big = eager[0], eager[-1]
     bound = small.time / big.time

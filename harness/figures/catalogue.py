@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from harness.figures import arrays, ceiling, further, gain, growth, paper, precision, scaling, summary, sweeps, words
-from harness.figures.chart import Chart, Table, on
+from harness.figures.chart import ON_DEVICE, PER_TRAJECTORY, TIME, Chart, Table
+from harness.figures.corpus import Corpus, Stored
 from harness.figures.timings import Machine, Timing, machines_of
-from harness.figures.verdicts import MISSING
 from harness.results.records import Run
 
 VERDICT_HEADINGS = ("Claim", "Made by", "Verdict", "Evidence", "Figure")
@@ -20,20 +21,32 @@ class Findings:
 
     machine: Machine
     charts: Sequence[Chart]
+    corpus: Corpus
+    superseded: Sequence[str]  # the machines that it stands in for
+
+    @cached_property
+    def standings(self) -> dict[str, list[summary.Standing]]:
+        return summary.standings(self.machine)
 
     @property
-    def summary(self) -> Table:
-        return summary.table(self.machine)
+    def summaries(self) -> dict[str, Table]:
+        """By hardware."""
+        return {hardware: summary.table(self.machine, rows) for hardware, rows in self.standings.items()}
 
     @property
     def verdicts(self) -> Table:
-        rows = [[v.claim, v.source, v.outcome, v.evidence, c.name] for c in self.charts for v in c.verdicts]
-        return Table(VERDICT_HEADINGS, rows)
+        """Those for which there are measurements."""
+        tested = [(verdict, chart) for chart in self.charts for verdict in chart.verdicts if verdict.tested]
+        return Table(VERDICT_HEADINGS, [[v.claim, v.source, v.outcome, v.evidence, c.name] for v, c in tested])
 
     @property
-    def tested(self) -> Table:
-        """The verdicts for which there are measurements."""
-        return Table(VERDICT_HEADINGS, [row for row in self.verdicts.rows if MISSING not in row])
+    def sections(self) -> dict[str, Table]:
+        """The tables that follow the summaries, by their titles."""
+        missing = Table(("Figure", "Remedy"), [[c.name, c.supply] for c in self.charts if not c.sources])
+        found = {"Verdicts": self.verdicts, **{f"Real models. {k}": table for k, table in self.corpus.tables.items()}}
+        found["Notes on the real models"] = Table(("Note",), [[note] for note in self.corpus.notes])
+        found |= {"Failed cells": self.failures, "Not measured": self.skips, "Figures without data": missing}
+        return {title: table for title, table in found.items() if table.rows}
 
     @property
     def failures(self) -> Table:
@@ -55,52 +68,52 @@ class Findings:
         return Table(("Contender", "Device", "Problem", "Reason"), sorted(rows))
 
 
-def findings(runs: Sequence[Run], overlays: paper.Overlays | None = None, main: str | None = None) -> list[Findings]:
+def findings(
+    runs: Sequence[Run], overlays: paper.Overlays | None = None, main: str | None = None, corpora: Stored = ()
+) -> list[Findings]:
     """The main machine first: the one named `main`, or else the GPU machine with the most cells."""
-    machines = machines_of(runs)
-    names = {run.provenance.machine: machine for machine in machines for run in machine.runs}
+    everywhere = machines_of([*(Run(facts) for facts, _ in corpora), *runs])
+    names = {run.provenance.machine: machine for machine in everywhere for run in machine.runs}
     if main is not None and main not in names:
         raise ValueError(f"the results hold no machine {main!r}; they hold: {', '.join(names) or 'none'}")
+    machines = [old for old in everywhere if not any(new.supersedes(old) for new in everywhere)]
     first = names[main] if main else machines[0] if machines else Machine("")
-    found = [(first, [_headline(first), *_charts(first), sweeps.devices(machines)])]
-    found += [(other, [c for c in _charts(other) if c.sources]) for other in machines if other is not first]
-    for machine, charts in found:
+    machines, found = [first, *(machine for machine in machines if machine is not first)], []
+    for machine in machines:
+        hardware = {run.provenance.hardware for run in machine.runs}
+        corpus = Corpus.of([(facts, entries) for facts, entries in corpora if facts.hardware in hardware])
+        charts = [*corpus.charts(), *_charts(machine)]
+        if machine is first:
+            charts = [_headline(machine, corpus), *charts, sweeps.devices(machines)]
+        else:
+            charts = [chart for chart in charts if chart.sources]
         charts += list(further.charts(machine, _with_their_time(charts)))
-    return [Findings(machine, [paper.overlay(c, overlays or {}) for c in charts]) for machine, charts in found]
+        superseded = [old.name for old in everywhere if machine.supersedes(old) and old is not first]
+        found.append(Findings(machine, [paper.overlay(c, overlays or {}) for c in charts], corpus, superseded))
+    return found
 
 
 def _with_their_time(charts: Sequence[Chart]) -> set[Timing]:
-    panels = [panel for chart in charts for panel in chart.panels if panel.y.kind == "seconds"]
-    return {point.source for panel in panels for curve in panel.curves for point in curve.points if point.source}
+    """Those that a figure gives the time of, or that are measured only for a ratio."""
+    timed = [p for c in charts for p in c.panels if p.y in (TIME, PER_TRAJECTORY, scaling.PER_STEP)]
+    in_ratios = [chart for chart in charts if chart.name in ("gradient_cost", "tenfold")]
+    shown = {point.source for panel in timed for point in panel.points if point.source}
+    return shown.union(*(chart.sources for chart in in_ratios))
 
 
 def _charts(machine: Machine) -> list[Chart]:
-    claims = (
-        arrays.jit_order,
-        arrays.launches,
-        arrays.ladder,
-        gain.chart,
-        scaling.width,
-        scaling.crossover,
-        scaling.uneven,
-    )
-    return [
-        *sweeps.charts(machine),
-        *(precision.chart(machine, name) for name in precision.NAMES),
-        ceiling.chart(machine),
-        *(claim(machine) for claim in claims),
-        growth.tenfold(machine),
-    ]
+    claims = (ceiling.chart, arrays.jit_order, arrays.launches, arrays.ladder)
+    scalings = (scaling.width, scaling.crossover, scaling.uneven, growth.tenfold)
+    several = (*sweeps.charts(machine), *precision.charts(machine), *gain.charts(machine))
+    return [*several, *(chart(machine) for chart in (*claims, *scalings))]
 
 
-def _headline(machine: Machine) -> Chart:
-    """The two views in which times may be compared directly: the same steps, and the same error."""
-    fixed = sweeps.sweep_panel("lorenz_fixed", machine.timings("lorenz_fixed", any_device=True))
-    adaptive = precision.panel(machine, "precision_lorenz", "worst")
-    panels = [
-        replace(fixed, title=f"Fixed steps, the same for all\n{fixed.title}"),
-        replace(adaptive, title=f"Adaptive steps, by the error achieved\n{adaptive.title}"),
-    ]
-    panels = [panel for panel in panels if panel.curves] or panels
-    failures = machine.failures(panel.experiment for panel in panels)
-    return Chart("headline", on(machine, "Lorenz ensembles"), panels, "Lower is faster.", failures=failures)
+def _headline(machine: Machine, corpus: Corpus) -> Chart:
+    """Lorenz at the same error, beside the real models. Without those, beside Lorenz at the same steps."""
+    lorenz = replace(precision.panel(machine.timings("precision_lorenz")), experiment="precision_lorenz")
+    if corpus.solved:
+        panels, note = [lorenz, corpus.profile(), corpus.speed()], f"{corpus.note} {ON_DEVICE}"
+    else:
+        panels, note = [sweeps.panel(machine.timings("lorenz_fixed"), "lorenz_fixed"), lorenz], ON_DEVICE
+    failures = [t for t in machine.failures(*(p.experiment for p in panels)) if t.device == machine.device]
+    return Chart("headline", f"odefleet and its peers on {machine.hardware}", panels, note, failures=failures)

@@ -5,14 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from harness.figures import style, words
-from harness.figures.chart import Axis, Chart, Panel, Table, on, row
+from harness.figures.chart import Axis, Chart, Panel, row
 from harness.figures.spread import Spread
 from harness.figures.sweeps import title_of
-from harness.figures.timings import KERNELS, Machine, Timing, by, fastest, grouped, large, series
+from harness.figures.timings import KERNELS, Machine, Timing, by, fastest, large, series
 from harness.figures.verdicts import OURS, Verdict
 
 DRAWN = ("lorenz_fixed", "lorenz_rk4", "linear_sde", "reaction_sde")
-TABULATED = (*DRAWN, "states_lorenz96", "states_neural")
 NEAR = 0.8
 NOTE = (
     "Instructions of a step, counted from odefleet's graph, over the device's measured multiply-add rate. Others "
@@ -31,20 +30,12 @@ def shares(timings: Sequence[Timing]) -> list[tuple[Timing, Spread]]:
 
 
 def chart(machine: Machine) -> Chart:
-    axis, panels = Axis("Share of the multiply-add ceiling", "share", linear=True), []
+    axis, panels = Axis("Share of the multiply-add ceiling", "share"), []
     for experiment in DRAWN:
-        found = shares(machine.timings(experiment))
-        rows = [row(timing, share, f"{timing.name}, {words.size(timing.n)}") for timing, share in found]
+        rows = [row(timing, share) for timing, share in shares(machine.timings(experiment))]
         panels.append(Panel(title_of(experiment), None, axis, rows, experiment, rule=1))
-    lines = [
-        [words.workload(timing.workload), timing.name, words.size(timing.n), timing.time.as_time(), share.as_share()]
-        for experiment in TABULATED
-        for timings in grouped(machine.timings(experiment), lambda timing: timing.workload.problem).values()
-        for timing, share in shares(timings)
-    ]
-    table = Table(("Workload", "Contender", "Trajectories", "Time", "Share of the ceiling"), lines)
-    title, failures = on(machine, "Distance from the arithmetic limit"), machine.failures(DRAWN)
-    return Chart("ceiling", title, panels, NOTE, [_verdict(machine)], table, failures=failures)
+    title, failures = "Distance from the arithmetic limit", machine.failures(*DRAWN)
+    return Chart("ceiling", title, panels, NOTE, [_verdict(machine)], failures=failures)
 
 
 def _verdict(machine: Machine) -> Verdict:

@@ -4,28 +4,32 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from typing import Literal
 
 from harness.figures import style, words
-from harness.figures.spread import QUARTILES_FROM, Spread
-from harness.figures.timings import Machine, Timing, grouped, series
+from harness.figures.spread import Spread
+from harness.figures.timings import Timed, Timing, grouped, series
 from harness.figures.verdicts import Verdict
 from harness.results.loading import in_checkout
 from harness.results.records import CAVEATS
 
-SPREAD_NOTE = f"Medians, with bars for the quartiles (the range, below {QUARTILES_FROM} samples)."
-TIMING_NOTE = "Times measured here are for data already on the device, warmed up and synchronised."
+ON_DEVICE = "Times are for data already on the device, warmed up and synchronised."
 
 
 @dataclass(frozen=True)
 class Axis:
-    """`kind` sets the scale and the tick labels: size, states, seconds, error, count, factor or share."""
-
     label: str
-    kind: str
-    linear: bool = False  # rows are then bars from zero
+    kind: Literal["size", "states", "seconds", "error", "count", "factor", "share"]  # sets the scale and the ticks
+
+    def text(self, value: float) -> str:
+        if self.kind == "factor":
+            return f"{words.digits(value)}×"
+        writers = {"seconds": words.duration, "share": words.percent, "error": words.error}
+        return writers.get(self.kind, "{:,.0f}".format)(value)
 
 
-TRAJECTORIES, TIME = Axis("Trajectories", "size"), Axis("Time for the ensemble", "seconds")
+TRAJECTORIES, STATES = Axis("Trajectories", "size"), Axis("States", "states")
+TIME, PER_TRAJECTORY = Axis("Time for the ensemble", "seconds"), Axis("Time per trajectory", "seconds")
 
 
 @dataclass(frozen=True)
@@ -33,6 +37,7 @@ class Point:
     x: float
     y: Spread
     source: Timing | None = None  # None for the paper's own timings
+    against: Timing | None = None  # the other side of a ratio
 
 
 @dataclass(frozen=True)
@@ -50,8 +55,13 @@ class Panel:
     x: Axis | None
     y: Axis
     curves: Sequence[Curve]
-    experiment: str  # the one that supplies it
+    experiment: str = ""  # the one that supplies it
     rule: float | None = None  # a value of `y` to mark
+    join: Literal["line", "steps", "none"] = "line"
+
+    @property
+    def points(self) -> list[Point]:
+        return [point for curve in self.curves for point in curve.points]
 
 
 @dataclass(frozen=True)
@@ -65,49 +75,69 @@ class Chart:
     name: str
     title: str
     panels: Sequence[Panel]
-    note: str = ""
+    note: str = ON_DEVICE
     verdicts: Sequence[Verdict] = ()
-    table: Table | None = None
+    ratios: Table | None = None
     needs_gpu: bool = False
     failures: Sequence[Timing] = field(default=(), repr=False)
 
     @property
-    def sources(self) -> list[Timing]:
-        return [p.source for panel in self.panels for curve in panel.curves for p in curve.points if p.source]
+    def drawn(self) -> list[Panel]:
+        return [panel for panel in self.panels if panel.curves]
 
     @property
-    def experiments(self) -> list[str]:
-        return list(dict.fromkeys(panel.experiment for panel in self.panels))
+    def sources(self) -> list[Timing]:
+        sides = (side for panel in self.panels for point in panel.points for side in (point.source, point.against))
+        return list(dict.fromkeys(filter(None, sides)))
 
-    def supply(self, *experiments: str) -> str:
+    @property
+    def supply(self) -> str:
         """What to say in place of missing data."""
         bench = "nox -s bench --" if in_checkout() else "odefleet bench"
-        command = f"{bench} --peers --experiment {','.join(experiments or self.experiments)}"
-        return f"No data. {'On a machine with a GPU, run' if self.needs_gpu else 'Run'}: {command}"
+        experiments = ",".join(dict.fromkeys(panel.experiment for panel in self.panels))
+        start = "On a machine with a GPU, run" if self.needs_gpu else "Run"
+        return f"No data. {start}: {bench} --peers --experiment {experiments}"
 
     @property
     def caption(self) -> str:
-        """The method, the failures that are left out, the hardware and the commits."""
-        failed = grouped(self.failures, lambda t: t.name + (" on the CPU" if t.device == "cpu" else ""))
+        """What is shown and how it was measured, the failures that are left out, and the verdicts."""
+        failed = grouped(self.failures, lambda timing: label(timing, [*self.sources, *self.failures]))
         counts = ", ".join(f"{name} ({len(cells)})" for name, cells in failed.items())
-        parts = [self.note, TIMING_NOTE, SPREAD_NOTE, f"Failed cells, not drawn: {counts}." if failed else ""]
-        return " ".join(filter(None, [*parts, where(self.sources)]))
+        parts = [f"{self.title}.", self.note, where(self.sources), f"Failed, and not drawn: {counts}." * bool(failed)]
+        tested = grouped((verdict for verdict in self.verdicts if verdict.tested), lambda verdict: verdict.outcome)
+        parts += [f"{outcome.capitalize()}: {'; '.join(v.claim for v in alike)}." for outcome, alike in tested.items()]
+        return " ".join(filter(None, parts))
+
+    @property
+    def measurements(self) -> Table:
+        """What is plotted, in words."""
+        rows = []
+        for panel in self.panels:
+            for name, point in ((curve.label, point) for curve in panel.curves for point in curve.points):
+                if source := point.source:
+                    place = f"{panel.x.label}: {panel.x.text(point.x)}" if panel.x else words.trajectories(source.n)
+                    value = point.y.as_time() if panel.y.kind == "seconds" else panel.y.text(point.y.value)
+                    rows.append([panel.title, name, place, value, words.error(source.record.error_worst)])
+        return Table(("Panel", "Curve", "At", "Value", "Worst error"), rows)
 
 
 def where(timings: Sequence[Timing]) -> str:
-    runs = [timing.run.provenance for timing in timings]
-    hardware = {
-        f"{t.hardware}, hosted by {words.processor(facts.cpu, facts.cores)}" if t.device == "cuda" else t.hardware
-        for t, facts in zip(timings, runs, strict=True)
-    }
+    """The hardware, the commits, the spreads and the caveats."""
+    if not timings:
+        return ""
+    hardware = {f"{t.hardware}, hosted by {t.host}" if t.device == "cuda" else t.hardware for t in timings}
     hardware = {name for name in hardware if not any(other.endswith(f"hosted by {name}") for other in hardware)}
-    commits = {facts.short_commit for facts in runs}
+    commits = {timing.run.provenance.short_commit for timing in timings}
     sentences = [f"Hardware: {'; '.join(sorted(hardware))}.", f"Commit {', '.join(sorted(commits))}."]
-    cells = set(timings)
+    lone = sum(timing.processes == 1 for timing in timings)
+    if lone < len(timings):
+        sentences.append("A time is the median of separate processes, and its spread their range.")
+    if lone:
+        sentences.append(f"Measured in one process, and so without a spread: {lone} of {len(timings)} cells.")
     for caveat, how in CAVEATS.items():
-        if count := sum(caveat in cell.record.caveats for cell in cells):
-            sentences.append(f"Measured {how}: {count} of {len(cells)} cells.")
-    return " ".join(sentences) if timings else ""
+        if count := sum(caveat in timing.record.caveats for timing in timings):
+            sentences.append(f"Measured {how}: {count} of {len(timings)} cells.")
+    return " ".join(sentences)
 
 
 def label(timing: Timing, among: Iterable[Timing], name: str | None = None) -> str:
@@ -120,21 +150,18 @@ def label(timing: Timing, among: Iterable[Timing], name: str | None = None) -> s
 
 
 def curves(
-    timings: Sequence[Timing],
-    point: Callable[[Timing], tuple[float, Spread]],
-    suffix: Callable[[Sequence[Timing]], str] = lambda _: "",
+    timings: Sequence[Timed],
+    point: Callable[[Timed], Point],
+    lines: Callable[[Iterable[Timed]], Iterable[list[Timed]]] = series,
+    name: Callable[[Timing], str] = lambda timing: timing.name,
 ) -> list[Curve]:
-    """A line for each series, ours first."""
+    """A curve for each of the `lines`, ours first."""
     found, beside_gpu = [], any(timing.device == "cuda" for timing in timings)
-    for line in sorted(series(timings), key=lambda line: style.rank(line[0])):
-        points = sorted((Point(*point(timing), timing) for timing in line), key=lambda p: p.x)
-        found.append(Curve(label(line[0], timings) + suffix(line), style.look(line[0], beside_gpu), points))
+    for line in sorted(lines(timings), key=lambda line: style.rank(line[0])):
+        points = sorted(map(point, line), key=lambda p: p.x)
+        found.append(Curve(label(line[0], timings, name(line[0])), style.look(line[0], beside_gpu), points))
     return found
 
 
-def row(timing: Timing, value: Spread, name: str | None = None) -> Curve:
-    return Curve(name or timing.name, style.look(timing), [Point(timing.n, value, timing)])
-
-
-def on(machine: Machine, title: str) -> str:
-    return f"{title}: {machine.hardware}" if machine.cells else title
+def row(timing: Timing, value: Spread, name: str | None = None, against: Timing | None = None) -> Curve:
+    return Curve(name or timing.name, style.look(timing), [Point(timing.n, value, timing, against)])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import importlib.util
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -26,13 +27,15 @@ def add_inputs(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--machine", metavar="NAME", help="the main machine (default: the GPU with the most cells)")
 
 
+def require(*packages: str) -> None:
+    if missing := [name for name in packages if importlib.util.find_spec(name) is None]:
+        raise ValueError(f"the report needs {' and '.join(missing)}: install odefleet with the extra figures")
+
+
 def findings_for(arguments: argparse.Namespace) -> list[Findings]:
     overlays = paper.load(arguments.paper_data) if arguments.paper_data else None
-    return findings(load_runs(arguments.results), overlays, arguments.machine)
-
-
-def corpora_for(arguments: argparse.Namespace) -> list[corpus.Corpus]:
-    return corpus.load(arguments.results or results_folder())
+    runs = load_runs(arguments.results)
+    return findings(runs, overlays, arguments.machine, corpus.load(arguments.results or results_folder()))
 
 
 def run(parser: argparse.ArgumentParser, work: Callable[[argparse.Namespace], int], argv: Sequence[str] | None) -> int:

@@ -2,19 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from harness.experiments import EXPERIMENTS
 from harness.figures import words
-from harness.figures.chart import Axis, Chart, Panel, Table, on, row
+from harness.figures.chart import ON_DEVICE, Axis, Chart, Panel, row
 from harness.figures.ratios import Comparison, compare
-from harness.figures.timings import KERNELS, PRECISION, Machine, Timing, by, by_workload, grouped, largest_pair
+from harness.figures.sweeps import ratio_table
+from harness.figures.timings import (
+    GRADIENTS,
+    KERNELS,
+    PRECISION,
+    Machine,
+    Timing,
+    by,
+    by_workload,
+    grouped,
+    largest_pair,
+)
 from harness.figures.verdicts import PAPER, Verdict
 
 LEAST, MOST = 20, 100
 FILLS_A_GPU = 2**15  # trajectories
-RIVALS = {"jax": "tuned vmap in JAX", "torch": "tuned batched torch"}
+GAIN = Axis("Its time ÷ the kernel's", "factor")
+TUNED = {"jax": "tuned vmap in JAX", "torch": "tuned batched torch"}
+LIBRARIES = {"diffrax": "Diffrax", "torchdiffeq": "torchdiffeq"}
 # Kind of workload -> its problems. Saves and uneven ensembles make kinds of their own.
 FIXED = {
     "fixed steps, 3 states": ("lorenz",),
@@ -29,35 +42,32 @@ ADAPTIVE = {
 }
 SAVES, UNEVEN = "many saves", "uneven step counts"
 KINDS = (*FIXED, *ADAPTIVE, UNEVEN, SAVES)
-_WORKLOADS = {w for name, e in EXPERIMENTS.items() if not name.startswith(PRECISION) for w in e.workloads}
+_WORKLOADS = {w for name, e in EXPERIMENTS.items() if not name.startswith((PRECISION, GRADIENTS)) for w in e.workloads}
 NOTE = (
-    "The array back end's time over that of the faster kernel, at the largest size that both reached. "
-    f"The line marks the {LEAST} times that the paper gives as its least. "
-    "A kind with models on both sides of it is undecided."
+    f"Each against the faster kernel, at the largest size that both reached. The paper finds {LEAST} to {MOST} times, "
+    f"and the line marks {LEAST}. A kind of workload with models on both sides of it is undecided. {ON_DEVICE}"
 )
 
 
-def claim(rival: str, kind: str) -> str:
-    return f"One kernel is at least {LEAST} times faster than {rival} ({kind}; the paper gives {LEAST} to {MOST})"
-
-
-def chart(machine: Machine) -> Chart:
+def charts(machine: Machine) -> Iterator[Chart]:
     timings = [t for t in machine.measured if t.device == "cuda" and t.n >= FILLS_A_GPU and _kind(t)]
     timings.sort(key=lambda t: (KINDS.index(_kind(t)), len(t.workload.problem), t.workload.label))
-    workloads = by_workload(timings)
-    panels, verdicts, lines = [], [], []
-    for backend, name in RIVALS.items():
-        pairs = filter(None, (largest_pair(by(found, *KERNELS), by(found, backend)) for found in workloads))
+    yield _chart("kernel_gain", "One kernel against tuned array code", TUNED, by_workload(timings))
+    lorenz = by_workload(timing for timing in timings if timing.workload.problem == "lorenz")
+    yield _chart("library_gain", "One kernel against the libraries that the paper timed", LIBRARIES, lorenz)
+
+
+def _chart(name: str, title: str, rivals: Mapping[str, str], workloads: Sequence[Sequence[Timing]]) -> Chart:
+    panels, verdicts, compared = [], [], []
+    for contender, rival in rivals.items():
+        pairs = filter(None, (largest_pair(by(found, *KERNELS), by(found, contender)) for found in workloads))
         comparisons = [compare(*pair) for pair in pairs]
-        rows = [row(c.second, c.ratio, words.workload(c.first.workload)) for c in comparisons if c.ratio]
-        axis = Axis("Array time ÷ kernel time", "factor")
-        panels.append(Panel(f"Against {name}", None, axis, rows, "lorenz_fixed", rule=LEAST))
+        rows = [row(c.second, c.ratio, words.workload(c.first.workload), c.first) for c in comparisons if c.ratio]
+        panels.append(Panel(f"Against {rival}", None, GAIN, rows, "lorenz_fixed", LEAST))
         for kind, alike in grouped(comparisons, lambda c: _kind(c.first)).items():
-            verdicts.append(_verdict(claim(name, kind), alike))
-            lines += [[kind, *_line(comparison)] for comparison in alike]
-    headings = ("Kind", "Workload", "Trajectories", "Kernel", "Time", "Arrays", "Time", "Arrays ÷ kernel", "Basis")
-    title = on(machine, "One kernel against tuned array code")
-    return Chart("kernel_gain", title, panels, NOTE, verdicts, Table(headings, lines), needs_gpu=True)
+            verdicts.append(_verdict(f"A kernel is {LEAST} times as fast as {rival} ({kind})", alike))
+        compared += comparisons
+    return Chart(name, title, panels, NOTE, verdicts, ratio_table(compared), needs_gpu=True)
 
 
 def _kind(timing: Timing) -> str:
@@ -81,10 +91,3 @@ def _verdict(claimed: str, comparisons: Sequence[Comparison]) -> Verdict:
         evidence = f"From {words.digits(rated[0][0])}× to {words.digits(rated[-1][0])}×. {evidence}"
     outcomes = {c.ratio.exceeds(LEAST) if c.ratio else None for c in comparisons}
     return Verdict(claimed, PAPER, outcomes.pop() if len(outcomes) == 1 else None, evidence)
-
-
-def _line(comparison: Comparison) -> list[str]:
-    kernel, arrays = comparison.first, comparison.second
-    sides = [kernel.name, kernel.time.as_time(), arrays.name, arrays.time.as_time()]
-    ratio = comparison.ratio.as_factor() if comparison.ratio else "–"
-    return [words.workload(kernel.workload), words.size(kernel.n), *sides, ratio, comparison.basis]

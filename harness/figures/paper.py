@@ -7,31 +7,33 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from harness.figures.chart import Chart, Curve, Point
+from harness.figures.chart import TIME, TRAJECTORIES, Chart, Curve, Panel, Point
 from harness.figures.spread import Spread
-from harness.figures.style import PAPER_GREY, Look
+from harness.figures.style import Look
 
 Overlays = Mapping[tuple[str, str], list[Curve]]  # by figure and experiment
 
 NOTE = (
-    "Grey: the timings of Utkarsh et al. (arXiv:2304.06835) on their hardware, with their own methods, tolerances and "
+    "Grey: the timings of Utkarsh et al. (arXiv:2304.06835) on their hardware, with their own methods and "
     "precisions. Their errors and spreads are not known, and no ratio uses them."
 )
 _GPUS = {"Tesla_V100": ("Tesla V100", "-"), "RTX_5000": ("RTX 5000", "--")}
+_GREY = "#999999"
 _KERNEL, _ARRAYS, _THREADS = "d", "1", "*"  # markers
+_APART = ""  # as an experiment: no panel of ours has their tolerance, so they get one of their own
 
 
 def _sources() -> Iterator[tuple[str, str, str, str, str, str]]:
     """Figure, experiment, file, label, marker and dashes."""
-    for steps, experiment in (("unadaptive", "lorenz_fixed"), ("adaptive", "lorenz_adaptive")):
-        end, how = f"times_{steps}.txt", " [1e-8]" * (steps == "adaptive")
+    for steps, experiment in (("unadaptive", "lorenz_fixed"), ("adaptive", "lorenz_tight")):
+        end, how = f"times_{steps}.txt", " [float32]" * (steps == "adaptive")
         figure = f"Lorenz_{steps}"
         for folder, (gpu, dashes) in _GPUS.items():
             yield figure, experiment, f"{folder}/Julia/Julia_{end}", f"Julia kernel{how}, {gpu}", _KERNEL, dashes
             yield figure, experiment, f"{folder}/JAX/Jax_{end}", f"JAX{how}, {gpu}", _ARRAYS, dashes
             mpgos = f"{folder}/CPP/MPGOS_{end}"
             if steps == "adaptive":
-                yield figure, experiment, mpgos, f"MPGOS [Cash-Karp, 1e-8], {gpu}", "x", dashes
+                yield figure, experiment, mpgos, f"MPGOS [Cash-Karp, float32], {gpu}", "x", dashes
             else:
                 yield figure, "lorenz_rk4", mpgos, f"MPGOS, {gpu}", "x", dashes
                 yield figure, "lorenz_rk4", f"{folder}/PyTorch/Torch_{end}", f"PyTorch, {gpu}", "|", dashes
@@ -41,10 +43,10 @@ def _sources() -> Iterator[tuple[str, str, str, str, str, str]]:
         yield figure, experiment, f"Julia/CPU/{end}", f"Julia{how}, unnamed CPU", _THREADS, "--"
 
     figure, stiff = "CPU_Rober_adaptive", "Tesla_V100/{0}/stiff_ode/{1}_times_adaptive{2}.txt"
-    for method, short in (("rodas5p", "_rs5p"), ("rosenbrock23", "_rb"), ("rodas4", "_rs4")):
+    for method, short, dashes in (("Rodas5P", "_rs5p", "-"), ("Rosenbrock23", "_rb", "--"), ("Rodas4", "_rs4", ":")):
         file = stiff.format("Julia", "Julia", short)
-        yield figure, f"robertson_{method}", file, "Julia kernel [float32], Tesla V100", _KERNEL, "-"
-    yield figure, "robertson_rodas5p", stiff.format("JAX", "Jax", ""), "JAX [Kvaerno5, 1e-8], Tesla V100", _ARRAYS, "-"
+        yield figure, _APART, file, f"Julia kernel [{method}, float32], Tesla V100", _KERNEL, dashes
+    yield figure, _APART, stiff.format("JAX", "Jax", ""), "JAX [Kvaerno5, 1e-8], Tesla V100", _ARRAYS, "-"
 
     end = "times_unadaptive.txt"
     for figure, experiment, on_gpu, on_cpu in (
@@ -67,7 +69,7 @@ def load(folder: Path) -> Overlays:
         found: dict[tuple[str, str], list[Curve]] = {}
         for figure, experiment, file, label, marker, dashes in _sources():
             if (root / file).is_file():
-                curve = Curve(f"paper: {label}", Look(PAPER_GREY, marker, dashes), _read(root / file))
+                curve = Curve(f"paper: {label}", Look(_GREY, marker, dashes), _read(root / file))
                 found.setdefault((figure, experiment), []).append(curve)
         if found:
             return found
@@ -75,12 +77,11 @@ def load(folder: Path) -> Overlays:
 
 
 def overlay(chart: Chart, overlays: Overlays) -> Chart:
-    """Add the authors' curves to the panels that have curves of our own."""
-    extra = [overlays.get((chart.name, panel.experiment), []) if panel.curves else [] for panel in chart.panels]
-    if not any(extra):
-        return chart
-    panels = [replace(panel, curves=[*panel.curves, *more]) for panel, more in zip(chart.panels, extra, strict=True)]
-    return replace(chart, panels=panels, note=f"{chart.note} {NOTE}".strip())
+    """Add the authors' curves to the panels of the same step or tolerance."""
+    panels = [replace(p, curves=[*p.curves, *overlays.get((chart.name, p.experiment), [])]) for p in chart.drawn]
+    if panels and (apart := overlays.get((chart.name, _APART))):
+        panels.append(Panel("The authors' runs, at their own tolerances", TRAJECTORIES, TIME, apart))
+    return chart if panels == chart.drawn else replace(chart, panels=panels, note=f"{chart.note} {NOTE}")
 
 
 def _read(path: Path) -> list[Point]:

@@ -2,55 +2,81 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from harness.experiments import EXPERIMENTS
-from harness.figures import words
-from harness.figures.chart import Axis, Chart, Panel, Table, curves, on
+from harness.figures import style, words
+from harness.figures.chart import ON_DEVICE, PER_TRAJECTORY, Axis, Chart, Panel, Point, Table, curves
 from harness.figures.ratios import ERROR_FACTOR, MEASURES, Match, error_of, match, standing
-from harness.figures.timings import Machine, Timing, grouped, series
+from harness.figures.timings import GRADIENTS, PRECISION, Machine, Timing, code_of, grouped
 from harness.figures.verdicts import OURS, Verdict, all_hold
 
-NAMES = tuple(f"precision_{problem}" for problem in ("lorenz", "pleiades", "robertson", "hires"))
-HEADINGS = ("Error measure", "odefleet", "Against", "At error", "Their time ÷ ours", "Common errors", "Ratio over them")
+HEADINGS = ("Task", "Hardware", "Measure", "odefleet", "Against", "At error", "Their time ÷ ours", "Least", "Most")
+NOTE = f"A point for each tolerance. Lower left is better. {ON_DEVICE}"
 
 
 @dataclass(frozen=True)
 class Contest:
-    """Our fastest curve against a rival's on the same device and ensemble."""
+    """Our fastest back end against a rival on the same device and ensemble, each with its best method at each error."""
 
     ours: Timing
     rival: Timing
     measure: str
     match: Match | None
-    pooled: bool = False  # each side's curve holds several methods
-
-    @property
-    def our_name(self) -> str:
-        return self.ours.who if self.pooled else self.ours.name
-
-    @property
-    def rival_name(self) -> str:
-        return self.rival.who if self.pooled else self.rival.name
 
 
-def title_of(experiment: str) -> str:
-    workload = EXPERIMENTS[experiment].workloads[0]
-    return f"{words.proper(workload.problem)}, {words.proper(workload.method)}, {workload.dtype}"
+def charts(machine: Machine) -> Iterator[Chart]:
+    for name in EXPERIMENTS:
+        if name.startswith(PRECISION):
+            yield replace(chart(name, machine.timings(name, any_device=True)), failures=machine.failures(name))
+        elif name == GRADIENTS:
+            yield from _gradients(machine)
 
 
-def contests(machine: Machine, experiment: str, measure: str) -> list[Contest]:
-    """The closest rival first, and those that share no error with us last."""
-    return _contests(series(_at_one_size(machine.timings(experiment))), measure)
+def chart(name: str, timings: Sequence[Timing]) -> Chart:
+    held = [contest for measure in MEASURES for contest in contests(timings, measure)]
+    panels = [replace(panel(timings, measure), experiment=name) for measure in MEASURES]
+    task = words.task(timings[0].workload) if timings else name
+    return Chart(name, f"{task}: time against achieved error", panels, NOTE, [_verdict(task, held)], _table(held))
 
 
-def contests_across_methods(timings: Sequence[Timing], measure: str) -> list[Contest]:
-    """For each device and size, with each contender's points from all its methods."""
+def panel(timings: Sequence[Timing], measure: str = "worst") -> Panel:
+    """An error of zero has no place on a logarithmic axis."""
+    timings = [timing for timing in timings if error_of(timing, measure) > 0]
+    usual = max((timing.n for timing in timings), default=0)
+    methods = sorted({timing.workload.method for timing in timings})
+    types = sorted({timing.workload.dtype for timing in timings})
+
+    def name(timing: Timing) -> str:
+        parts = [timing.name] if len(methods) == 1 else [timing.who, words.proper(timing.method)]
+        parts += [timing.workload.dtype] if len(types) > 1 else []
+        return ", ".join(parts + ([words.trajectories(timing.n)] if timing.n != usual else []))
+
+    drawn = curves(timings, lambda t: Point(error_of(t, measure), t.time / t.n, t), lines, name)
+    if len(methods) > 1:
+        used = [methods.index(curve.points[0].source.workload.method) for curve in drawn if curve.points[0].source]
+        drawn = [replace(c, look=style.of_method(c.look, place)) for c, place in zip(drawn, used, strict=True)]
+    shared = [words.proper(found[0]) for found in (methods, types) if len(found) == 1]
+    title = ", ".join([words.task(timings[0].workload), *shared, words.trajectories(usual)]) if timings else ""
+    return Panel(title, Axis(f"{measure.capitalize()} scaled error", "error"), PER_TRAJECTORY, drawn)
+
+
+def lines(timings: Iterable[Timing]) -> Iterable[list[Timing]]:
+    """Times at different sizes make no curve."""
+    return grouped(timings, lambda timing: (code_of(timing), timing.n)).values()
+
+
+def contests(timings: Sequence[Timing], measure: str) -> list[Contest]:
+    """For each task, device and size: the closest rival first, and those that share no error with us last."""
     found = []
-    for alike in grouped(timings, lambda timing: (timing.hardware, timing.n)).values():
-        lines = [_worthwhile(line, measure) for line in grouped(alike, lambda timing: timing.who).values()]
-        found += [replace(contest, pooled=True) for contest in _contests(lines, measure)]
+    for alike in grouped(timings, lambda timing: (timing.task, timing.hardware, timing.n)).values():
+        sides = [_worthwhile(own, measure) for own in grouped(alike, lambda timing: timing.who).values()]
+        our_sides = [side for side in sides if side[0].ours]
+        # A curve of one point can match nobody, so it stands for us only if there is no other.
+        if ours := min(our_sides, key=lambda side: (len(side) < 2, min(t.time.value for t in side)), default=None):
+            held = [Contest(ours[0], s[0], measure, match(ours, s, measure)) for s in sides if not s[0].ours]
+            found += sorted(held, key=lambda contest: contest.match.ratio.value if contest.match else float("inf"))
     return found
 
 
@@ -64,79 +90,58 @@ def _worthwhile(timings: Sequence[Timing], measure: str) -> list[Timing]:
     return [timing for timing in timings if not any(beats(other, timing) for other in timings)]
 
 
-def _contests(lines: Sequence[Sequence[Timing]], measure: str) -> list[Contest]:
-    # A curve of one point can match nobody, so it stands for us only if there is no other.
-    our_lines = [line for line in lines if line[0].ours]
-    ours = min(our_lines, key=lambda line: (len(line) < 2, min(t.time.value / t.n for t in line)), default=None)
-    if ours is None:
-        return []
-    rivals = [line for line in lines if not line[0].ours and line[0].n == ours[0].n]
-    found = [Contest(ours[0], line[0], measure, match(ours, line, measure)) for line in rivals]
-    return sorted(found, key=lambda contest: contest.match.ratio.value if contest.match else float("inf"))
+def _gradients(machine: Machine) -> Iterator[Chart]:
+    timings = machine.timings(GRADIENTS, any_device=True)
+    tasks = list(grouped((t for t in timings if t.workload.gradient), lambda timing: timing.task).values())
+    plain = {timing.record.cell: timing for timing in timings}
+    speeds, costs, verdicts, held = [], [], [], []
+
+    def alone(timing: Timing) -> Timing | None:
+        return plain.get(replace(timing.record.cell, workload=replace(timing.workload, gradient=None)))
+
+    def cost(timing: Timing) -> Point:
+        solve = alone(timing)
+        assert solve
+        return Point(error_of(timing, "worst"), timing.time / solve.time, timing, solve)
+
+    for own in tasks or [[]]:
+        speed = replace(panel(own), x=Axis("Worst scaled error of the gradient", "error"), experiment=GRADIENTS)
+        paired = [timing for timing in own if alone(timing) and error_of(timing, "worst") > 0]
+        speeds.append(speed)
+        costs.append(replace(speed, y=Axis("Gradient's time ÷ solve's", "factor"), curves=curves(paired, cost, lines)))
+        held += (of_task := contests(own, "worst"))
+        verdicts += [_verdict(words.task(own[0].workload), of_task)] if own else []
+    title, failures = "A loss and its gradient: time against achieved error", machine.failures(GRADIENTS)
+    yield Chart("gradients", title, speeds, NOTE, verdicts, _table(held), failures=failures)
+    yield Chart("gradient_cost", "What a gradient costs each contender, in its own plain solves", costs)
 
 
-def error_axis(measure: str) -> Axis:
-    return Axis(f"{measure.capitalize()} scaled error against the reference", "error")
+def _table(held: Sequence[Contest]) -> Table:
+    rows = []
+    for contest in held:
+        ours, found = contest.ours, contest.match
+        names = [words.task(ours.workload), ours.hardware, contest.measure, ours.who, contest.rival.who]
+        if found is None:
+            rows.append([*names, "none in common", "–", "–", "–"])
+        else:
+            ends = [f"{words.digits(r.value)}× at {words.error(e)}" for e, r in (found.least, found.most)]
+            rows.append([*names, words.error(found.error), found.ratio.as_factor(), *ends])
+    return Table(HEADINGS, rows)
 
 
-def table(held: Sequence[Contest]) -> Table:
-    return Table(HEADINGS, [_row(contest) for contest in held])
-
-
-def panel(machine: Machine, experiment: str, measure: str) -> Panel:
-    timings = [t for t in _at_one_size(machine.timings(experiment, any_device=True)) if error_of(t, measure) > 0]
-    usual = max((timing.n for timing in timings), default=0)
-
-    def size(line: Sequence[Timing]) -> str:
-        return f", {words.size(line[0].n)} trajectories" if line[0].n != usual else ""
-
-    lines = curves(timings, lambda t: (error_of(t, measure), t.time / t.n), size)
-    title = title_of(experiment) + (f", {words.size(usual)} trajectories" if usual else "")
-    return Panel(title, error_axis(measure), Axis("Time per trajectory", "seconds"), lines, experiment)
-
-
-def chart(machine: Machine, experiment: str) -> Chart:
-    workloads = EXPERIMENTS[experiment].workloads
-    held = [contest for measure in MEASURES for contest in contests(machine, experiment, measure)]
-    return Chart(
-        experiment,
-        on(machine, "Time against achieved error"),
-        [panel(machine, experiment, measure) for measure in MEASURES],
-        f"A point for each rtol of {', '.join(words.setting(w.rtol) for w in workloads)}. Lower left is better.",
-        [verdict(title_of(experiment), [contest for contest in held if contest.rival.peer])],
-        table(held),
-        failures=machine.failures([experiment]),
-    )
-
-
-def _at_one_size(timings: Sequence[Timing]) -> list[Timing]:
-    """Of each series, the ensemble size with the most tolerances: times at different sizes make no curve."""
-    sizes = (grouped(line, lambda timing: timing.n).values() for line in series(timings))
-    return [timing for groups in sizes for timing in max(groups, key=lambda group: (len(group), group[0].n))]
-
-
-def _row(contest: Contest) -> list[str]:
-    names, found = [contest.measure, contest.our_name, contest.rival_name], contest.match
-    if found is None:
-        return [*names, "–", "–", "none", "–"]
-    errors = f"{words.error(min(found.along))} to {words.error(max(found.along))}"
-    ratios = [ratio.value for ratio in found.along.values()]
-    span = f"{words.digits(min(ratios))}× to {words.digits(max(ratios))}×"
-    return [*names, words.error(found.error), found.ratio.as_factor(), errors, span]
-
-
-def verdict(title: str, held: Sequence[Contest]) -> Verdict:
+def _verdict(title: str, contested: Sequence[Contest]) -> Verdict:
     claim = f"odefleet is faster than every peer at every error that both reach ({title})"
+    held = [contest for contest in contested if contest.rival.peer]
     corners = [(ratio, error, c) for c in held if c.match for error, ratio in c.match.along.items()]
-    apart = ", ".join(f"{c.rival_name} ({c.measure})" for c in held if c.match is None)
+    apart = ", ".join(f"{c.rival.who} ({c.measure})" for c in held if c.match is None)
     unmatched = f"No error in common with {apart}." if apart else ""
     if not corners:
         return Verdict(claim, OURS, None, unmatched) if held else Verdict(claim, OURS)
     order = {False: 0, None: 1, True: 2}
     ratio, error, closest = min(corners, key=lambda corner: (order[corner[0].above_one], corner[0].value))
-    peers = ", ".join(dict.fromkeys(contest.rival_name for contest in held if contest.match))
     evidence = (
-        f"Where it does least well, at a {closest.measure} error of {words.error(error)}, {closest.our_name} "
-        f"{standing(ratio)} {closest.rival_name}. Peers: {peers}. {unmatched}"
+        f"Where it does least well, at a {closest.measure} error of {words.error(error)} on {closest.ours.hardware}, "
+        f"{closest.ours.who} {standing(ratio)} {closest.rival.who}. "
+        f"Peers: {words.listed(c.rival.who for c in held if c.match)}. {unmatched}"
     )
     return Verdict(claim, OURS, all_hold(corner[0].above_one for corner in corners), evidence.strip())

@@ -1,4 +1,4 @@
-"""Ratios of times, given only at matched error."""
+"""Ratios of times, each with the ground on which it is fair."""
 
 from __future__ import annotations
 
@@ -6,11 +6,9 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
 from harness.figures import words
 from harness.figures.spread import NOISE, Spread
-from harness.figures.timings import Timing
+from harness.figures.timings import Timing, code_of, grouped
 
 ERROR_FACTOR = 2  # worst errors within this factor count as matched
 MEASURES = ("median", "worst")
@@ -24,6 +22,7 @@ class Comparison:
     second: Timing
     ratio: Spread | None
     basis: str
+    fair: bool = False  # the faster is also about as accurate, or more so
 
     def __str__(self) -> str:
         first, second = self.first, self.second
@@ -32,7 +31,7 @@ class Comparison:
             finding = f"{first.name} takes {first.time.as_time()} and {second.name} {second.time.as_time()}"
         else:
             finding = f"{first.name} {standing(self.ratio)} {second.name}"
-        return f"At {words.size(first.n)} trajectories {finding}; worst errors {errors}, {self.basis}."
+        return f"At {words.trajectories(first.n)} {finding}; worst errors {errors}, {self.basis}."
 
 
 def standing(ratio: Spread) -> str:
@@ -51,44 +50,52 @@ def compare(first: Timing, second: Timing) -> Comparison:
         raise ValueError(f"cannot compare times on {first.workload} and {second.workload}")
     ratio = second.time / first.time
     quicker, slower = (t.record.error_worst for t in ((first, second) if ratio.value >= 1 else (second, first)))
-    if first.workload.dt is not None and first.method == second.method:
-        return Comparison(first, second, ratio, "same steps")
+    same_steps = first.workload.dt is not None and first.method == second.method
     if quicker is None or slower is None:
-        return Comparison(first, second, None, "no ratio without both errors")
-    if max(quicker, slower) <= ERROR_FACTOR * min(quicker, slower):
-        return Comparison(first, second, ratio, f"errors within {ERROR_FACTOR}×")
-    if quicker < slower:
-        return Comparison(first, second, ratio, "the faster is more accurate")
-    return Comparison(first, second, None, "no ratio, as the faster is less accurate")
+        fair, errors = False, "an error is unknown"
+    elif quicker > ERROR_FACTOR * slower:
+        fair, errors = False, f"the faster has {words.digits(quicker / slower) + '× the' if slower else 'more'} error"
+    elif slower > ERROR_FACTOR * quicker:
+        fair, errors = True, "the faster is more accurate"
+    else:
+        fair, errors = True, f"errors within {ERROR_FACTOR}×"
+    if same_steps:
+        return Comparison(first, second, ratio, f"same steps, {'and' if fair else 'but'} {errors}", fair)
+    return Comparison(first, second, ratio if fair else None, errors if fair else f"no ratio, as {errors}", fair)
 
 
 def error_of(timing: Timing, measure: str) -> float:
     return getattr(timing.record, f"error_{measure}") or 0.0
 
 
-class Front:
-    """The time in which a contender reaches an error: its work-precision curve, straight between points on log axes.
+@dataclass(frozen=True)
+class Reading:
+    """A time in which an error is reached, and the nearest measurement that is at least as accurate."""
 
-    A point that took longer than a more accurate one gets that one's time, so that a bad tolerance costs nobody.
+    time: Spread
+    timing: Timing
+    interpolated: bool = False
+
+
+def read_curve(timings: Sequence[Timing], error: float, measure: str = "worst") -> Reading | None:
+    """The least time in which one contender reaches `error` or less; None if it never does.
+
+    Between the tolerances of one method, its curve is straight on log axes. Nothing is extrapolated. A point that took
+    longer than a more accurate one does not count, so that a bad tolerance costs nobody.
     """
-
-    def __init__(self, timings: Sequence[Timing], measure: str) -> None:
-        points = sorted((error_of(t, measure), t.time.value, i) for i, t in enumerate(timings))
-        best: dict[float, Spread] = {}
-        for error, _, index in points:
-            if 0 < error < math.inf:
-                best[error] = min([*best.values(), timings[index].time], key=lambda time: time.value)
-        self.errors, self._times = list(best), list(best.values())
-
-    def time_at(self, error: float) -> Spread:
-        if not (self.errors and self.errors[0] <= error <= self.errors[-1]):
-            raise ValueError(f"an error of {error:g} lies outside the measured ones, {self.errors}")
-        place = float(np.interp(math.log(error), np.log(self.errors), range(len(self.errors))))
-        a, b, weight = self._times[math.floor(place)], self._times[math.ceil(place)], place % 1
-        value, low, high = (
-            x ** (1 - weight) * y**weight for x, y in ((a.value, b.value), (a.low, b.low), (a.high, b.high))
-        )
-        return Spread(value, low, high, a.lone or b.lone)
+    readings = []
+    for line in grouped(timings, lambda t: (code_of(t), t.n)).values():
+        within = [timing for timing in line if error_of(timing, measure) <= error]
+        if not within:
+            continue
+        best = min(within, key=lambda timing: timing.time.value)
+        readings.append(Reading(best.time, best))
+        below = max(error_of(timing, measure) for timing in within)
+        looser = min((t for t in line if t not in within), key=lambda t: error_of(t, measure), default=None)
+        if looser and 0 < below < error:
+            weight = math.log(error / below) / math.log(error_of(looser, measure) / below)
+            readings.append(Reading(best.time.towards(looser.time, weight), best, interpolated=True))
+    return min(readings, key=lambda reading: reading.time.value / reading.timing.n, default=None)
 
 
 @dataclass(frozen=True)
@@ -96,23 +103,38 @@ class Match:
     """Two work-precision curves in the middle of the errors that both reached."""
 
     error: float
-    first: Spread
-    second: Spread
-    along: dict[float, Spread]  # the ratio at every corner of either curve, where its extremes lie
+    first: Reading
+    second: Reading
+    along: dict[float, Spread]  # the ratio at every corner of either curve
 
     @property
     def ratio(self) -> Spread:
-        return self.second / self.first
+        return self.second.time / self.first.time
+
+    @property
+    def least(self) -> tuple[float, Spread]:
+        return min(self.along.items(), key=lambda corner: corner[1].value)
+
+    @property
+    def most(self) -> tuple[float, Spread]:
+        return max(self.along.items(), key=lambda corner: corner[1].value)
 
 
 def match(first: Sequence[Timing], second: Sequence[Timing], measure: str) -> Match | None:
     """None if the two reached no error in common."""
-    a, b = Front(first, measure), Front(second, measure)
-    if not (a.errors and b.errors):
+    sides = [[t for t in side if 0 < error_of(t, measure) < math.inf] for side in (first, second)]
+    errors = [[error_of(timing, measure) for timing in side] for side in sides]
+    if not all(errors):
         return None
-    low, high = max(a.errors[0], b.errors[0]), min(a.errors[-1], b.errors[-1])
+    low, high = max(map(min, errors)), min(map(max, errors))
     if low > high:
         return None
+
+    def at(error: float) -> tuple[Reading, Reading]:
+        a, b = (read_curve(side, error, measure) for side in sides)
+        assert a and b
+        return a, b
+
     middle = min(max(math.sqrt(low * high), low), high)
-    corners = sorted(error for error in {*a.errors, *b.errors} if low <= error <= high)
-    return Match(middle, a.time_at(middle), b.time_at(middle), {e: b.time_at(e) / a.time_at(e) for e in corners})
+    corners = {error: at(error) for error in sorted({*errors[0], *errors[1]}) if low <= error <= high}
+    return Match(middle, *at(middle), {error: b.time / a.time for error, (a, b) in corners.items()})

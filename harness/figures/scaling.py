@@ -8,63 +8,56 @@ from itertools import takewhile
 
 from harness.experiments import EXPERIMENTS, STATE_COUNTS
 from harness.figures import style, words
-from harness.figures.chart import TIME, TRAJECTORIES, Axis, Chart, Curve, Panel, Point, Table, curves, on, row
+from harness.figures.chart import STATES, TIME, TRAJECTORIES, Axis, Chart, Curve, Panel, Point, curves, row
 from harness.figures.ratios import compare
 from harness.figures.spread import Spread
-from harness.figures.sweeps import title_of
-from harness.figures.timings import ARRAYS, KERNELS, Machine, Timing, by, fastest, grouped, large, largest_pair, series
+from harness.figures.sweeps import ratio_table, title_of
+from harness.figures.timings import ARRAYS, KERNELS, LARGE, Machine, Timing, by, fastest, grouped, largest_pair, series
 from harness.figures.verdicts import OURS, PAPER, Verdict, all_hold, judge
 
 CROSSED = ("lorenz_fixed", "lorenz_adaptive", "lorenz_tight", "robertson_rodas5p", "linear_sde", "reaction_sde")
+PER_STEP = Axis("Time per step of one trajectory", "seconds")
+WHOLE, RESIDENT = style.Look("#332288", "o", filled=True, width=1.6), style.Look("#666666", "o", "--")
 ENSEMBLES = {"uniform": "One μ for all", "sorted": "μ from 0.1 to 100, in order", "shuffled": "The same, shuffled"}
 
 
 def width(machine: Machine) -> Chart:
-    experiments, panels, verdicts, lines = ("states_lorenz96", "states_neural"), [], [], []
+    experiments, panels, verdicts, compared = ("states_lorenz96", "states_neural"), [], [], []
     for experiment in experiments:
         timings, workload = _at_largest_size(machine.timings(experiment)), EXPERIMENTS[experiment].workloads[0]
         problem = workload.problem.partition(":")[0]
         title = words.workload(replace(workload, problem=problem))
-        title += f", {words.size(timings[0].n)} trajectories" if timings else ""
-        drawn = curves(timings, lambda timing: (_states(timing), timing.time))
-        panels.append(Panel(title, Axis("States", "states"), TIME, drawn, experiment))
+        title += f", {words.trajectories(timings[0].n)}" if timings else ""
+        drawn = curves(timings, lambda timing: Point(_states(timing), timing.time, timing))
+        panels.append(Panel(title, STATES, TIME, drawn, experiment))
         widths = sorted(grouped(timings, _states).items())
         pairs = {k: pair for k, found in widths if (pair := largest_pair(by(found, *ARRAYS), by(found, *KERNELS)))}
         verdicts.append(_arrays_overtake(words.proper(problem), pairs))
-        for states, (array, kernel) in pairs.items():
-            ratio = compare(array, kernel).ratio
-            sides = [array.name, array.time.as_time(), kernel.name, kernel.time.as_time()]
-            lines.append([words.proper(problem), str(states), *sides, ratio.as_factor() if ratio else "–"])
-    headings = ("Problem", "States", "Best arrays", "Time", "Best kernel", "Time", "Kernel ÷ arrays, same steps")
-    title = on(machine, "Arrays against kernels as the system grows")
-    return Chart("width", title, panels, "", verdicts, Table(headings, lines), failures=machine.failures(experiments))
+        compared += [compare(kernel, array) for array, kernel in pairs.values()]
+    title, failures = "Arrays against kernels as the system grows", machine.failures(*experiments)
+    return Chart("width", title, panels, verdicts=verdicts, ratios=ratio_table(compared), failures=failures)
 
 
 def crossover(machine: Machine) -> Chart:
-    panels, lines, outcomes = [], [], []
+    panels, onsets, outcomes = [], [], []
     for experiment in CROSSED:
-        drawn = _gpu_gains(machine.timings(experiment, any_device=True))
-        panels.append(
-            Panel(title_of(experiment), TRAJECTORIES, Axis("CPU time ÷ GPU time", "factor"), drawn, experiment, 1)
-        )
-        if drawn:
-            last = drawn[0].points[-1]
-            onsets = [_onset(curve.points) for curve in drawn]
-            lines.append([title_of(experiment), *onsets, words.size(int(last.x)), last.y.as_factor()])
+        whole, resident = _gpu_gains(machine.timings(experiment, any_device=True))
+        drawn = [curve for curve in (whole, resident) if curve.points]
+        panels.append(Panel(title_of(experiment), TRAJECTORIES, Axis("CPU ÷ GPU time", "factor"), drawn, experiment, 1))
+        if whole.points:
+            last = whole.points[-1]
+            onsets.append(f"{title_of(experiment)}: {_onset(whole.points)}; {last.y.as_factor()} at the largest.")
             # A GPU that is behind on a small ensemble may still overtake on a larger one.
-            outcomes.append(last.y.above_one or (last.y.above_one if last.source and large([last.source]) else None))
-    verdict = Verdict("A GPU beats the CPU's threads once the ensemble is large enough", PAPER)
-    if lines:
-        evidence = " ".join(f"{line[0]}: {line[1]}; with transfers, {line[2]}." for line in lines)
-        verdict = replace(verdict, holds=all_hold(outcomes), evidence=f"The GPU is ahead as follows. {evidence}")
-    cpus = {t.hardware for e in CROSSED for t in by(machine.timings(e, any_device=True), "numba") if t.device == "cpu"}
+            outcomes.append(last.y.above_one if last.y.above_one or last.x >= LARGE["cuda"] else None)
+    verdict = Verdict("A whole call is faster on a GPU than on the CPU's threads once the ensemble is large", PAPER)
+    if onsets:
+        verdict = replace(verdict, holds=all_hold(outcomes), evidence=f"The GPU is ahead on {' '.join(onsets)}")
     note = (
-        f"The fastest kernel on the GPU against odefleet numba on {' or '.join(sorted(cpus))}, at matched error. "
-        "Above 1 the GPU is faster. The dashed curves add each side's upload and download."
+        "The faster kernel on the GPU against odefleet numba on its host, with the same method and settings. Above 1 "
+        "the GPU is faster. A whole call is a measured solve() from NumPy to NumPy."
     )
-    table = Table(("Workload", "GPU ahead", "With transfers", "Largest ensemble", "CPU ÷ GPU there"), lines)
-    title, failures = on(machine, "GPU against CPU"), by(machine.failures(CROSSED), *KERNELS)
-    return Chart("crossover", title, panels, note, [verdict], table, needs_gpu=True, failures=failures)
+    failures = by(machine.failures(*CROSSED), *KERNELS)
+    return Chart("crossover", "GPU against CPU", panels, note, [verdict], needs_gpu=True, failures=failures)
 
 
 def uneven(machine: Machine) -> Chart:
@@ -75,23 +68,13 @@ def uneven(machine: Machine) -> Chart:
         if own:
             title += f"\nmean {own[0].record.steps_mean:,.0f} steps, most {own[0].record.steps_max or 0:,}"
         rows = [row(timing, _per_step(timing)) for timing in own]
-        panels.append(Panel(title, None, Axis("Time per step of one trajectory", "seconds"), rows, "uneven"))
+        panels.append(Panel(title, None, PER_STEP, rows, "uneven"))
     costs = {line[0]: {t.workload.ensemble: _per_step(t) for t in line} for line in series(timings)}
-    lines = [
-        [who.name, *(cost[e].as_time() if e in cost else "–" for e in ENSEMBLES)]
-        + [
-            (cost[e] / cost["uniform"]).as_factor() if {e, "uniform"} <= {*cost} else "–"
-            for e in ("sorted", "shuffled")
-        ]
-        for who, cost in costs.items()
-    ]
-    headings = ("Contender", "Uniform, per step", "Sorted", "Shuffled", "Sorted ÷ uniform", "Shuffled ÷ uniform")
-    size = f", {words.size(timings[0].n)} trajectories" if timings else ""
+    size = f", {words.trajectories(timings[0].n)}" if timings else ""
     workload = replace(EXPERIMENTS["uneven"].workloads[0], ensemble="sweep", spread=None)
     note = f"{words.workload(workload)}{size}. The ensembles differ in work, so times are per attempted step."
     verdicts = [_arrays_pay_more(costs, "sorted"), _arrays_pay_more(costs, "shuffled"), _sorting_helps(timings)]
-    title, failures = on(machine, "What uneven step counts cost"), machine.failures(["uneven"])
-    return Chart("uneven", title, panels, note, verdicts, Table(headings, lines), failures=failures)
+    return Chart("uneven", "What uneven step counts cost", panels, note, verdicts, failures=machine.failures("uneven"))
 
 
 def _at_largest_size(timings: Sequence[Timing]) -> list[Timing]:
@@ -115,24 +98,17 @@ def _arrays_overtake(problem: str, pairs: Mapping[int, tuple[Timing, Timing]]) -
     )
 
 
-def _gpu_gains(timings: Sequence[Timing]) -> list[Curve]:
-    """CPU time over GPU time by size, without and with transfers."""
-    best = fastest(timing for timing in by(timings, *KERNELS) if timing.device == "cuda")
+def _gpu_gains(timings: Sequence[Timing]) -> tuple[Curve, Curve]:
+    """CPU time over GPU time by size: for whole calls, and for data on the device."""
     on_cpu = max(series(t for t in by(timings, "numba") if t.device == "cpu"), key=len, default=[])
-    if best is None:
-        return []
-    on_gpu = {timing.n: timing for timing in by(timings, best.contender) if timing.device == "cuda"}
-    matched = [c for cpu in on_cpu if cpu.n in on_gpu and (c := compare(on_gpu[cpu.n], cpu)).ratio]
-    if not matched:
-        return []
-    resident = [Point(c.first.n, c.second.time / c.first.time, c.first) for c in matched]
-    moved = [Point(c.first.n, _with_transfers(c.second) / _with_transfers(c.first), c.first) for c in matched]
-    look = style.look(best)
-    return [Curve(best.name, look, resident), Curve(f"{best.name}, with transfers", replace(look, dashes="--"), moved)]
-
-
-def _with_transfers(timing: Timing) -> Spread:
-    return timing.time + ((timing.record.upload_seconds or 0) + (timing.record.download_seconds or 0))
+    whole, resident = [], []
+    for cpu in on_cpu:
+        kernels = [t for t in by(timings, *KERNELS) if (t.device, t.n) == ("cuda", cpu.n) and compare(t, cpu).ratio]
+        calls = [Point(cpu.n, cpu.call / gpu.call, gpu, cpu) for gpu in kernels if cpu.call and gpu.call]
+        whole += sorted(calls, key=lambda point: point.y.value)[-1:]
+        if gpu := fastest(kernels):
+            resident.append(Point(cpu.n, cpu.time / gpu.time, gpu, cpu))
+    return Curve("Whole call", WHOLE, whole), Curve("Data already on the device", RESIDENT, resident)
 
 
 def _onset(points: Sequence[Point]) -> str:

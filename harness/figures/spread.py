@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
+import statistics
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-
-import numpy as np
+from dataclasses import dataclass
 
 from harness.figures import words
 
-NOISE = 1.05  # a cell's samples come from one process, so they do not show a smaller difference between processes
-LONE_NOISE = 1.5  # asked of a number that rests on a single sample
-QUARTILES_FROM = 5  # samples
+NOISE = 1.05  # the least ratio of times that counts as a difference
+LONE_NOISE = 1.5  # asked of a time from one process, since a second process can differ by this much
 
 
 @dataclass(frozen=True)
@@ -19,14 +17,12 @@ class Spread:
     value: float
     low: float
     high: float
-    lone: bool = False  # it rests on a single sample, whose spread is unknown
+    doubt: float = 1.0  # a factor by which it may be off, where no spread was measured
 
     @classmethod
-    def of(cls, samples: Sequence[float]) -> Spread:
-        """The median and the quartiles; the whole range where there are too few samples for quartiles."""
-        levels = [50, 25, 75] if len(samples) >= QUARTILES_FROM else [50, 0, 100]
-        value, low, high = map(float, np.percentile(samples, levels))
-        return cls(value, low, high, len(samples) == 1)
+    def of(cls, processes: Sequence[float], doubt: float = LONE_NOISE) -> Spread:
+        """The median and the range of the times of separate processes. `doubt` applies if there is only one."""
+        return cls(statistics.median(processes), min(processes), max(processes), doubt if len(processes) == 1 else 1)
 
     @classmethod
     def exactly(cls, value: float) -> Spread:
@@ -34,17 +30,20 @@ class Spread:
 
     def __truediv__(self, other: Spread | float) -> Spread:
         by = other if isinstance(other, Spread) else Spread.exactly(other)
-        return Spread(self.value / by.value, self.low / by.high, self.high / by.low, self.lone or by.lone)
+        return Spread(self.value / by.value, self.low / by.high, self.high / by.low, max(self.doubt, by.doubt))
 
     def __rtruediv__(self, number: float) -> Spread:
         return Spread.exactly(number) / self
 
-    def __add__(self, number: float) -> Spread:
-        return replace(self, value=self.value + number, low=self.low + number, high=self.high + number)
+    def towards(self, other: Spread, weight: float) -> Spread:
+        """Part of the way to `other`, on a logarithmic axis."""
+        pairs = (self.value, other.value), (self.low, other.low), (self.high, other.high)
+        value, low, high = (a ** (1 - weight) * b**weight for a, b in pairs)
+        return Spread(value, low, high, max(self.doubt, other.doubt))
 
     def exceeds(self, limit: float, margin: float = 1.0) -> bool | None:
         """Whether the whole spread lies above `limit`, or below it, by the factor `margin`. Otherwise None."""
-        margin = max(margin, LONE_NOISE) if self.lone else margin
+        margin = max(margin, self.doubt)
         return True if self.low > limit * margin else False if self.high < limit / margin else None
 
     @property
@@ -63,6 +62,7 @@ class Spread:
         return self._text(scale, f" {unit}")
 
     def _text(self, scale: float, unit: str) -> str:
+        """A number that rests on a single process gets no brackets, which would understate its spread."""
         value, low, high = (words.digits(number / scale) for number in (self.value, self.low, self.high))
-        spread = [f"{low}–{high}"] * (not self.lone or low != high) + ["one sample"] * self.lone
-        return f"{value}{unit} ({', '.join(spread)})"
+        has_spread = self.doubt == 1 and self.low < self.high
+        return f"{value}{unit} ({low}–{high})" if has_spread else f"{value}{unit}"

@@ -1,4 +1,4 @@
-"""One colour and one marker for each approach. The colours are Paul Tol's "muted" scheme, with black and grey."""
+"""One colour and one marker for each approach. Most colours are from Paul Tol's colour-blind-safe schemes."""
 
 from __future__ import annotations
 
@@ -7,47 +7,52 @@ from dataclasses import dataclass, replace
 
 from harness.figures.timings import Timing
 
-YARDSTICK = "#000000"  # drawn thin, with a large marker: it tends to lie under a generated kernel's curve
 APPROACHES = {
     "cupy": ("#332288", "o"),
     "numba": ("#44AA99", "s"),
     "jax": ("#882255", "^"),
     "torch": ("#999933", "D"),
-    "handwritten": (YARDSTICK, "+"),
+    "handwritten": ("#000000", "+"),
     "cubie": ("#88CCEE", "p"),
     "gradsolve": ("#117733", "h"),
     "diffrax": ("#CC6677", "v"),
     "torchdiffeq": ("#DDCC77", ">"),
     "torchode": ("#AA4499", "<"),
+    "modax": ("#EE3377", "8"),
+    "heyoka": ("#0077BB", "*"),
+    "cvode": ("#663300", "d"),
     "scipy": ("#666666", "X"),
     "roadrunner": ("#EE7733", "P"),
 }
-OTHER_COLOURS = ("#CC3311", "#0077BB", "#663300", "#33BBEE", "#5D9C00", "#B8860B")  # for users' solvers
-OTHER_MARKERS = ("*", "d", "8", "1", "x")
+OTHER_COLOURS = ("#CC3311", "#33BBEE", "#5D9C00", "#B8860B")  # for users' solvers
+OTHER_MARKERS = ("H", "1", "x")
 METHOD_MARKERS = "os^Dv<>pPX*h"
-PAPER_GREY = "#999999"
 DASHES = ("-", "--", ":", "-.")
 
 
 @dataclass(frozen=True)
 class Look:
     colour: str
-    marker: str
+    marker: str  # as Matplotlib names them
     dashes: str = "-"
-    ours: bool = False  # drawn heavier, with filled markers
+    filled: bool = False
+    width: float = 0.8
+    place: int = len(APPROACHES) + 1  # in the legend
 
 
 def look(timing: Timing, beside_gpu: bool = False) -> Look:
-    """A variant is dotted, and a CPU among GPU curves is dashed."""
-    dashes = ":" if timing.variant != "default" else "--" if beside_gpu and timing.device == "cpu" else "-"
+    """Ours are heavier and filled. A variant is dotted, and a CPU among GPU curves is dashed and open."""
+    on_host = beside_gpu and timing.device == "cpu"
+    dashes = ":" if timing.variant != "default" else "--" if on_host else "-"
     drawn = zlib.crc32(timing.contender.encode(errors="replace"))  # by name, so that it is the same in every figure
     other = OTHER_COLOURS[drawn % len(OTHER_COLOURS)], OTHER_MARKERS[drawn % len(OTHER_MARKERS)]
-    return Look(*APPROACHES.get(timing.contender, other), dashes, timing.ours)
+    colour, marker = APPROACHES.get(timing.contender, other)
+    return Look(colour, marker, dashes, timing.ours and not on_host, 1.6 if timing.ours else 1.1, rank(timing)[0])
 
 
-def look_of_method(timing: Timing, place: int) -> Look:
+def of_method(plain: Look, place: int) -> Look:
     """Where a contender has several curves, the marker and the dashes tell its methods apart."""
-    return replace(look(timing), marker=METHOD_MARKERS[place % len(METHOD_MARKERS)], dashes=DASHES[place % len(DASHES)])
+    return replace(plain, marker=METHOD_MARKERS[place % len(METHOD_MARKERS)], dashes=DASHES[place % len(DASHES)])
 
 
 def rank(timing: Timing) -> tuple[int, bool, bool]:

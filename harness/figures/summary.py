@@ -1,90 +1,127 @@
-"""One table for a machine: workload, our time, the fastest peer, the ratio and the share of the ceiling."""
+"""How odefleet stands against the fastest peer: a row for each workload and device."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
-from harness.experiments import EXPERIMENTS
 from harness.figures import precision, words
 from harness.figures.chart import Table
-from harness.figures.ratios import ERROR_FACTOR, Comparison
+from harness.figures.ratios import ERROR_FACTOR
+from harness.figures.spread import Spread
 from harness.figures.sweeps import against_each
-from harness.figures.timings import ARRAYS, KERNELS, SMALL, Machine, Timing, by, by_workload, grouped, largest_pair
+from harness.figures.timings import (
+    GRADIENTS,
+    SMALL,
+    Machine,
+    Timing,
+    by_workload,
+    code_of,
+    grouped,
+    is_outsized,
+    largest_pair,
+)
 
-HEADINGS = ("Workload", "Trajectories", "odefleet", "Fastest peer", "Peer ÷ odefleet", "Basis", "Share of the ceiling")
-_AT_FEW_SIZES = ("robertson_k1", "larger_systems", "lorenz_saves")
+HEADINGS = (
+    *("Workload", "Trajectories", "odefleet", "Fastest peer", "Peer ÷ odefleet", "Basis"),
+    *("Whole call: ours; peer", "First answer: ours; peer", "Share of the ceiling"),
+)
 NOTE = (
-    "Times are medians with their spread in brackets, for data on the device; errors are the worst of a sample of "
-    "trajectories. A ratio above 1 is in odefleet's favour. It is given only if both take the same fixed steps of the "
-    f"same method, their errors are within {ERROR_FACTOR}×, the faster is also the more accurate, or it is "
-    "interpolated at a common error. Where the fastest peer gets no ratio, the next row has the fastest that does. "
-    "A user's own solver always has a row."
+    "A ratio above 1 is in odefleet's favour. It compares times for data on the device, and its basis says how the "
+    f"errors stand: the worst of a sample of trajectories, which match if they are within {ERROR_FACTOR}×. Brackets "
+    "hold the range over separate processes. A whole call runs from NumPy to NumPy, and a first answer also compiles."
 )
 
 
-def table(machine: Machine) -> Table:
-    names = [*(name for name, experiment in EXPERIMENTS.items() if experiment.sweep), *_AT_FEW_SIZES]
-    workloads = [
-        group for name in names for group in grouped(machine.timings(name), lambda t: t.workload.label).values()
-    ]
-    rows = [row for timings in sorted(workloads, key=_order) for row in _swept(timings)]
-    rows += _swept([timing for timing in machine.timings("lorenz_adaptive") if timing.n == SMALL])
-    for name in precision.NAMES:
-        rows += _interpolated(precision.title_of(name), precision.contests(machine, name, "worst"))
-    return Table(HEADINGS, [*rows, *_further(machine)])
+@dataclass(frozen=True)
+class Standing:
+    title: str
+    ours: Timing
+    peer: Timing | None
+    cells: Sequence[str]  # from our time to the basis
+    fair: Spread | None = None  # the peer's time over ours, if the errors allow it; on curves, its least
+    worst_at: str = ""  # where that is
+    on_curves: bool = False
+
+    @property
+    def rival(self) -> str:
+        return self.peer.who if self.peer else ""
 
 
-def _further(machine: Machine) -> Iterator[list[str]]:
-    """The rows of problems outside the experiments."""
-    on_main_device = [timing for timing in machine.measured if timing.device == machine.device]
-    outside = [timing for timing in on_main_device if EXPERIMENTS.keys().isdisjoint(timing.record.experiments)]
-    for timings in grouped(outside, lambda timing: timing.problem).values():
-        swept = [timing for timing in timings if not timing.only_for_precision]
-        for found in by_workload(swept):
-            yield from _swept(found)
-        held = precision.contests_across_methods([timing for timing in timings if timing.for_precision], "worst")
-        yield from _interpolated(f"{words.proper(timings[0].workload.problem)}, best methods", held)
+def standings(machine: Machine) -> dict[str, list[Standing]]:
+    """By hardware, a GPU before its host."""
+    timings = sorted((t for t in machine.measured if not is_outsized(t)), key=lambda timing: timing.device == "cpu")
+    found = {name: list(_on_one_device(own)) for name, own in grouped(timings, lambda t: t.hardware).items()}
+    return {name: sorted(rows, key=_order) for name, rows in found.items() if rows}
 
 
-def _order(timings: Sequence[Timing]) -> tuple[bool, bool, str, bool]:
-    workload = timings[0].workload
-    return workload.problem != "lorenz", workload.problem.endswith("sde"), workload.problem, workload.dt is None
+def table(machine: Machine, rows: Sequence[Standing]) -> Table:
+    return Table(HEADINGS, [_row(machine, standing) for standing in rows])
+
+
+def _on_one_device(timings: Sequence[Timing]) -> Iterator[Standing]:
+    for own in by_workload(timing for timing in timings if not timing.only_on_curves):
+        yield from _at_largest_size(own)
+        if own[-1].n > SMALL and any("lorenz_adaptive" in timing.record.experiments for timing in own):
+            yield from (row for row in _at_largest_size([t for t in own if t.n == SMALL]) if row.peer)  # latency
+    for name in dict.fromkeys(name for timing in timings for name in timing.curve_experiments):
+        own = [t for t in timings if name in t.curve_experiments and (name != GRADIENTS or t.workload.gradient)]
+        held = [contest for contest in precision.contests(own, "worst") if contest.rival.peer]
+        for contests in grouped(held, lambda contest: (contest.ours.task, contest.ours.n)).values():
+            yield from _on_curves(contests)
+
+
+def _at_largest_size(timings: Sequence[Timing]) -> Iterator[Standing]:
+    """The fastest peer, whether or not its error allows a ratio, and every user's own solver."""
+    comparisons = against_each(timings, lambda timing: timing.peer)
+    ours = [timing for timing in timings if timing.ours]
+    if not comparisons and (pair := largest_pair(ours, ours)):
+        yield Standing(words.workload(pair[0].workload), pair[0], None, [_side(pair[0]), "none measured", "–", "–"])
+    for found in (c for c in comparisons if c is comparisons[0] or c.second.guest):
+        cells = [_side(found.first), _side(found.second), found.ratio.as_factor() if found.ratio else "–", found.basis]
+        title = words.workload(found.first.workload)
+        place = f"{title}, {words.trajectories(found.first.n)}"
+        yield Standing(title, found.first, found.second, cells, found.ratio if found.fair else None, place)
+
+
+def _on_curves(held: Sequence[precision.Contest]) -> Iterator[Standing]:
+    """The fastest peer in the middle of the curves, any that leads us elsewhere on them, and users' own solvers."""
+    for contest in held:
+        found = contest.match
+        if found and (contest is held[0] or contest.rival.guest or found.least[1].value < 1):
+            ours, peer = found.first.timing, found.second.timing
+            error, ratio = found.least
+            title = f"{words.task(ours.workload)}, {ours.workload.dtype}, at error {words.error(found.error)}"
+            basis = f"same error, read off the curves; least {words.digits(ratio.value)}×, at {words.error(error)}"
+            times = [f"{_name(side.timing)}: {side.time.as_time()}" for side in (found.first, found.second)]
+            place = f"{words.task(ours.workload)}, at error {words.error(error)}"
+            yield Standing(title, ours, peer, [*times, found.ratio.as_factor(), basis], ratio, place, on_curves=True)
+
+
+def _order(standing: Standing) -> tuple[object, ...]:
+    """The rows of one task stay together, so that a row without a ratio has its curves beside it."""
+    ours = standing.ours
+    return standing.peer is None, ours.workload.problem != "lorenz", words.task(ours.workload), standing.on_curves
+
+
+def _name(timing: Timing) -> str:
+    return timing.name.removeprefix("odefleet ")
 
 
 def _side(timing: Timing) -> str:
-    error = words.error(timing.record.error_worst)
-    return f"{timing.name.removeprefix('odefleet ')}: {timing.time.as_time()}, error {error}"
+    return f"{_name(timing)}: {timing.time.as_time()}, error {words.error(timing.record.error_worst)}"
 
 
-def _row(ours: Timing, comparison: Comparison | None) -> list[str]:
-    peer = ["none measured", "–", "–"]
-    if comparison:
-        peer = [_side(comparison.second), comparison.ratio.as_factor() if comparison.ratio else "–", comparison.basis]
+def _row(machine: Machine, standing: Standing) -> list[str]:
+    def both(seconds: Sequence[float | None]) -> str:
+        return "; ".join(words.duration(value) if value else "–" for value in seconds) if any(seconds) else "–"
+
+    ours, sides = standing.ours, [side for side in (standing.ours, standing.peer) if side]
     share = ours.share.as_share() if ours.share else "–"
     if ours.bandwidth_share:
         share = f"{ours.bandwidth_share.as_share()} of the memory bandwidth"
-    return [words.workload(ours.workload), words.size(ours.n), _side(ours), *peer, share]
-
-
-def _swept(timings: Sequence[Timing]) -> Iterator[list[str]]:
-    comparisons, ours = against_each(timings, lambda timing: timing.peer), by(timings, *KERNELS, *ARRAYS)
-    guests = [c for c in comparisons if c.second.guest]
-    shown = dict.fromkeys([*comparisons[:1], *[c for c in comparisons if c.ratio][:1], *guests])
-    # Our best size gets a row of its own if no peer reached it.
-    if (pair := largest_pair(ours, ours)) and all(c.first.n < pair[0].n for c in shown):
-        yield _row(pair[0], None)
-    yield from (_row(comparison.first, comparison) for comparison in shown)
-
-
-def _interpolated(title: str, held: Sequence[precision.Contest]) -> Iterator[list[str]]:
-    for place, contest in enumerate(c for c in held if c.rival.peer and c.match):
-        if (found := contest.match) and (place == 0 or contest.rival.guest):
-            yield [
-                f"{title}, at error {words.error(found.error)}",
-                words.size(contest.ours.n),
-                f"{contest.ours.contender}: {found.first.as_time()}",
-                f"{contest.rival_name}: {found.second.as_time()}",
-                found.ratio.as_factor(),
-                "interpolated",
-                "–",
-            ]
+    calls = both([side.record.solve_seconds for side in sides])
+    if standing.on_curves:  # between two tolerances, neither was measured
+        calls = share = "–"
+    firsts = both([machine.first_answers.get(code_of(side)) for side in sides])
+    return [standing.title, words.size(ours.n), *standing.cells, calls, firsts, share]

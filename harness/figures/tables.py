@@ -17,8 +17,8 @@ _LATEX |= {"×": r"$\times$", "÷": r"$\div$", "µ": r"$\mu$", "μ": r"$\mu$", "
 _LATEX_LINE, _LATEX_PAGE = 110, 6000  # characters that fit in \scriptsize
 _NUMBERS = ("figure", "panel", "curve", "x_quantity", "x", "y_quantity", "y_unit", "y", "y_low", "y_high")
 _SOURCE = (
-    *("contender", "variant", "method", "dtype", "trajectories", "dt", "rtol", "samples", "error_median"),
-    *("error_worst", "ceiling_share", "hardware", "machine", "commit"),
+    *("contender", "variant", "method", "dtype", "trajectories", "dt", "rtol", "samples", "processes"),
+    *("error_median", "error_worst", "ceiling_share", "hardware", "machine", "commit"),
 )
 
 
@@ -39,6 +39,11 @@ def latex(table: Table) -> str:
     each = max(_LATEX_PAGE // max(2 * _LATEX_LINE, *map(len, [head, *body])), 1)
     pages = (body[start : start + each] for start in range(0, max(len(body), 1), each))
     return "\n".join("\n".join([*opening, *rows, r"\hline", "\\end{tabular}\n"]) for rows in pages)
+
+
+def caption(chart: Chart) -> str:
+    """For LaTeX's `\\caption`."""
+    return _latex_text(chart.caption) + "\n"
 
 
 def numbers(chart: Chart) -> str:
@@ -79,8 +84,8 @@ def _points(chart: Chart) -> Iterator[Sequence[object]]:
             if t := point.source:
                 record, facts = t.record, t.run.provenance
                 source = [t.contender, t.variant, t.method, t.workload.dtype, t.n, t.workload.dt, t.workload.rtol]
-                source += [len(record.samples), record.error_median, record.error_worst, t.share and t.share.value]
-                source += [t.hardware, facts.machine, facts.commit]
+                source += [len(record.samples), t.processes, record.error_median, record.error_worst]
+                source += [t.share and t.share.value, t.hardware, facts.machine, facts.commit]
             x = (panel.x.label if panel.x else "Trajectories", point.x)
             y = (panel.y.label, unit, point.y.value, point.y.low, point.y.high)
             yield [chart.name, panel.title, label, *x, *y, *source]

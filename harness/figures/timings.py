@@ -9,19 +9,21 @@ from typing import TypeVar
 
 from harness.experiments import EXPERIMENTS
 from harness.figures import words
-from harness.figures.spread import Spread
+from harness.figures.spread import LONE_NOISE, NOISE, Spread
 from harness.peers import PEERS
 from harness.results.loading import OUR_BACKENDS, standing_records
 from harness.results.records import Record, Run
 
 Item = TypeVar("Item")
 Key = TypeVar("Key", bound=Hashable)
+Timed = TypeVar("Timed", bound="Timing")
 
 KERNELS, ARRAYS = ("cupy", "numba"), ("jax", "torch")
 HANDWRITTEN = "handwritten"  # a yardstick written for this project, so neither a back end nor a peer
-PRECISION = "precision_"  # how the name of a work-precision experiment starts
+PRECISION, GRADIENTS = "precision_", "gradients"  # how the names of the work-precision experiments start
 SMALL = 8  # trajectories whose time is the latency
 LARGE = {"cuda": 2**19, "cpu": 2**9}  # ensembles from which a time speaks of throughput
+STEADY = 2**21  # trajectories from which one process's time on a GPU is good to NOISE
 
 
 class Timing:
@@ -32,15 +34,24 @@ class Timing:
         self.contender, self.variant, self.device = cell.contender, cell.variant, cell.device
         self.workload, self.n = cell.workload, cell.workload.n
         self.problem = cell.workload.problem, cell.workload.digest or ""  # each version of a model file is its own
+        self.task = *self.problem, self.workload.saves, self.workload.ensemble, self.workload.gradient
         self.method = record.method_used or cell.workload.method
-        self.hardware = words.processor(facts.cpu, facts.cores) if cell.device == "cpu" else facts.gpu or "no GPU"
+        self.host = words.processor(facts.cpu, facts.cores)
+        self.hardware = self.host if cell.device == "cpu" else facts.gpu or "no GPU"
+        self.processes = len(record.process_seconds) or 1
         self.ours = cell.contender in OUR_BACKENDS
         self.guest = not self.ours and cell.contender not in PEERS  # a user's own solver
         self.peer = not self.ours and cell.contender != HANDWRITTEN
 
     @cached_property
     def time(self) -> Spread:
-        return Spread.of(self.record.samples)
+        is_steady = self.device == "cuda" and self.n >= STEADY
+        return Spread.of(self.record.process_seconds or [self.record.seconds], NOISE if is_steady else LONE_NOISE)
+
+    @property
+    def call(self) -> Spread | None:
+        """A whole warm call, from NumPy to NumPy."""
+        return Spread.of([self.record.solve_seconds]) if self.record.solve_seconds else None
 
     @property
     def throughput(self) -> float:
@@ -59,12 +70,13 @@ class Timing:
         return None if share is None else share * self.record.seconds / self.time
 
     @property
-    def for_precision(self) -> bool:
-        return any(name.startswith(PRECISION) for name in self.record.experiments)
+    def curve_experiments(self) -> list[str]:
+        """Those of its experiments that vary the tolerance."""
+        return [name for name in self.record.experiments if name.startswith((PRECISION, GRADIENTS))]
 
     @property
-    def only_for_precision(self) -> bool:
-        return self.for_precision and all(name.startswith(PRECISION) for name in self.record.experiments)
+    def only_on_curves(self) -> bool:
+        return 0 < len(self.curve_experiments) == len(self.record.experiments)
 
     @property
     def who(self) -> str:
@@ -74,7 +86,7 @@ class Timing:
     @property
     def name(self) -> str:
         """The same, with the method too where it is not the workload's."""
-        return self._named([words.proper(self.method)] * (self.method != self.workload.method))
+        return self._named([words.proper(self.method)] * (self.method not in (self.workload.method, self.contender)))
 
     def _named(self, more: list[str]) -> str:
         details = [self.variant] * (self.variant != "default") + more
@@ -96,9 +108,17 @@ class Machine:
 
     @property
     def hardware(self) -> str:
-        return next((cell.hardware for cell in self.cells if cell.device == self.device), "no machine")
+        if not self.runs:
+            return "no machine"
+        facts = self.runs[-1].provenance
+        return " with ".join(filter(None, [facts.gpu, words.processor(facts.cpu, facts.cores)]))
 
-    @property
+    @cached_property
+    def first_answers(self) -> dict[Hashable, float]:
+        """By `code_of`: the time is stored on one of the cells that share their compiled code."""
+        return {code_of(t): t.record.first_answer_seconds for t in self.measured if t.record.first_answer_seconds}
+
+    @cached_property
     def measured(self) -> list[Timing]:
         """The cells that have a time, smallest ensemble first."""
         return sorted((c for c in self.cells if c.record.status == "ok" and c.record.samples), key=lambda c: c.n)
@@ -109,19 +129,38 @@ class Machine:
 
     def timings(self, experiment: str, *, any_device: bool = False) -> list[Timing]:
         """The cells of an experiment that have a time, smallest ensemble first."""
-        found = (cell for cell in self._cells_of(experiment) if cell.record.status == "ok" and cell.record.samples)
-        return sorted((cell for cell in found if any_device or cell.device == self.device), key=lambda cell: cell.n)
+        return [t for t in self.measured if _belongs(t, experiment) and (any_device or t.device == self.device)]
 
-    def failures(self, experiments: Iterable[str]) -> list[Timing]:
-        cells = (cell for name in experiments for cell in self._cells_of(name))
-        return list(dict.fromkeys(cell for cell in cells if cell.record.status == "failed"))
+    def failures(self, *experiments: str) -> list[Timing]:
+        return [cell for cell in self.failed if any(_belongs(cell, name) for name in experiments)]
 
-    def _cells_of(self, experiment: str) -> list[Timing]:
-        tagged = (cell for cell in self.cells if experiment in cell.record.experiments)
-        if experiment != "tenfold":  # the bench counts its outsized ensembles to the sweeps too
-            tagged = (cell for cell in tagged if "tenfold" not in cell.record.experiments or cell.n.bit_count() == 1)
-        # A result from before the experiment's workload was changed would be drawn under the wrong title.
-        return [cell for cell in tagged if replace(cell.workload, n=1) in EXPERIMENTS[experiment].workloads]
+    def supersedes(self, older: Machine) -> bool:
+        """Whether it is the same hardware under another name, and has measured most of that one's cells since."""
+        if self is older or self.hardware.replace(" (AVX2)", "") != older.hardware.replace(" (AVX2)", ""):
+            return False
+        own = {cell.record.cell: cell for cell in self.cells}
+        pairs = [(own[old.record.cell], old) for old in older.cells if old.record.cell in own]
+        replaced = sum(
+            new.run.provenance.commit_date > old.run.provenance.commit_date and not new.record.yields_to(old.record)
+            for new, old in pairs
+        )
+        return replaced > len(older.cells) / 2
+
+
+def _belongs(cell: Timing, experiment: str) -> bool:
+    if experiment not in cell.record.experiments or (is_outsized(cell) and experiment != "tenfold"):
+        return False
+    # A result from before the experiment's workload was changed would be drawn under the wrong title.
+    return replace(cell.workload, n=1) in EXPERIMENTS[experiment].workloads
+
+
+def is_outsized(cell: Timing) -> bool:
+    """The bench counts the tenfold ensembles to the sweeps too."""
+    return "tenfold" in cell.record.experiments and cell.n.bit_count() > 1
+
+
+def code_of(timing: Timing) -> Hashable:
+    return timing.who, timing.hardware, timing.task, timing.method, timing.workload.dtype, timing.workload.dt is None
 
 
 def machines_of(runs: Sequence[Run]) -> list[Machine]:
@@ -147,7 +186,7 @@ def by_workload(timings: Iterable[Timing]) -> list[list[Timing]]:
     return list(grouped(timings, lambda timing: replace(timing.workload, n=1)).values())
 
 
-def series(timings: Iterable[Timing]) -> list[list[Timing]]:
+def series(timings: Iterable[Timed]) -> list[list[Timed]]:
     """What may be joined by a line: one contender and variant, running one method on one device."""
     return list(grouped(timings, lambda t: (t.contender, t.variant, t.method, t.workload.dtype, t.hardware)).values())
 

@@ -21,6 +21,10 @@ class Verdict:
     evidence: str = MISSING
 
     @property
+    def tested(self) -> bool:
+        return self.evidence != MISSING
+
+    @property
     def outcome(self) -> str:
         return {True: "supported", False: "contradicted", None: "undecided"}[self.holds]
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+from collections.abc import Iterable
 
 from harness.workload import Workload
 
@@ -25,6 +26,8 @@ _NAMES = {
     "rk4_three_eighths": "RK4 3/8 rule",
     "robertson_k1": "Robertson (k₁ swept)",
     "roadrunner": "libRoadRunner",
+    "taylor": "Taylor",
+    "bdf": "BDF",
     "van_der_pol": "Van der Pol",
 }
 
@@ -45,10 +48,19 @@ def size(n: int) -> str:
     return power(2, n.bit_length() - 1) if n.bit_count() == 1 and n > 256 else f"{n:,}"
 
 
-def digits(value: float) -> str:
-    """Three significant digits, never with an exponent."""
-    rounded = float(f"{value:.3g}")
-    return f"{rounded:,.{max(2 - math.floor(math.log10(rounded)), 0)}f}" if rounded > 0 else "0"
+def trajectories(n: int) -> str:
+    return f"{size(n)} {'trajectory' if n == 1 else 'trajectories'}"
+
+
+def listed(names: Iterable[str]) -> str:
+    *others, last = dict.fromkeys(names)
+    return f"{', '.join(others)} and {last}" if others else last
+
+
+def digits(value: float, count: int = 3) -> str:
+    """Significant digits, never with an exponent."""
+    rounded = float(f"{value:.{count}g}")
+    return f"{rounded:,.{max(count - 1 - math.floor(math.log10(rounded)), 0)}f}" if rounded > 0 else "0"
 
 
 def unit_of(seconds: float) -> tuple[float, str]:
@@ -72,6 +84,14 @@ def setting(value: float | None) -> str:
     return error(value).replace(".0e", "e")
 
 
+def task(of: Workload) -> str:
+    """What is asked for, whatever the method and its settings."""
+    saves = f", {of.saves} saves" if of.saves else ""
+    ensemble = f", {of.ensemble}" if of.spread else ""
+    gradient = f", gradient in {of.gradient:,} parameters" if of.gradient else ""
+    return f"{proper(of.problem)}{saves}{ensemble}{gradient}"
+
+
 def workload(of: Workload) -> str:
     if of.dt is not None:
         exponent = math.log2(of.dt)
@@ -80,9 +100,7 @@ def workload(of: Workload) -> str:
         steps = f"tolerance {setting(of.rtol)}"
     else:
         steps = f"rtol {setting(of.rtol)}, atol {setting(of.atol)}"
-    saves = f", {of.saves} saves" if of.saves else ""
-    ensemble = f", {of.ensemble}" if of.spread else ""
-    return f"{proper(of.problem)}, {proper(of.method)}, {steps}, {of.dtype}{saves}{ensemble}"
+    return f"{task(of)}, {proper(of.method)}, {steps}, {of.dtype}"
 
 
 def processor(name: str, cores: int) -> str:

@@ -8,6 +8,8 @@ from dataclasses import replace
 
 from harness.dashboard.history.store import store
 from harness.experiments import EXPERIMENTS
+from harness.experiments.corpus import entries
+from harness.experiments.corpus.entries import Entry
 from harness.experiments.plan import SUITES, Selection, Task, plan
 from harness.figures.timings import Timing
 from harness.results.records import Cell, Record, Run
@@ -71,10 +73,11 @@ def full_run(facts, **selection):
 
 
 def timed(experiment, contender, n, seconds, *, error=1e-6, variant="default", device="cuda", workload=0, **fields):
-    """One record of an experiment. `seconds` is its samples, or their median."""
+    """One record of an experiment. `seconds` is the time of each process, or their median."""
     cell = Cell(contender, variant, device, replace(EXPERIMENTS[experiment].workloads[workload], n=n))
     samples = seconds if isinstance(seconds, tuple) else (0.99 * seconds, seconds, 1.01 * seconds)
     fields = {"method_used": cell.workload.method, "error_worst": error, "error_median": error, **fields}
+    fields = {"process_seconds": samples, **fields}
     return Record(cell, "ok", experiments=(experiment,), samples=samples, **fields)
 
 
@@ -90,9 +93,42 @@ def own_run(facts=CPU, problem="model.py:pendulum", solver="my_solver"):
             tasks.append(Task(Cell(contender, "default", "cpu", workload), 9, (f"precision_{problem}",)))
     records = [_record(task, facts.cores) for task in tasks]
     slowdown = {"vern9": 1.6, "rodas5p": 5}
-    records = [replace(r, samples=tuple(s * slowdown.get(r.method_used, 1) for s in r.samples)) for r in records]
+    records = [slowed(record, slowdown.get(record.method_used, 1)) for record in records]
     refused = Record(Cell("torchode", "default", "cpu", replace(base, n=8)), "skipped", "no events", (problem,))
     return Run(facts, [*records, refused, timed("lorenz_fixed", solver, 8, 0.1, device="cpu")])
+
+
+def slowed(record, factor):
+    times = tuple(seconds * factor for seconds in record.samples)
+    return replace(record, samples=times, process_seconds=times)
+
+
+def entry(model, entrant, seconds, states=3, **fields):
+    """`seconds` is for a trajectory, or the status of an entry without a time."""
+    if isinstance(seconds, str):
+        return Entry(model, "ab", states, 100, 1e-5, entrant, seconds, **{"reason": "a reason", **fields})
+    fields = {"n": 8, "method": "tsit5", "rtol": 1e-6, "error": 5e-6, "first_answer_seconds": 2.0, **fields}
+    return Entry(model, "ab", states, 100, 1e-5, entrant, "ok", samples=(seconds * fields["n"],), **fields)
+
+
+CORPUS = [
+    *(
+        entry("small", "cupy/cuda", 1e-6),
+        entry("small", "cubie/cuda", 4e-6),
+        entry("small", "roadrunner/cpu", 1e-4, n=2),
+    ),
+    *(entry("wide", "cupy/cuda", 6e-6, 40), entry("wide", "cubie/cuda", 2e-6, 40)),
+    *(entry("huge", "cupy/cuda", "slow", 300), entry("huge", "cubie/cuda", "skipped", 300)),
+    entry("huge", "roadrunner/cpu", 1e-2, 300, first_answer_seconds=1.0),
+    *(entry("delay", "cupy/cuda", "refused"), entry("delay", "roadrunner/cpu", "skipped")),
+]
+
+
+def store_corpus(folder, facts, found):
+    path = entries.file_in(folder, facts)
+    entries.start(path, facts)
+    for each in found:
+        entries.append(path, each)
 
 
 def failure(record, reason="wrong answer"):
@@ -117,18 +153,24 @@ def _record(task, cores):
         error = workload.rtol * ERROR_GAINS.get(cell.contender, 1)
     work = WORK.get(problem, 1) * (int(states) / 3) ** (1.1 if arrays else 1.7) if states else WORK.get(problem, 1)
     work *= {"sorted": 4 if arrays else 1.1, "shuffled": 4 if arrays else 3}.get(workload.ensemble, 1)
+    work *= 3 if workload.gradient else 1
     if cell.device == "cpu":
         latency, each = latency / 8, each * 1000 / cores
     seconds = (latency + each * work * workload.n) * steps / 1000
     if seconds > 1.5 * task.budget:
         return Record(cell, "skipped", "over budget", task.experiments)
     counted = workload.dt and cell.contender in ("cupy", "numba", "jax", "torch")
+    samples = tuple(seconds * noise.uniform(0.98, 1.03) for _ in range(3))
     return Record(
         cell,
         "ok",
         experiments=task.experiments,
         method_used=STAND_INS.get((cell.contender, workload.method), workload.method),
-        samples=tuple(seconds * noise.uniform(0.98, 1.03) for _ in range(2 if seconds > 1 else 7)),
+        samples=samples,
+        process_seconds=samples,
+        solve_seconds=seconds + 2e-4 + 2e-9 * workload.n,
+        first_answer_seconds=1.5 + 100 * latency,
+        peak_bytes=100 * workload.n,
         compile_seconds=1.0,
         upload_seconds=(4e-5 + 1e-9 * workload.n) * (cell.device == "cuda"),
         download_seconds=(8e-5 + 3e-9 * workload.n) * (cell.device == "cuda"),

@@ -14,10 +14,11 @@ from harness.figures.catalogue import findings
 from harness.figures.chart import Table
 from harness.peers import PEERS
 from harness.results.loading import OUR_BACKENDS, ROOT
-from harness.results.records import Record, Run
+from harness.results.records import BUSY, Record, Run
 from tests.figures.synthetic import CPU, GPU, failure, full_run, timed
 
 RUNS = [full_run(GPU), full_run(CPU)]
+FOUND = findings(RUNS)
 PAPER_FIGURES = {
     *("Lorenz_unadaptive", "Lorenz_adaptive", "CPU_Lorenz_unadaptive", "CPU_Lorenz_adaptive", "CPU_Rober_adaptive"),
     *("CPU_SDE_Linear", "CPU_SDE_MTK", "Multi_GPU_unadaptive"),
@@ -27,6 +28,10 @@ ARTIFACTS = ROOT.parent / "shared" / "data" / "paper"
 
 def chart(name, *runs, **more):
     return next(chart for chart in findings(runs, **more)[0].charts if chart.name == name)
+
+
+def tables_of(found):
+    return [*found.summaries.values(), *found.sections.values(), *(c.ratios or c.measurements for c in found.charts)]
 
 
 def drawn(of):
@@ -43,9 +48,11 @@ def test_a_full_run_fills_every_panel_and_the_gpu_leads():
 
 def test_an_approach_keeps_one_colour_and_marker_and_a_curve_keeps_one_method_and_device():
     looks = {}
-    for panel in (panel for machine in findings(RUNS) for chart in machine.charts for panel in chart.panels):
+    for chart, panel in ((c, panel) for machine in FOUND for c in machine.charts for panel in c.panels):
         assert len({curve.label for curve in panel.curves}) == len(panel.curves)
         for curve in panel.curves:
+            if chart.name == "crossover":  # its curves are ratios between two devices
+                continue
             (kind,) = {(t.contender, t.method, t.workload.dtype, t.hardware) for t in (p.source for p in curve.points)}
             looks.setdefault(kind[0], set()).add((curve.look.colour, curve.look.marker))
     assert {len(found) for found in looks.values()} == {1} and set(looks) > set(OUR_BACKENDS)
@@ -61,14 +68,14 @@ def test_any_part_of_a_run_gives_figures_and_only_measured_cells_are_drawn(seed,
     (found,) = findings([replace(RUNS[0], records=records)])
     assert {source.record.status for chart in found.charts for source in chart.sources} <= {"ok"}
     assert len(found.failures.rows) == sum(record.status == "failed" for record in records)
-    for table in (found.summary, found.verdicts, *(chart.table for chart in found.charts if chart.table)):
+    for table in tables_of(found):
         assert all(len(row) == len(table.headings) for row in table.rows)
 
 
 def test_the_order_in_which_workers_finished_changes_nothing():
     def text(run):
         (found,) = findings([run])
-        return [tables.markdown(found.verdicts), tables.markdown(found.summary), *map(tables.numbers, found.charts)]
+        return [*map(tables.markdown, tables_of(found)), *map(tables.numbers, found.charts)]
 
     assert text(RUNS[0]) == text(replace(RUNS[0], records=RUNS[0].records[::-1]))
 
@@ -98,14 +105,40 @@ def test_a_result_of_a_workload_that_has_since_changed_is_left_out():
 def test_work_precision_is_per_trajectory_and_names_another_size():
     ours = timed("precision_lorenz", "cupy", 2**19, 2.0**-10, error=1e-5, error_median=1e-6)
     found = chart("precision_lorenz", Run(GPU, [ours, timed("precision_lorenz", "scipy", 32, 1.0, device="cpu")]))
-    assert drawn(found) == {"odefleet cupy": [(1e-6, 2.0**-29)], "SciPy on the CPU, 32 trajectories": [(1e-6, 1 / 32)]}
+    assert drawn(found) == {"odefleet cupy": [(1e-6, 2.0**-29)], "SciPy, 32 trajectories on the CPU": [(1e-6, 1 / 32)]}
     assert found.panels[1].curves[0].points[0].x == 1e-5
 
 
 def test_the_command_that_a_figure_asks_for_is_one_that_the_bench_takes(capsys):
-    for command in (chart.supply().partition("Run: nox -s bench -- ")[2] for chart in findings([])[0].charts):
+    for command in (chart.supply.partition("Run: nox -s bench -- ")[2] for chart in findings([])[0].charts):
         assert not command or odefleet(["bench", *command.split(), "--device", "cpu", "--list"]) == 0
     assert "torchdiffeq/cpu lorenz rk4" in capsys.readouterr().out
+
+
+def test_a_caption_names_no_contender_that_its_figure_does_not_plot():
+    names = {source.who for chart in FOUND[0].charts for source in chart.sources}
+    for chart in FOUND[0].charts:
+        said = " ".join([chart.caption, *(verdict.evidence for verdict in chart.verdicts)])
+        plotted = " ".join(source.who for source in chart.sources)
+        assert [name for name in names if name in said and name not in plotted] == [], chart.name
+
+
+@pytest.mark.parametrize(
+    ("cpu", "caveats", "measured", "stays"),
+    [
+        (f"{CPU.cpu} (AVX2)", (), 3, False),
+        (f"{CPU.cpu} (AVX2)", (), 1, True),  # most cells have nothing to replace them
+        (f"{CPU.cpu} (AVX2)", (BUSY,), 3, True),
+        ("Another Laptop", (), 3, True),
+    ],
+)
+def test_a_machine_is_superseded_by_sound_and_later_results_of_its_twin(cpu, caveats, measured, stays):
+    records = [timed("linear_sde", "numba", n, 1.0, device="cpu") for n in (8, 32, 128)]
+    twin = replace(CPU, machine="twin", cpu=cpu, commit_date=CPU.commit_date + 1)
+    runs = [Run(CPU, records), Run(twin, [replace(record, caveats=caveats) for record in records[:measured]])]
+    found = {each.machine.name: each.superseded for each in findings(runs)}
+    assert found == ({CPU.machine: [], "twin": []} if stays else {"twin": [CPU.machine]})
+    assert findings(runs, main=CPU.machine)[0].machine.name == CPU.machine
 
 
 def write(path: Path, text):
@@ -131,9 +164,11 @@ def test_a_bad_line_of_the_authors_is_named(tmp_path, line):
 @pytest.mark.skipif(not ARTIFACTS.is_dir(), reason="needs a copy of the paper's artifacts")
 def test_the_real_artifacts_reach_each_of_the_papers_figures():
     charts = findings(RUNS, paper.load(ARTIFACTS))[0].charts
-    overlaid = {c.name: drawn(c) for c in charts if any(label.startswith("paper: ") for label in drawn(c))}
-    assert set(overlaid) == PAPER_FIGURES
-    assert overlaid["Lorenz_unadaptive"]["paper: Julia kernel, Tesla V100"][-1] == pytest.approx((2**23, 0.145316839))
+    overlaid = [(c, p) for c in charts for p in c.panels if any(k.label.startswith("paper: ") for k in p.curves)]
+    assert {chart.name for chart, _ in overlaid} == PAPER_FIGURES
+    assert drawn(overlaid[0][0])["paper: Julia kernel, Tesla V100"][-1] == pytest.approx((2**23, 0.145316839))
+    for chart, panel in (pair for pair in overlaid if pair[0].name.endswith("_adaptive")):
+        assert ("own tolerances" if "Rober" in chart.name else "tolerance 1e-8") in panel.title
 
 
 def test_text_stays_text_in_each_table():
@@ -148,9 +183,10 @@ def test_text_stays_text_in_each_table():
 
 
 def test_latex_tables_are_plain_ascii():
-    for found in findings(RUNS):
-        for table in (found.summary, found.verdicts, *(chart.table for chart in found.charts if chart.table)):
+    for found in FOUND:
+        for table in tables_of(found):
             assert tables.latex(table).isascii()
+        assert all(tables.caption(chart).isascii() for chart in found.charts)
 
 
 def test_a_long_latex_table_is_split_into_pages_without_losing_a_row():

@@ -7,15 +7,17 @@ import shutil
 import tarfile
 from dataclasses import replace
 from pathlib import Path
+from urllib.parse import parse_qs
 
 import asv
 import pytest
 
-from harness.dashboard import assets
+from harness.dashboard import assets, views
 from harness.dashboard.__main__ import main
 from harness.dashboard.history.publishing import merge
+from harness.dashboard.history.tracks import tracks_of
 from harness.results.loading import load_runs
-from tests.figures.synthetic import GPU, MARKUP, git, recorded_project, timed
+from tests.figures.synthetic import GPU, MARKUP, git, own_run, recorded_project, timed
 
 TIMES = "suite.linear_sde.track_seconds_per_trajectory"
 
@@ -45,10 +47,40 @@ def test_the_site_holds_the_results_and_a_report_in_which_stored_text_is_escaped
     assert list(site.glob(f"graphs/**/machine-{GPU.machine}/**/{TIMES}.json"))
     assert 'href="report.html"' in (site / "index.html").read_text(encoding="utf-8")
     report = (site / "report.html").read_text(encoding="utf-8")
-    for part in (commit, GPU.gpu, "numpy 2.5.2", "lorenz tsit5", "undecided", "--experiment ladder"):
+    for part in (commit, GPU.gpu, "numpy 2.5.2", "lorenz tsit5", "--experiment ladder"):
         assert part in report
-    assert MARKUP not in report and report.count("&lt;script&gt;alert(2)") == 3  # a cell, a check and the driver
-    assert {source[:22] for source in re.findall(r'<img src="([^"]*)', report)} == {"data:image/png;base64,"}
+    assert MARKUP not in report and report.count("&lt;script&gt;alert(2)") >= 3  # a cell, a check and the driver
+    assert {source[:22] for source in re.findall(r'<img src="([^"]*)', report.partition("<script>")[0])} == {
+        "data:image/png;base64,"
+    }
+
+
+def test_a_tile_follows_one_measurement_on_the_main_machine(tmp_path):
+    """asv's own would average the two machines and the two entrants, and leap wherever one of them is missing."""
+    axes = {"param_names": ["entrant", "log2_n"], "params": [["'cupy/cuda'", "'jax/cuda'"], ["3", "23"]], "code": ""}
+    benchmarks = {name: {"name": name, **axes} for name in (TIMES, "suite.unmeasured.track_error")}
+    graphs = {
+        "slow": [[2, [900, 900, 900, 900]]],
+        "main": [[1, [5, 1, 50, 10]], [3, [5, None, 50, 9]], [4, [5, 2, 0, 0]]],
+    }
+    site = shutil.copytree(Path(asv.__file__).with_name("www"), tmp_path / "site")
+    (site / "graphs" / "summary").mkdir(parents=True)
+    for machine, graph in graphs.items():
+        (site / "graphs" / f"machine-{machine}").mkdir()
+        (site / "graphs" / f"machine-{machine}" / f"{TIMES}.json").write_text(json.dumps(graph))
+    index = {"benchmarks": benchmarks, "graph_param_list": [{"machine": machine} for machine in graphs]}
+    (site / "index.json").write_text(json.dumps(index))
+    views.adapt(site, "report.html", ["main"])
+    assert json.loads((site / "graphs" / "summary" / f"{TIMES}.json").read_text()) == [[1, 1], [4, 2]]
+    (benchmark,) = json.loads((site / "index.json").read_text())["benchmarks"].values()
+    view = parse_qs(benchmark["view"][1:])
+    assert (view["machine"], view["p-log2_n"], view["p-entrant"]) == (["main"], ["23"], axes["params"][0])
+    assert all(adapted in (site / name).read_text() for name, _, adapted in views._PATCHES)
+
+
+def test_the_tiles_have_short_and_distinct_titles():
+    titles = [track.title for track in tracks_of([own_run(problem="folder/" * 20 + "model.py:f")]).values()]
+    assert len(set(titles)) == len(titles) and max(map(len, titles)) <= 45
 
 
 def edit_benchmarks(repo, change):

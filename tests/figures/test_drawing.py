@@ -11,15 +11,14 @@ import pytest
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 
 from harness.dashboard.history.publishing import merge
-from harness.figures import page
+from harness.figures import drawing
 from harness.figures.__main__ import main
 from harness.figures.catalogue import findings
 from harness.results.loading import ROOT
 from harness.results.records import Run
-from tests.figures.synthetic import CPU, GPU, full_run, timed
+from tests.figures.synthetic import CORPUS, CPU, GPU, full_run, timed
 
-RUNS = [full_run(GPU), full_run(CPU)]
-CHARTS = {chart.name: chart for chart in findings(RUNS)[0].charts}
+CHARTS = {chart.name: chart for chart in findings([full_run(GPU), full_run(CPU)], corpora=[(GPU, CORPUS)])[0].charts}
 WITHOUT_FRAMEWORKS = """
 import sys
 import harness.dashboard.__main__, harness.figures.__main__
@@ -31,8 +30,8 @@ assert not {"jax", "torch", "cupy", "numba"} & set(sys.modules)
 @pytest.fixture(scope="module")
 def results(tmp_path_factory):
     folder = tmp_path_factory.mktemp("results")
-    for run in RUNS:
-        merge(run, folder)
+    for facts in (GPU, CPU):
+        merge(full_run(facts, experiments=["linear_sde"]), folder)
     return folder
 
 
@@ -53,7 +52,8 @@ def test_the_same_bytes_come_from_another_process_with_no_framework_and_other_se
     for stem in ("CPU_SDE_Linear", f"{CPU.machine}/CPU_SDE_Linear"):
         assert first[f"{stem}.png"].startswith(b"\x89PNG") and first[f"{stem}.pdf"].startswith(b"%PDF")
         assert b"Diffrax" in first[f"{stem}.md"] and b"Diffrax" in first[f"{stem}.tex"]
-    assert first["summary.md"] in first["findings.md"] and first["verdicts.md"] in first["findings.md"]
+    assert b"Supported: odefleet beats every peer" in first["CPU_SDE_Linear.caption.tex"]
+    assert first["verdicts.md"] in first["findings.md"] and b"| cupy: " in first["summary.md"]
 
 
 def test_the_csv_and_the_picture_hold_the_stored_numbers(tmp_path):
@@ -64,21 +64,21 @@ def test_the_csv_and_the_picture_hold_the_stored_numbers(tmp_path):
         ["8", "2", "1", "4", "s", GPU.gpu],
         ["8388608", "8", "8", "8", "s", GPU.gpu],
     ]
-    with page.drawn(next(chart for chart in findings([run])[0].charts if chart.name == "CPU_SDE_Linear")) as figure:
+    with drawing.drawn(next(chart for chart in findings([run])[0].charts if chart.name == "CPU_SDE_Linear")) as figure:
         (axes,) = [axes for axes in figure.axes if axes.lines]
         assert axes.lines[0].get_xydata().tolist() == [[8, 2], [2**23, 8]]
         assert axes.collections[0].get_segments()[0].tolist() == [[8, 1], [8, 4]]
 
 
 def assert_tidy(chart):
-    """Panels with their labels, legends and captions stay on the page and off one another."""
-    with page.drawn(chart) as figure:
+    """Panels with their labels, and the legend, stay on the page and off one another. No other text is drawn."""
+    with drawing.drawn(chart) as figure:
         renderer = FigureCanvasAgg(figure).get_renderer()
-        boxes = []
+        figure.get_layout_engine().execute(figure)
+        boxes = [part.get_tightbbox(renderer) for part in (*figure.axes, *figure.legends)]
+        assert not figure.texts and len(figure.axes) == len(chart.drawn)
         for axes in figure.axes:
-            parts = [axes] if axes.axison else [*axes.texts, *filter(None, [axes.get_legend()])]
-            boxes += [part.get_tightbbox(renderer) for part in parts]
-            ticks = [label.get_window_extent(renderer) for label in axes.get_xticklabels() if axes.axison]
+            ticks = [label.get_window_extent(renderer) for label in axes.get_xticklabels()]
             assert not any(a.overlaps(b) for a, b in itertools.pairwise(ticks))
         assert all(figure.bbox.contains(*box.min) and figure.bbox.contains(*box.max) for box in boxes)
         assert not any(a.overlaps(b) for a, b in itertools.combinations(boxes, 2))
@@ -94,12 +94,12 @@ def test_a_lone_cell_and_an_awkward_name_are_drawn():
     assert_tidy(next(chart for chart in findings([run])[0].charts if chart.name == "Lorenz_unadaptive"))
 
 
-def test_a_figure_without_data_says_what_to_run_and_replaces_the_old_one(tmp_path, capsys):
+def test_a_figure_without_data_says_what_to_run_and_removes_the_old_one(tmp_path, capsys):
     (tmp_path / "launches.png").write_text("an older figure")
     assert main(["--results", str(tmp_path), "--out", str(tmp_path), "--only", "launches"]) == 0
     advice = "On a machine with a GPU, run: nox -s bench -- --peers --experiment launches"
     assert advice in capsys.readouterr().out and advice in (tmp_path / "findings.md").read_text(encoding="utf-8")
-    assert (tmp_path / "launches.png").read_bytes().startswith(b"\x89PNG")
+    assert not (tmp_path / "launches.png").exists()
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from harness.figures.ratios import Front, compare, match
+from harness.figures.ratios import compare, match, read_curve
 from harness.figures.spread import Spread
 from tests.figures.synthetic import timing
 
@@ -14,9 +14,10 @@ def curve(contender, points):
     return [timing("precision_lorenz", contender, 8, t, error=e, workload=i) for i, (e, t) in enumerate(points)]
 
 
-def test_the_spread_is_the_quartiles_or_for_few_samples_the_range():
-    assert Spread.of([1, 2, 3, 4, 100]) == Spread(3, 2, 4)
-    assert Spread.of([1, 2, 100]) == Spread(2, 1, 100)
+def test_the_spread_is_the_range_over_processes_and_never_that_within_one():
+    assert timing("lorenz_fixed", "cupy", 8, (1, 1, 1), process_seconds=(1, 2, 100)).time == Spread(2, 1, 100)
+    alone = timing("lorenz_fixed", "cupy", 8, (0.0124, 0.0125, 0.0126), process_seconds=())
+    assert alone.time.as_time() == "12.5 ms" and (alone.time / Spread(1, 0.9, 1.1)).as_factor() == "0.0125×"
 
 
 def test_a_ratio_spans_the_least_and_the_most_favourable_ends():
@@ -30,7 +31,7 @@ def test_a_ratio_spans_the_least_and_the_most_favourable_ends():
         ((2, 2.1, 2.2), (1, 1.1, 1.2), False),
         ((1, 1.1, 2.1), (2, 2.1, 2.2), None),  # the spreads overlap
         ((1, 1, 1), (1.03, 1.03, 1.03), None),  # apart, but by less than processes differ
-        ((1, 1, 1), (1.3,), None),  # one sample
+        ((1, 1, 1), (1.3,), None),  # one process
         ((1, 1, 1), (2,), True),
     ],
 )
@@ -38,14 +39,11 @@ def test_a_difference_counts_only_beyond_spread_and_noise(ours, theirs, faster):
     assert (Spread.of(theirs) / Spread.of(ours)).above_one is faster
 
 
-def test_a_single_sample_is_not_passed_off_as_a_spread():
-    assert Spread.of([0.0125]).as_time() == "12.5 ms (one sample)"
-
-
 @pytest.mark.parametrize(
     ("experiment", "our_error", "their_error", "method", "basis"),
     [
-        ("lorenz_fixed", 1e-5, 1e-7, "tsit5", "same steps"),
+        ("lorenz_fixed", 1e-5, 1e-7, "tsit5", "same steps, but the faster has 100× the error"),
+        ("lorenz_fixed", 1e-5, 1e-5, "tsit5", "same steps, and errors within 2×"),
         ("lorenz_fixed", 1e-5, 1e-7, "rk4", None),
         ("lorenz_adaptive", 1.9e-6, 1e-6, "tsit5", "errors within 2×"),
         ("lorenz_adaptive", 2.1e-6, 1e-6, "tsit5", None),
@@ -64,7 +62,8 @@ def test_a_ratio_needs_matched_error_whoever_is_faster(experiment, our_error, th
             assert (comparison.ratio.value, comparison.basis) == (ratio, basis)
             assert f"4.00× (3.92–4.08) {word}" in str(comparison)
         else:
-            assert comparison.ratio is None and "×" not in str(comparison)
+            assert comparison.ratio is None and "no ratio" in str(comparison) and word not in str(comparison)
+        assert comparison.fair == bool(basis and "but" not in basis)
         assert "worst errors" in str(comparison)
 
 
@@ -88,13 +87,20 @@ def test_power_laws_are_matched_at_a_common_error_not_a_common_tolerance():
 def test_nothing_is_extrapolated():
     ours, theirs = curve("cupy", [(1e-4, 1), (1e-6, 2)]), curve("diffrax", [(1e-7, 5), (1e-9, 9)])
     assert match(ours, theirs, "worst") is None
-    with pytest.raises(ValueError, match="outside the measured"):
-        Front(ours, "worst").time_at(1e-7)
+    assert read_curve(ours, 1e-7) is None
+    loosest = read_curve(ours, 1e-2)
+    assert (loosest.time.value, loosest.interpolated) == (1, False)
+
+
+def test_no_curve_runs_from_one_method_to_another():
+    quick = timing("precision_lorenz", "cupy", 8, 1.0, error=1e-4, method_used="bs3")
+    exact = timing("precision_lorenz", "cupy", 8, 9.0, error=1e-8)
+    assert read_curve([quick, exact], 1e-6).time.value == 9
 
 
 def test_a_badly_chosen_tolerance_does_not_count_against_a_rival():
     theirs = curve("diffrax", [(1e-4, 50), (1e-6, 2), (1e-8, 4)])
-    assert Front(theirs, "worst").time_at(1e-5).value == pytest.approx(2)
+    assert read_curve(theirs, 1e-5).time.value == pytest.approx(2)
 
 
 @QUICK
@@ -106,7 +112,7 @@ def test_a_match_lies_within_both_curves_and_is_the_same_from_either_side(first,
         for points, time in ((first, there.first), (second, there.second)):
             errors, times = zip(*points, strict=True)
             assert min(errors) <= there.error <= max(errors)
-            assert min(times) * 0.999 <= time.value <= max(times) * 1.001
+            assert min(times) * 0.999 <= time.time.value <= max(times) * 1.001
         assert there.ratio.value * back.ratio.value == pytest.approx(1)
         corners = [ratio.value for ratio in there.along.values()]
         assert min(corners) * 0.999 <= there.ratio.value <= max(corners) * 1.001

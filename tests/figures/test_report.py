@@ -10,11 +10,12 @@ from hypothesis import strategies as st
 from harness.cli import main
 from harness.dashboard.history import tracks
 from harness.dashboard.history.store import store
-from harness.experiments.corpus import entries
+from harness.dashboard.rankings import questions
+from harness.figures.answer import sentences
 from harness.figures.catalogue import findings
 from harness.results.names import identifier
 from harness.results.records import BUSY, Run
-from tests.figures.synthetic import CPU, GPU, MARKUP, full_run, own_run, timed
+from tests.figures.synthetic import CORPUS, CPU, GPU, MARKUP, entry, full_run, own_run, store_corpus, timed
 from tests.figures.test_drawing import assert_tidy
 
 RECORDS = [*full_run(GPU).records[::7], *own_run().records]
@@ -39,7 +40,8 @@ def test_every_time_is_drawn_and_tracked(records, workload, cell, fields):
     timed_cells = {record.cell for record in run.records if record.status == "ok"}
     (found,) = findings([run])
     assert {source.record.cell for chart in found.charts for source in chart.sources} == timed_cells
-    assert all(len(row) == len(found.summary.headings) for row in found.summary.rows)
+    assert all(len(row) == len(table.headings) for table in found.summaries.values() for row in table.rows)
+    assert all(sentences([found])) and json.dumps(questions([found]), allow_nan=False)
     known = tracks.tracks_of([run]).values()
     assert timed_cells <= {cell for track in known for cell in track.places}
     assert all(len({tuple(place.values()) for place in t.places.values()}) == len(t.places) for t in known)
@@ -86,29 +88,23 @@ def test_the_report_needs_no_git_and_keeps_users_text_as_text(tmp_path, monkeypa
     assert {path.name for path in tmp_path.iterdir()} == {"results", "out"} and (tmp_path / "out/mine.txt").exists()
     assert len(list(tmp_path.glob("out/figures/*.png"))) == len(list(tmp_path.glob("out/figures/problem_*.png"))) == 2
     page = (tmp_path / "out" / "report.html").read_text(encoding="utf-8")
-    assert "<script" not in page and "<img src=x" not in page and "&lt;img src=x" in page
-    assert page.count("data:image/png") == 2 and "no events" in page and 'href="dashboard/index.html"' in page
+    assert "<script>alert" not in page and "<img src=x" not in page and "&lt;img src=x" in page
+    assert '<noscript><img src="data:image/png' in page
+    assert "no events" in page and 'href="dashboard/index.html"' in page
     index = (tmp_path / "out" / "dashboard" / "index.json").read_text()
     assert "<" not in index and list(json.loads(index)["revision_to_hash"].values()) == ["v0.1.0"]
     (graph,) = tmp_path.glob("out/dashboard/graphs/branch*/**/suite.problem_*.track_seconds_per_trajectory.json")
     assert sum(value is not None for value in json.loads(graph.read_text())[0][1]) == 10
 
 
-def test_a_corpus_run_alone_gives_a_table_by_number_of_states(tmp_path):
-    path = entries.file_in(tmp_path, GPU)
-    entries.start(path, GPU)
-    for model, states, entrant, seconds in (
-        ("a", 3, "cupy/cuda", 1),
-        ("a", 3, "cubie/cuda", 4),
-        ("b", 40, "cupy/cuda", 1),
-    ):
-        entries.append(path, entries.Entry(model, "ab", states, 100, 1e-4, entrant, "ok", n=8, samples=(seconds,)))
-    entries.append(path, entries.Entry(MARKUP, "cd", 40, 100, 1e-4, "cubie/cuda", "failed", "wrong answer"))
+def test_a_corpus_run_alone_gives_a_report(tmp_path):
+    store_corpus(tmp_path, GPU, [*CORPUS, entry(MARKUP, "cubie/cuda", "failed", reason="wrong answer")])
     assert main(["report", "--results", str(tmp_path), "--out", str(tmp_path / "out")]) == 0
     page = (tmp_path / "out" / "report.html").read_text(encoding="utf-8")
     assert "<td>1 to 8</td><td>cubie/cuda</td>" in page and "<td>4</td>" in page and "<td>33 to 64</td>" in page
-    assert "A corpus of 3 models" in page and "wrong answer" in page and MARKUP not in page
+    assert "fastest on 1 of 3 real models" in page and "wrong answer" in page and MARKUP not in page
     assert "| 1 to 8 | cubie/cuda |" in (tmp_path / "out" / "figures" / "findings.md").read_text(encoding="utf-8")
+    assert (tmp_path / "out" / "figures" / "corpus.pdf").exists()
 
 
 @pytest.mark.parametrize(("name", "message"), [("", "holds no results"), ("nowhere", "no results at")])

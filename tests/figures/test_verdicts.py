@@ -6,7 +6,7 @@ import pytest
 
 from harness.figures.catalogue import findings
 from harness.results.records import Run
-from tests.figures.synthetic import GPU, failure, timed
+from tests.figures.synthetic import GPU, failure, slowed, timed
 
 BIG = 2**23
 YES, NO, OPEN = "supported", "contradicted", "undecided"
@@ -14,6 +14,10 @@ YES, NO, OPEN = "supported", "contradicted", "undecided"
 
 def found(*records, rates=None):
     return findings([Run(GPU, list(records), rates or {})])[0]
+
+
+def summary(*records, **more):
+    return found(*records, **more).summaries[GPU.gpu].rows
 
 
 def verdict(words, *records, **more):
@@ -39,9 +43,21 @@ def test_being_faster_by_being_less_accurate_is_no_win():
         timed("lorenz_adaptive", "diffrax", BIG, 50.0, error=1e-4),
     ]
     assert verdict("in throughput (Lorenz, Tsit5, tolerance 1e-5", *records).outcome == OPEN
-    fastest, matched = found(*records).summary.rows
-    assert fastest[3:5] == ["cubie: 5.00 s (4.95–5.05), error 1.0e-6", "–"]
-    assert matched[3].startswith("Diffrax") and matched[4] == "50.0× (49.0–51.0)"
+    (row,) = summary(*records)  # Diffrax would get a ratio, but it is not the fastest peer
+    assert row[3:5] == ["cubie: 5.00 s (4.95–5.05), error 1.0e-6", "–"]
+
+
+def test_unequal_errors_are_compared_on_curves_and_a_peer_that_leads_anywhere_is_named():
+    times = {"cupy": (1, 2, 4), "cubie": (2, 4, 8), "diffrax": (50, 60, 70), "gradsolve": (9, 9, 9), "mine": (9, 9, 9)}
+    records = [
+        timed("precision_lorenz", who, 2**19, float(t), error=100.0 ** -(i + 2), workload=i)
+        for who, own in times.items()
+        for i, t in enumerate(own)
+    ]
+    assert [row[3].partition(":")[0] for row in summary(*records)] == ["cubie", "mine"]
+    crossing = [slowed(r, 1 / 3) if r.cell.contender == "gradsolve" else r for r in records]
+    first = summary(*crossing)[0]
+    assert first[3].startswith("gradsolve") and first[5].endswith("least 0.750×, at 1.0e-8")
 
 
 def test_a_small_ensemble_speaks_of_latency_alone():
@@ -59,7 +75,7 @@ def test_matching_the_hand_written_kernel(ours, outcome):
 @pytest.mark.parametrize(("gain", "outcome"), [(335, YES), (20, OPEN), (1.9, NO)])
 def test_twenty_times_faster_than_vmap(gain, outcome):
     records = timed("lorenz_fixed", "cupy", BIG, 0.03), timed("lorenz_fixed", "jax", BIG, 0.03 * gain)
-    assert verdict("than tuned vmap", *records).outcome == outcome
+    assert verdict("as tuned vmap", *records).outcome == outcome
 
 
 def test_the_gain_over_vmap_is_judged_for_each_kind_of_workload():
@@ -117,18 +133,20 @@ def test_where_arrays_overtake_kernels(arrays, outcome, onset):
     assert (f"lead from {onset} states" in result.evidence) if onset else "lead from" not in result.evidence
 
 
-def test_the_gpu_is_ahead_from_where_it_stays_ahead():
+def test_the_gpu_is_ahead_from_where_its_whole_calls_stay_ahead():
     cpu = {8: 2.0, 2**11: 0.5, 2**15: 2.0, BIG: 50.0}
-    records = [timed("lorenz_fixed", "numba", n, t, device="cpu") for n, t in cpu.items()]
-    records += [timed("lorenz_fixed", "cupy", n, 1.0, upload_seconds=1.0, download_seconds=1.0) for n in cpu]
-    result = verdict("A GPU beats", *records)
-    assert result.outcome == YES and "from 2¹⁵; with transfers, from 2²³" in result.evidence
+    records = [timed("lorenz_fixed", "numba", n, t, device="cpu", solve_seconds=t) for n, t in cpu.items()]
+    records += [timed("lorenz_fixed", "cupy", n, 0.1, solve_seconds=1.0, download_seconds=99.0) for n in cpu]
+    result = verdict("faster on a GPU", *records)
+    assert result.outcome == YES and "from 2¹⁵; 50.0× at the largest" in result.evidence
 
 
 @pytest.mark.parametrize(("n", "outcome"), [(BIG, NO), (2**11, OPEN)])
 def test_a_gpu_that_is_behind_has_lost_only_on_a_large_ensemble(n, outcome):
-    records = timed("lorenz_fixed", "numba", n, 1.0, device="cpu"), timed("lorenz_fixed", "cupy", n, 2.0)
-    assert verdict("A GPU beats", *records).outcome == outcome
+    on_cpu = timed("lorenz_fixed", "numba", n, 1.0, device="cpu", solve_seconds=1.0)
+    assert (
+        verdict("faster on a GPU", on_cpu, timed("lorenz_fixed", "cupy", n, 0.1, solve_seconds=2.0)).outcome == outcome
+    )
 
 
 @pytest.mark.parametrize(("sorted_arrays", "outcome"), [(40.0, YES), (20.0, OPEN), (10.0, NO)])
@@ -169,25 +187,33 @@ def test_the_share_of_the_ceiling(seconds, outcome):
 
 def test_the_summary_has_our_time_the_fastest_peer_the_ratio_and_the_share():
     records = [
-        timed("lorenz_fixed", "cupy", BIG, 0.0272, error=3e-6, steps_mean=1000, operations_per_step=99),
+        timed(
+            "lorenz_fixed", "cupy", BIG, 0.0272, error=3e-6, steps_mean=1000, operations_per_step=99, solve_seconds=0.04
+        ),
         timed("lorenz_fixed", "handwritten", BIG, 0.027),
-        timed("lorenz_fixed", "cubie", BIG, 0.0431),
+        timed("lorenz_fixed", "cubie", BIG, 0.0431, solve_seconds=0.2),
         timed("lorenz_fixed", "diffrax", 8, 0.008),
-        timed("lorenz_fixed", "cupy", 8, 0.0002),
+        timed("lorenz_fixed", "cupy", 8, 0.0002, first_answer_seconds=0.5),
         failure(timed("lorenz_fixed", "gradsolve", BIG, 1e-9)),
     ]
-    (row,) = found(*records, rates={"cuda float32": 32.9e12}).summary.rows
+    (row,) = summary(*records, rates={"cuda float32": 32.9e12})
     assert row == [
         *("Lorenz, Tsit5, dt 0.001, float32", "2²³"),
         *("cupy: 27.2 ms (26.9–27.5), error 3.0e-6", "cubie: 43.1 ms (42.7–43.5), error 1.0e-6"),
-        *("1.58× (1.55–1.62)", "same steps", "92.8% (91.9–93.7)"),
+        *(
+            "1.58× (1.55–1.62)",
+            "same steps, but the faster has 3.00× the error",
+            "40.0 ms; 200 ms",
+            "500 ms; –",
+            "92.8% (91.9–93.7)",
+        ),
     ]
 
 
 def test_no_ratio_spans_two_gpus():
     other = replace(GPU, machine="other", gpu="Other GPU")
     runs = [Run(GPU, [timed("lorenz_fixed", "cupy", BIG, 1.0)]), Run(other, [timed("lorenz_fixed", "cubie", BIG, 9.0)])]
-    assert {row[2] for machine in findings(runs) for row in machine.verdicts.rows} == {OPEN}
+    assert [machine.verdicts.rows for machine in findings(runs)] == [[], []]
 
 
 def test_fusing_and_cuda_graphs_are_judged_apart():
@@ -205,10 +231,10 @@ def test_cost_in_a_tenfold_ensemble(growth, outcome):
     records = [timed("tenfold", "cupy", n, float(k), peak_bytes=1000 * k) for n, k in ((BIG, 1), (10 * BIG, growth))]
     records = [replace(record, experiments=("lorenz_fixed", "tenfold")) for record in records]
     assert [verdict(f"{cost} per trajectory", *records).outcome for cost in ("Time", "Memory")] == [outcome] * 2
-    assert [row[1] for row in found(*records).summary.rows] == ["2²³"]
+    assert [row[1] for row in summary(*records)] == ["2²³"]
 
 
 def test_a_solve_that_saves_is_held_to_the_memory_bandwidth():
     run = Run(GPU, [timed("lorenz_saves", "cupy", 2**22, 0.002, saved_bytes=3 * 10**9)], copy_rates={"cuda": 3e12})
-    (row,) = findings([run])[0].summary.rows
-    assert row[0].endswith("100 saves") and row[-1] == "50.0% (49.5–50.5) of the memory bandwidth"
+    (row,) = findings([run])[0].summaries[GPU.gpu].rows
+    assert "100 saves" in row[0] and row[-1] == "50.0% (49.5–50.5) of the memory bandwidth"

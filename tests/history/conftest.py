@@ -50,6 +50,7 @@ class Project:
 
     def asv(self, *words, options=""):
         environment = {**os.environ, "PYTHONPATH": str(self.root), "ODEFLEET_BENCH": options}
+        environment.pop("PYTHONDONTWRITEBYTECODE", None)  # asv starts many processes
         command = [sys.executable, "-m", "asv", *words]
         return subprocess.run(command, cwd=self.root, env=environment, capture_output=True, text=True)
 

@@ -158,7 +158,7 @@ def _offer(tracks: dict[str, Track], run: Run) -> None:
             "params": list(track.grid.values()),
             "param_names": list(track.grid),
             "unit": track.metric.unit,
-            "pretty_name": f"{track.title}: {track.metric.name.replace('_', ' ')}",
+            "pretty_name": track.title,
             "pretty_source": " ".join(["odefleet bench", *map(without_markup, track.selection)]),
         }
         suite[name] = {"attributes": attributes, "values": {repr(at): x for at, x in track.values(run).items()}}

@@ -50,10 +50,16 @@ OF_A_PROBLEM = tuple(replace(m, by_size=True) for m in METRICS if m.with_peers a
 class Track:
     """One of asv's benchmarks. `selection` is the options of `odefleet bench` that measure it."""
 
-    title: str
     selection: tuple[str, str]
     metric: Metric
     places: dict[Cell, Parameters] = field(default_factory=dict)
+
+    @property
+    def title(self) -> str:
+        """Short enough for a tile of the site."""
+        name = self.selection[1]
+        metric = "time" if self.metric.name == "seconds_per_trajectory" else self.metric.name.replace("_", " ")
+        return f"{without_markup(name if len(name) <= 32 else '…' + name[-31:])}: {metric}"
 
     @property
     def grid(self) -> dict[str, list[Any]]:
@@ -126,7 +132,7 @@ def _place(tracks: dict[str, Track], experiment: Experiment, cell: Cell, sizes: 
             parameters["workload"] = cell.workload.label
         if metric.by_size and len(sizes) > 1:
             parameters["log2_n"] = log2_n
-        track = Track(experiment.title, ("--experiment", experiment.name), metric)
+        track = Track(("--experiment", experiment.name), metric)
         tracks.setdefault(f"suite.{experiment.name}.track_{metric.name}", track).places[cell] = parameters
 
 
@@ -139,7 +145,7 @@ def _place_by_problem(tracks: dict[str, Track], cell: Cell) -> None:
     }
     for metric in OF_A_PROBLEM:
         name = f"suite.problem_{identifier(workload.problem)}.track_{metric.name}"
-        track = Track(without_markup(workload.problem), ("--problem", workload.problem), metric)
+        track = Track(("--problem", workload.problem), metric)
         tracks.setdefault(name, track).places[cell] = parameters
 
 
