@@ -17,16 +17,26 @@ def sentences(found: Sequence[Findings]) -> Iterator[str]:
     main, *others = found
     devices = [*main.standings.items(), *(next(iter(other.standings.items()), ("", [])) for other in others)]
     against_peers = [_against_peers(hardware, rows) for hardware, rows in devices if any(row.fair for row in rows)]
-    yield from against_peers[:1]
+    yield from against_peers[:1] or [_fastest(row) for rows in main.standings.values() for row in rows][:3]
     for findings in [each for each in found if each.corpus.solved][:1]:
         yield _real_models(findings.corpus)
     yield from against_peers[1:3]
+    if failed := [cell for findings in found for cell in findings.machine.failed if cell.ours]:
+        problems = words.listed(words.proper(cell.workload.problem) for cell in failed)
+        yield f"odefleet failed {len(failed)} of its measurements, on {problems}."
     ratios = [point.y.value for c in main.charts if c.name == "kernel_gain" for p in c.panels for point in p.points]
     if ratios:
         yield (
             f"One generated GPU kernel is {_factors(ratios)} as fast as the same solver in tuned JAX or torch, "
             f"depending on the workload. Utkarsh et al. (arXiv:2304.06835) report {gain.LEAST} to {gain.MOST} times."
         )
+
+
+def _fastest(row: Standing) -> str:
+    """For results that compare no peer."""
+    ours = row.ours
+    result = f"{ours.time.as_time()} for {words.trajectories(ours.n)}, at error {words.error(ours.record.error_worst)}"
+    return f"On {ours.hardware}, the fastest back end for {words.workload(ours.workload)} is {ours.who}: {result}."
 
 
 def _factors(values: Iterable[float]) -> str:

@@ -45,6 +45,13 @@ def test_the_first_sentence_counts_wins_losses_and_what_cannot_be_compared():
     ]
 
 
+def test_without_a_peer_the_sentences_name_the_fastest_back_end_and_our_failures():
+    records = timed("lorenz_rk4", "cupy", 8, 2.0), timed("lorenz_rk4", "numba", 8, 1.0)
+    fastest, failed = said(*records, failure(timed("linear_sde", "jax", 8, 1.0)))
+    assert fastest.endswith("float32 is odefleet numba: 1.00 s (0.990–1.01) for 8 trajectories, at error 1.0e-6.")
+    assert failed == "odefleet failed 1 of its measurements, on Linear SDE."
+
+
 def test_curves_that_cross_are_a_loss():
     ours, theirs = curve("cupy", [(1e-4, 1.0), (1e-10, 40.0)]), curve("heyoka", [(1e-4, 9.0), (1e-10, 10.0)])
     (sentence,) = said(*ours, *theirs)
