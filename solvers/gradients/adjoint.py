@@ -84,9 +84,7 @@ class _AdjointBuilder:
         self.declared = {target.name: target for block in solve.blocks.values() for target in block}
         self.u = self.declared["u"]
         # What saves and events read of the last step, beside the state.
-        self.of_step = [
-            self.declared[name] for name in ("u_from", "u_to", *(f"q{m}" for m in range(builder.dense.terms)))
-        ]
+        self.of_step = [self.declared[name] for name in ("u_from", "u_to", *builder.dense.names)]
         self.bridge = [self.declared[name] for name in ("bridge", "bridged") if name in self.declared]
         self.totals: dict[Node, Node] = {}
         self.products: list[OuterProduct] = []

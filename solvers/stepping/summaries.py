@@ -50,15 +50,13 @@ class Summaries:
         """Where the last step `ends`, update the extremes with it, up to its share `reach`."""
         for i, sign in self.signs.items():
             summary = self.summaries[i]
-            best = stack(
-                [self._highest(v, sign * summary.expression[k], reach) for k in range(summary.expression.size)]
-            )
+            best = self._highest(v, sign * summary.expression, reach)
             counts = ends & in_window(i, v.t_from + 0.5 * v.length) if summary.windowed else ends
             v[f"extreme{i}"] = where(counts, apply(Op.MAXIMUM, best, v[f"extreme{i}"]), v[f"extreme{i}"])
 
     def _highest(self, v: Frame, expression: Node, reach: Node) -> Node:
         def value(share: Node) -> Node:
-            return self.dense.observe(v, share * reach, expression)[0]
+            return self.dense.observe_each(v, share * reach, expression)
 
         where_best, best = const(0), value(const(0))
         if not self.dense.terms:  # a chord
