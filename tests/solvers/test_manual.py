@@ -10,7 +10,7 @@ ROOT = Path(__file__).parents[2]
 
 @pytest.mark.parametrize(
     "page",
-    ["README.md", "docs/solver.md", "docs/solver-parameters.md", "docs/solver-models.md", "docs/solver-events.md"],
+    ["README.md", *(f"docs/solver{topic}.md" for topic in ("", "-parameters", "-models", "-events", "-sensitivities"))],
 )
 def test_the_examples_run_and_print_what_they_say(page, capsys, monkeypatch, kernel_on_host):
     prepared = solvers.api._prepared
