@@ -20,7 +20,7 @@ from solvers.validation import Array
 
 # From cuda.h.
 _NOT_READY, _NON_BLOCKING, _PORTABLE = 600, 1, 1
-_KERNEL_EXEC_TIMEOUT, _MAX_DYNAMIC_SHARED_BYTES = 17, 8
+_KERNEL_EXEC_TIMEOUT, _SHARED_BYTES_OPTIN, _MAX_DYNAMIC_SHARED_BYTES = 17, 97, 8
 _STAY = contextlib.nullcontext()
 _SPINNING_SECONDS, _LONGEST_SLEEP = 0.05, 0.02
 _LATENESS = 0.005  # the share of a long kernel's time that sleeping may add
@@ -56,11 +56,12 @@ class Gpu:
 
     def __init__(self, index: int) -> None:
         self._driver, self._context = _driver(), c_void_p()
-        device, timeout = c_int(), c_int()
+        device, timeout, shared = c_int(), c_int(), c_int()
         _check(self._driver.cuDeviceGet(byref(device), index))
         _check(self._driver.cuDeviceGetAttribute(byref(timeout), _KERNEL_EXEC_TIMEOUT, device))
+        _check(self._driver.cuDeviceGetAttribute(byref(shared), _SHARED_BYTES_OPTIN, device))
         _check(self._driver.cuDevicePrimaryCtxRetain(byref(self._context), device))
-        self.has_watchdog = bool(timeout.value)
+        self.has_watchdog, self.most_shared_bytes = bool(timeout.value), shared.value
         self.pinned = PinnedPool(self._pin, self._unpin)
         self.index, self._side_streams = index, dict[int, int]()
         self._stream = self.side_stream(-1)

@@ -54,7 +54,7 @@ class KernelEngine(Engine):
     @property
     def shared_bytes(self) -> int:
         """A block's dynamic shared memory."""
-        return int(getattr(self.source, "shared_bytes", 0))
+        return int(self.source.shared_bytes)
 
     def upload_indices(self) -> None:
         indices = self.source.indices

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import functools
 
-from solvers.lowering.gpu import FLAT_BUDGET
+from solvers.lowering.gpu import FLAT_BUDGET, lower_for_gpu
 from solvers.lowering.lower import size_of
-from solvers.lowering.teams.choice import lower_for_team
 from solvers.stepping.program import Program
 from solvers.tracing.graph import ordered
 from solvers.tracing.operations import FUNCTIONS, SPECIAL_FUNCTIONS, Op
@@ -29,5 +28,10 @@ def _arrays_win(program: Program, device: str) -> bool:
     if any(matrix.size > _WIDE_MATRIX[device] for matrix in dense):
         return True
     if device == "cuda":
-        return size_of(program) > FLAT_BUDGET and lower_for_team(program, FLAT_BUDGET, None) is None
+        return size_of(program) > FLAT_BUDGET and _is_loops_of_one_thread(program)
     return bool(dense) and any(node.op in _LIBRARY_CALLS and not node.shared for node in nodes)
+
+
+def _is_loops_of_one_thread(program: Program) -> bool:
+    lowered = lower_for_gpu(program)
+    return lowered.board is None and not lowered.flat

@@ -44,7 +44,7 @@ def _find_a_cache_folder() -> None:
 
 def create(program: Program, device: Device, options: Mapping[str, Any]) -> Engine:
     options = read_options(options, block_size=range(32, 1025, 32), team=TEAM_SIZES, refill=(True, False))
-    lowered = lower_for_gpu(program, options.get("team"))
+    lowered = lower_for_gpu(program, options.get("team"), shared_bytes=Gpu(device.index).most_shared_bytes)
     return CupyEngine(lowered, device, options.get("block_size", 128), options.get("refill"))
 
 

@@ -31,9 +31,10 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS) solve(const Argume
             path.proceed(in, row);
             poll.after(1);
 #else
-            do path.proceed(in, row);
-            while (--poll.countdown > 0 && due(path.v_behind));  // which costs a short step less than `after`
+            // In just this form the compiler keeps the two loops apart, and the look out of a short step's way.
             poll.after(0);
+            do path.proceed(in, row);
+            while ((--poll.countdown > 0) & due(path.v_behind));
 #endif
         }
 #if INTERPOLATES

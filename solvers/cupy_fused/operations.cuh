@@ -7,20 +7,27 @@
 INLINE bool due(bool flag) { return LANES == THREADS ? flag : __syncthreads_or(flag); }
 constexpr unsigned WHOLE_WARP = 0xffffffff;
 
+#define BOARD(type, size) __shared__ type board[size];
 #ifdef __CUDA_ARCH__
+#define LARGE_BOARD(type, size) extern __shared__ type board[];
 INLINE void exit_thread() { asm volatile("exit;"); }  // a `return` could change where a warp's threads meet again
+// Unlike at `__syncthreads`, warps may come to a named barrier from different places in the code.
+INLINE void meet_anywhere() { asm volatile("bar.sync 1, %0;" ::"n"(THREADS) : "memory"); }
+INLINE int same_in_warp(int x) { return __shfl_sync(WHOLE_WARP, x, 0); }  // so the compiler knows that none diverges
 #endif
 
 INLINE void exit_if_asked(const volatile unsigned* signals) {
     if (due(signals[STOP])) exit_thread();
 }
 
-// Looks whether the host has asked the kernel to stop: at first, and then every so many steps.
+// Looks whether the host has asked the kernel to stop: early on, and then every so many steps.
 struct Poll {
     const unsigned* const signals;
-    int countdown;
+    int countdown = FIRST_POLL;
 
-    INLINE Poll(const unsigned* signals) : signals(signals) { look(); }
+    INLINE Poll(const unsigned* signals) : signals(signals) {
+        if (!FIRST_POLL) look();
+    }
     INLINE void look() {
         countdown = STEPS_PER_POLL;
         exit_if_asked(signals);
@@ -94,15 +101,15 @@ template <class T> INLINE T reciprocal(T x) {
 }
 
 // CUDA's own division and root of doubles branch off for rare operands, which keeps a thread from overlapping them.
-// These round as well (Markstein, IBM J. Res. Dev. 34, 1990), and rescale those operands instead.
+// These correct a guess by its remainder (Markstein, IBM J. Res. Dev. 34, 1990), and rescale the operands instead.
 INLINE float divide(float a, float b) { return a / b; }
 INLINE double divide(double a, double b) {
-    const double scale = fabs(b) < 0x1p-600 ? 0x1p600 : fabs(b) > 0x1p600 ? 0x1p-600 : 1;
+    // A power of two near 1 / sqrt(|b|), which leaves `a` between itself and the quotient.
+    const double scale = __hiloint2double(0x5fe00000 - (__double2hiint(b) >> 1 & 0x3ff00000), 0);
     a *= scale, b *= scale;
-    double inverse = reciprocal(b);
-    inverse = fma(inverse, fma(-b, inverse, 1.0), inverse);
-    const double first = a * inverse, quotient = fma(fma(-b, first, a), inverse, first);
-    return quotient == quotient ? quotient : a * fast_reciprocal(b);  // zeros and infinities
+    const double guess = fast_reciprocal(b), error = fma(-b, guess, 1.0), rough = a * guess;
+    const double first = fma(rough, error, rough), quotient = fma(fma(-b, first, a), fma(guess, error, guess), first);
+    return quotient == quotient ? quotient : rough;  // zeros and infinities
 }
 
 INLINE float root(float x) { return sqrtf(x); }

@@ -33,6 +33,7 @@ class CudaSource(PooledWriter):
         self.refills = warps.refills(lowered, refill)
         self.ring = warps.ring_slots(lowered, block_size)
         loop = "refilling_loop.cu" if self.refills else "ring_loop.cu" if self.ring else "loop.cu"
+        loop = "staged_loop.cu" if program.passes else loop
         self.pointers = {
             "signals": "unsigned",
             "workspace": real,
@@ -48,7 +49,8 @@ class CudaSource(PooledWriter):
             ],
             align=True,
         )
-        uses = Counter(node.op for node in ordered(program.blocks["advance"].values()) if node.op in _LONG_FUNCTIONS)
+        step = program.expressions() if program.passes else program.blocks["advance"].values()
+        uses = Counter(node.op for node in ordered(step) if node.op in _LONG_FUNCTIONS)
         self.called = sorted(uses) if uses.total() > _MOST_INLINED else []
         methods, board = self.with_places(self._methods()), lowered.board
         self.lanes, self.threads = (board.lanes, board.threads) if board else (block_size, block_size)
@@ -61,6 +63,7 @@ class CudaSource(PooledWriter):
             "PATIENCE": warps.PATIENCE,
             "POLLS": int(polls),
             "BURSTS_PER_POLL": warps.steps_per_poll(lowered) // warps.burst(lowered),
+            "FIRST_POLL": warps.steps_to_first_poll(lowered),
             "STEPS_PER_POLL": warps.steps_per_poll(lowered),
             "TAKEN": warps.TAKEN,
             "STOP": warps.STOP,
@@ -68,6 +71,7 @@ class CudaSource(PooledWriter):
             "RING": self.ring,
             "ROWS": program.rows("saved"),
             "CRUISES": int("cruise" in program.blocks),
+            "DETOURS": len(program.detours),
             "INTERPOLATES": int("dense" in program.blocks),
         }
         unroll = 8 if lowered.flat and not board and size_of(program) <= _SHORT_STEP else 1
@@ -77,7 +81,7 @@ class CudaSource(PooledWriter):
                 f"constexpr int UNROLL = {unroll};",
                 Path(__file__).with_name("operations.cuh").read_text(),
                 *(f"CALLED({op})" for op in self.called),
-                f"__shared__ {real} board[{self.board_size}];" if board else "",
+                f"{'LARGE_BOARD' if self.shared_bytes else 'BOARD'}({real}, {self.board_size})" if board else "",
                 f"__shared__ {real} ring[RING][ROWS][THREADS];" if self.ring else "",
                 *_braced("struct Arguments", self._arguments(), ";"),
                 *_braced("struct Trajectory", self._members(methods), ";"),
@@ -102,17 +106,28 @@ class CudaSource(PooledWriter):
         program = self.lowered.program
         place = "ring[slot][{}][threadIdx.x]" if self.ring else "in.saved[(slot * ROWS + {}) * in.n + row]"
         return {
-            **{name: self._block_lines(name) for name in program.blocks},
-            "proceed": self._step_and_detours(),
+            **self.named_blocks(),
+            **self._control(),
             "store_saved": self.store("saved", place),
             "store_results": [
                 line for name in program.results for line in self.store(name, f"in.{name}[{{}} * in.n + row]")
             ],
         }
 
-    def _step_and_detours(self) -> list[str]:
-        program = self.lowered.program
-        lines = [f"if (due({self.variable(STEPPING)})) advance(in, row);" if program.detours else "advance(in, row);"]
+    def _control(self) -> dict[str, list[str]]:
+        """The methods that run the blocks of a step and its detours."""
+        program, advance = self.lowered.program, "advance(in, row);"
+        if program.passes:
+            *between, last = (f"{name}(in, row);" for name in program.passes)
+            body = ["stage(in, row);", f"if (pass == {len(between)}) break;"]
+            body += self.by_cases("pass", [[call] for call in between])
+            loop = _braced('_Pragma("unroll 1") for (int pass = 0;; ++pass)', body)
+            return {"step": [advance, *loop, last], "detours": self._detours()}
+        first = f"if (due({self.variable(STEPPING)})) {advance}" if program.detours else advance
+        return {"proceed": [first, *self._detours()]}
+
+    def _detours(self) -> list[str]:
+        program, lines = self.lowered.program, []
         for flag, name in program.detours:
             body = [f"{name}(in, row);"]
             if program.logs_after(name):
@@ -121,13 +136,14 @@ class CudaSource(PooledWriter):
             lines += _braced(f"while (due({self.variable(flag)}))", body)
         return lines
 
-    def _block_lines(self, name: str) -> list[str]:
+    def named_block(self, name: str) -> list[str]:
         # A save nearly always needs both sides of its choices, and `?:` would branch.
-        self._choice = "pick({}, {}, {})" if name == "sample" else "({} ? {} : {})"
-        return self.block(self.block_of(name))
+        self._choice = "pick({}, {}, {})" if name == "sample" or self.lowered.program.passes else "({} ? {} : {})"
+        return super().named_block(name)
 
     def _members(self, methods: dict[str, list[str]]) -> list[str]:
-        lines = ["const int member = threadIdx.x / LANES, lane = threadIdx.x % LANES;"]
+        member = "same_in_warp(threadIdx.x / LANES)" if self.is_specialised else "threadIdx.x / LANES"
+        lines = [f"const int member = {member}, lane = threadIdx.x % LANES;"]
         types = {**self.types, BOOL: "int"}  # a `bool` would be packed into a byte at each pass of a loop
         lines += [f"{types[v.dtype]} {self.variable(v)};" for v in self.lowered.program.variables if v.size == 1]
         arrays = {name: array for name, array in self.arrays.items() if name not in self.workspace}
@@ -178,7 +194,12 @@ class CudaSource(PooledWriter):
         return [f"{name}.{part}" for part in "xyzw"[:count]]
 
     def wait(self) -> str:
-        return "__syncthreads();"
+        return "meet_anywhere();" if self.is_specialised else "__syncthreads();"
+
+    def by_cases(self, number: str, cases: Sequence[list[str]]) -> list[str]:
+        labels = [*(f"case {i}:" for i in range(len(cases) - 1)), "default:"]
+        bodies = (_braced(label, [*case, "break;"]) for label, case in zip(labels, cases, strict=True))
+        return _braced(f"switch ({number})", [line for body in bodies for line in body])
 
     def only_if(self, condition: str, statement: str) -> str:
         return f"if ({condition}) {statement}"

@@ -6,11 +6,19 @@ from collections import Counter
 
 from solvers.lowering.lower import lower, size_of
 from solvers.stepping.program import Program
-from solvers.tracing.graph import ordered
-from solvers.tracing.operations import MEANING, REAL, Op
+from solvers.tracing.graph import Node, ordered
+from solvers.tracing.operations import FUNCTIONS, MEANING, REAL, Op
 
 _MOST_COUNTED = 20_000
+_FUNCTION = 16  # instructions
 _FREE = (Op.NEG, Op.ABS, Op.WHERE, Op.CAST, Op.FMIN, Op.FMAX, Op.FAST_RECIPROCAL)  # other units do these
+
+
+def cost_of(node: Node) -> int:
+    """About how many instructions each element takes."""
+    if node.shared or node.op not in MEANING:
+        return 0
+    return _FUNCTION if node.op in (*FUNCTIONS, Op.TRUEDIV) else 1
 
 
 def operations_per_step(program: Program) -> int | None:

@@ -1,24 +1,89 @@
-"""Chooses the layout of a program for either GPU kernel."""
+"""Chooses the layout of a program for either GPU kernel, from counts of its registers and operations."""
 
 from __future__ import annotations
 
-from solvers.lowering.lower import Lowered, size_of
+import contextlib
+import functools
+
+import numpy as np
+
+from solvers.lowering.counting import cost_of
+from solvers.lowering.lower import Lowered, lower, size_of
 from solvers.lowering.statements import lower_for_kernel
-from solvers.lowering.teams.board import WARP
+from solvers.lowering.teams.board import MOST_BYTES, WARP
 from solvers.lowering.teams.choice import lower_for_team
+from solvers.lowering.teams.dealing import UnsuitedError
+from solvers.lowering.teams.specialised import lower_specialised
 from solvers.stepping.program import Program
-from solvers.tracing.graph import ordered
+from solvers.tracing.graph import Node, ordered, runs
+from solvers.tracing.operations import REAL, Op
+from solvers.tracing.scalarize import scalar_cost
 
-# Scalar operations in a block, beyond which the compiler takes too long. A stage loop keeps more of them alive.
-FLAT_BUDGET, _ROLLED_BUDGET = 16_000, 7000
+FLAT_BUDGET = 16_000  # scalar operations in a block, beyond which the compiler takes too long
+_SPECIALISED_BUDGET = 20_000  # likewise, in all of a team's own code
 _MOST_UNROLLED_VECTORS = 1000  # operations in a step, each of which becomes a loop
+# Words of a step's variables that suit one thread. Not all are alive at once, so these exceed its 255 registers.
+_UNROLLED_STIFF, _UNROLLED_EXPLICIT, _ROLLED = 280, 520, 460
+_WARPS = (1, 2, 4, 8)  # in a specialised team; eight of them fill a multiprocessor's registers
+_LONG_VECTOR, _FEW_RUNS = 8, 3
 
 
-def lower_for_gpu(program: Program, team: int | None = None, lanes: int = WARP) -> Lowered:
-    """One thread's scalars as far as they compile, since that is several times quicker than the other layouts."""
-    budget = FLAT_BUDGET
-    if program.rolled is not None and size_of(program) > FLAT_BUDGET:
-        vectors = ordered(program.blocks["advance"].values(), lambda node: node.shared)
-        if len(vectors) > _MOST_UNROLLED_VECTORS or size_of(program.rolled()) <= _ROLLED_BUDGET:
-            program, budget = program.rolled(), _ROLLED_BUDGET
-    return lower_for_team(program, budget, team, lanes) or lower_for_kernel(program, budget)
+@functools.lru_cache(maxsize=128)
+def lower_for_gpu(
+    program: Program, team: int | None = None, lanes: int = WARP, shared_bytes: int = MOST_BYTES
+) -> Lowered:
+    """`shared_bytes` is the most shared memory that the device gives a block."""
+    if program.rolled is None or size_of(program) <= _ROLLED:
+        return lower_for_team(program, FLAT_BUDGET, team, lanes) or lower_for_kernel(program, FLAT_BUDGET)
+    if team is None and (rolled := _rolled_in_registers(program, program.rolled(), lanes, shared_bytes)):
+        return rolled
+    if size_of(program) > FLAT_BUDGET and len(_nodes(program, "advance")) > _MOST_UNROLLED_VECTORS:
+        program = program.rolled()
+    return lower_for_team(program, FLAT_BUDGET, team, lanes) or lower_for_kernel(program, FLAT_BUDGET)
+
+
+def _rolled_in_registers(unrolled: Program, rolled: Program, lanes: int, shared_bytes: int) -> Lowered | None:
+    """None where the unrolled step fits a thread, where members can all run the same code, and past the budget."""
+    factors = [node for node in rolled.blocks["advance"].values() if node.op == Op.LU_FACTOR]
+    words = _step_words(rolled, factors)
+    if words <= (_UNROLLED_STIFF if factors else _UNROLLED_EXPLICIT) and size_of(unrolled) <= FLAT_BUDGET:
+        return None
+    if not factors and _is_regular(_nodes(rolled, "stage")):
+        return None
+    # The model is there three times: in the stage, and twice where the first step is chosen.
+    code = 3 * scalar_cost(rolled.blocks["stage"].values()) + sum(2 * node.plan.operations for node in factors)
+    if code > _SPECIALISED_BUDGET:
+        return None
+    warps = next((warps for warps in _WARPS if words <= warps * _ROLLED), _WARPS[-1])
+    if warps == 1:
+        return lower(rolled, flat=True)
+    with contextlib.suppress(UnsuitedError):
+        return lower_specialised(rolled, warps, lanes, shared_bytes // np.dtype(rolled.dtype).itemsize // lanes)
+    return None
+
+
+def _nodes(program: Program, block: str) -> list[Node]:
+    return [node for node in ordered(program.blocks[block].values(), lambda node: node.shared) if not node.shared]
+
+
+def _step_words(rolled: Program, factors: list[Node]) -> int:
+    targets = {
+        target
+        for name in ("advance", *rolled.passes)
+        for target, value in rolled.blocks[name].items()
+        if target.dtype == REAL and target.size > 1 and value not in factors
+    }
+    numbers = sum(target.size for target in targets) + sum(node.plan.nonzeros for node in factors)
+    return numbers * np.dtype(rolled.dtype).itemsize // 4
+
+
+def _is_regular(model: list[Node]) -> bool:
+    """Whether it is mostly arithmetic on long vectors, with few of their elements rearranged."""
+    arithmetic = sum(node.size for node in model if cost_of(node))
+    scattered = sum(
+        node.size
+        for node in model
+        if node.op == Op.GATHER and len(set(node.picks)) > 1 and len(runs(node.picks)) > _FEW_RUNS
+    )
+    has_dense_product = any(node.op == Op.MATVEC and node.size > 1 for node in model)
+    return has_dense_product or arithmetic >= max(_LONG_VECTOR * len(model), 2 * scattered)

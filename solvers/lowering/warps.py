@@ -19,7 +19,7 @@ from solvers.tracing.operations import FUNCTIONS, SPECIAL_FUNCTIONS
 PATIENCE = 16  # bursts that its threads sit out, in all, before a refill is worth its cost
 # Host and kernel share a few words: the count of rows taken and, in a cache line of its own, the request to stop.
 TAKEN, STOP, SIGNALS = 0, 32, 64
-_BETWEEN_POLLS = 2**18  # operations
+_BEFORE_POLLING, _BETWEEN_POLLS = 2**14, 2**18  # operations
 _BRIEF_THREAD, _BRIEF_MULTIPROCESSOR = 2**22, 2**34  # operations, which take either a few tenths of a second at most
 _MOST_RESIDENT = 2048  # threads on a multiprocessor
 _WORTH_THINNING = range(2, 8)  # warps whose spills fill the cache
@@ -31,12 +31,17 @@ def refills(lowered: Lowered, wanted: bool | None) -> bool:
     program = lowered.program
     if wanted is None:  # beside a short float32 step, the bookkeeping shows
         wanted = program.dtype == "float64" or size_of(program) > _SHORT_STEP
-    return wanted and program.adaptive and not program.has_saves and lowered.board is None
+    return wanted and program.adaptive and not (program.has_saves or program.passes) and lowered.board is None
 
 
 def steps_per_poll(lowered: Lowered) -> int:
     """How long a thread goes without looking whether it should stop."""
     return max(1, _BETWEEN_POLLS // size_of(lowered.program))
+
+
+def steps_to_first_poll(lowered: Lowered) -> int:
+    """Few, so that waiting blocks soon end too. The briefest trajectories never look."""
+    return 0 if "cruise" in lowered.program.blocks else _BEFORE_POLLING // size_of(lowered.program)
 
 
 def is_brief(lowered: Lowered, batch: Batch, multiprocessors: int) -> bool:
@@ -73,7 +78,7 @@ def whole_warps(threads: int) -> int:
 def ring_slots(lowered: Lowered, block_size: int) -> int:
     """How many saves a thread may be ahead of its warp; 0 if there is no use or no room for a ring."""
     program = lowered.program
-    if not (program.adaptive and program.has_saves and lowered.flat and lowered.board is None):
+    if not (program.adaptive and program.has_saves and lowered.flat and lowered.board is None) or program.passes:
         return 0
     each = program.rows("saved") * np.dtype(program.dtype).itemsize * block_size
     return next((slots for slots in _RINGS if slots * each <= MOST_BYTES), 0)
@@ -86,7 +91,7 @@ def fewest_blocks(lowered: Lowered) -> int:
     """
     if lowered.board:
         return lowered.board.blocks_at_once
-    return int(lowered.flat and (size_of(lowered.program) > _LONG_STEP or "stage" in lowered.program.blocks))
+    return int(lowered.flat and (size_of(lowered.program) > _LONG_STEP or bool(lowered.program.passes)))
 
 
 def resident_grid(block_size: int, spilled_bytes: int, multiprocessors: int, cache_bytes: int) -> tuple[int, int]:

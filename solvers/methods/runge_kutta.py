@@ -26,11 +26,23 @@ class RungeKutta(Method):
     e: Numbers = ()
     p: Rows
 
+    @property
+    def first_same_as_last(self) -> bool:
+        return len(self.b) > 1 and (*self.a[len(self.b) - 2], 0) == self.b
+
     def step(self, system: System, t: Node, u: Node, h: Node, slope: Node) -> Step:
-        k = self._stages(system, t, u, h, [slope], len(self.b))
-        first_same_as_last = len(k) > 1 and (*self.a[len(k) - 2], 0) == self.b
+        return self.from_stages(u, h, self._stages(system, t, u, h, [slope], len(self.b)))
+
+    def from_stages(self, u: Node, h: Node, k: Sequence[Node]) -> Step:
         error = h * combine(self.e, k) if self.e else None
-        return Step(_advance(u, h, self.b, k), error, k, k[-1] if first_same_as_last else None)
+        return Step(_advance(u, h, self.b, k), error, k, k[-1] if self.first_same_as_last else None)
+
+    def next_point(self, t: Node, u: Node, h: Node, k: Sequence[Node]) -> tuple[Node, Node]:
+        """The time and the state for the stage after `k`."""
+        if not k:
+            return t, u
+        weights = self.a[len(k) - 1]
+        return t + float(self.c[len(k)]) * h, _advance(u, h, weights, k, inner=(*weights, 0) != self.b)
 
     def interpolant(self, system: System, t: Node, u: Node, h: Node, stages: Sequence[Node]) -> list[Node]:
         k = self._stages(system, t, u, h, list(stages), len(self.p))
@@ -39,9 +51,8 @@ class RungeKutta(Method):
         return [spread(h * combine(weights, k), u.size) for weights in zip(*bends, strict=True)]
 
     def _stages(self, system: System, t: Node, u: Node, h: Node, k: list[Node], count: int) -> list[Node]:
-        for i in range(len(k), count):
-            weights = self.a[i - 1]
-            k.append(system.f(t + float(self.c[i]) * h, _advance(u, h, weights, k, inner=(*weights, 0) != self.b)))
+        while len(k) < count:
+            k.append(system.f(*self.next_point(t, u, h, k)))
         return k
 
 

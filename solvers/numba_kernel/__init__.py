@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+from solvers.cuda_driver import Gpu
 from solvers.engine import Device, Engine, read_options
 from solvers.lowering.gpu import lower_for_gpu
 from solvers.lowering.teams.choice import TEAM_SIZES
@@ -32,4 +33,5 @@ def create(program: Program, device: Device, options: Mapping[str, Any]) -> Engi
         return CpuEngine(lowered_for_numba(program), options.get("lanes", True))
     from solvers.numba_kernel.cuda_engine import CudaEngine
 
-    return CudaEngine(lower_for_gpu(program, options.get("team")), device, options.get("refill"))
+    lowered = lower_for_gpu(program, options.get("team"), shared_bytes=Gpu(device.index).most_shared_bytes)
+    return CudaEngine(lowered, device, options.get("refill"))

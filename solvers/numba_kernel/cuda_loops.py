@@ -3,10 +3,18 @@
 They are the loops of `cupy_fused`, whose files explain them.
 """
 
+from solvers.stepping.program import Program
+
 _LOOK = """
 countdown = numpy.int32({steps_per_poll})
 if {asked_to_stop}:
     exit_thread()
+"""
+
+_FIRST_LOOK = """
+countdown = numpy.int32({first_poll})
+if {first_poll} == 0:
+    @look
 """
 
 _POLL = """
@@ -36,7 +44,7 @@ while True:
 
 _TRAJECTORY = """
 @start
-@look
+@first_look
 for slot in range(slots):
     @aim
     while {behind}:
@@ -52,9 +60,45 @@ slot = 0
 """
 
 
-def parts(cruises: bool) -> dict[str, str]:
+_IN_STAGES = """
+@start
+@aim
+@first_look
+while True:
+    while {detouring}:
+        @detours
+        countdown = numpy.int32(countdown - 1)
+        @poll
+    if {saving}:
+        @dense
+        while True:
+            @sample
+            if v_saving:
+                slot = numpy.int64(v_slot)
+                @store_saved
+            @aim
+            if not {saving}:
+                break
+    if not {behind}:
+        break
+    @advance
+    for stage in range({passes} + zero_int):
+        @stage
+        @between_stages
+    @conclude
+    countdown = numpy.int32(countdown - 1)
+    @poll
+@finish
+@store_results
+"""
+
+
+def parts(program: Program) -> dict[str, str]:
     """Each may use those before it."""
-    return {"look": _LOOK, "poll": _POLL, "steps": _CRUISING if cruises else _STEPPING, "trajectory": _TRAJECTORY}
+    polling = {"look": _LOOK, "first_look": _FIRST_LOOK, "poll": _POLL}
+    if program.passes:
+        return {**polling, "trajectory": _IN_STAGES}
+    return {**polling, "steps": _CRUISING if "cruise" in program.blocks else _STEPPING, "trajectory": _TRAJECTORY}
 
 
 _ALONE = """
@@ -115,7 +159,7 @@ def solve({arguments}):
     @setup
     @start
     @aim
-    @look
+    @first_look
     while written < slots:
         if v_behind:
             while True:

@@ -53,6 +53,7 @@ def _exit_thread(_: Any) -> Any:
 
 if SIMULATED:  # Numba's simulator runs the kernel and its blocks as plain Python, and has no warps
     any_in_warp, count_in_warp = bool, lambda flag: 32 * int(flag)
+    meet_anywhere, same_in_warp = cuda.jit(lambda _: cuda.syncthreads(), device=True), int
     asked_to_stop, exit_thread = lambda signals: signals[STOP], sys.exit
     next_row = cuda.jit(next_row, device=True)
     globals().update({name: lambda *args, f=f: np.asarray(f(*args), type(args[-1]))[()] for name, f in MEANING.items()})
@@ -66,5 +67,6 @@ else:
 
     any_in_warp = register_jitable(lambda flag: cuda.any_sync(_WHOLE_WARP, flag))
     count_in_warp = register_jitable(lambda flag: cuda.popc(cuda.ballot_sync(_WHOLE_WARP, flag)))
+    same_in_warp = register_jitable(lambda x: cuda.shfl_sync(_WHOLE_WARP, x, 0))
     asked_to_stop, exit_thread = intrinsic(_asked_to_stop), intrinsic(_exit_thread)
     register_jitable(next_row)

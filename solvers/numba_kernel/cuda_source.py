@@ -12,13 +12,13 @@ from solvers.lowering.teams.board import WARP
 from solvers.lowering.teams.pooled import PooledWriter
 from solvers.numba_kernel import cuda_loops
 from solvers.numba_kernel.source import PythonWriter
-from solvers.stepping.program import BEHIND, PLAIN, POSITION, STALE, STEPPING
+from solvers.stepping.program import BEHIND, PLAIN, POSITION, SAVING, SLOT, STALE, STEPPING
 from solvers.tracing.graph import Node
 from solvers.tracing.operations import BOOL, REAL, Op
 
 BLOCK_SIZE = 128
 _VALUES = [f"{dtype}_values" for dtype in VALUE_TYPES]
-_IMPORTS = {"any_in_warp", "asked_to_stop", "count_in_warp", "cuda", "exit_thread", "next_row"}
+_IMPORTS = {"any_in_warp", "asked_to_stop", "count_in_warp", "cuda", "exit_thread", "next_row", "same_in_warp"}
 
 
 class CudaPythonSource(PythonWriter, PooledWriter):
@@ -31,17 +31,19 @@ class CudaPythonSource(PythonWriter, PooledWriter):
         blocks = warps.fewest_blocks(lowered)
         self.bounds = (self.threads, blocks) if blocks else self.threads
         self.blocks = self.with_places(self._blocks())
-        self.shared = {"board": self.board_size} if board else {}
+        self.shared = {"board": 0 if self.shared_bytes else self.board_size} if board else {}
         self.shared |= {"ring": self.ring * self.saved_rows * BLOCK_SIZE} if self.ring else {}
         self.context = ["n", "row", "slot", "lane", "member", "workspace", "arrays", *_VALUES, *self.shared]
         steering = [BEHIND, *program.flags.values()]
         steering += [flag for name, flag in (("cruise", PLAIN), ("dense", STALE)) if name in program.blocks]
+        steering += [SLOT] if program.passes else []
         self.steering = {self.variable(node): node.dtype for node in steering}
 
     def calling_blocks(self) -> str:
         """The module, for a namespace that has each block as a function of `context`, which gives `steering`."""
         results, context = ", ".join(self.steering), ", ".join(self.context)
         setup = [f"{name} = {self.types[dtype]}(0)" for name, dtype in self.steering.items()]
+        setup.append("zero_int = int_values[-1]")
         if self.is_pooled:
             setup.append(f"workspace += numpy.int64(cuda.blockIdx.x) * {self.threads * self.workspace_bytes}")
         elif self.workspace:
@@ -66,7 +68,7 @@ class CudaPythonSource(PythonWriter, PooledWriter):
 
     def _blocks(self) -> dict[str, list[str]]:
         program = self.lowered.program
-        blocks = {name: self.block(self.block_of(name)) for name in program.blocks}
+        blocks = self.named_blocks()
         for name in filter(program.logs_after, program.blocks):
             entry = f"{self.variable(POSITION)} * {program.rows('logged')}"
             blocks[name] += self.store("logged", self.element("logged", f"({entry} + {{}}) * n + row"))
@@ -82,26 +84,33 @@ class CudaPythonSource(PythonWriter, PooledWriter):
 
     def _module(self, blocks: Mapping[str, list[str]], setup: list[str], imports: set[str], top: list[str]) -> str:
         program, fields = self.lowered.program, self._fields()
-        parts = {**blocks, "proceed": self._step_and_detours(blocks)}
+        parts = {**blocks, **self._control(blocks)}
         shared = [f"{name} = cuda.shared.array({size}, {self.types[REAL]})" for name, size in self.shared.items()]
-        parts["setup"] = [*shared, *setup]
-        for name, template in cuda_loops.parts(cruises="cruise" in program.blocks).items():
+        parts["setup"] = [*shared, *setup, *["member = same_in_warp(member)"] * self.is_specialised]
+        for name, template in cuda_loops.parts(program).items():
             parts[name] = _fill(template.format(**fields), parts)
         loop = "teams" if self.lowered.board else "refilling" if self.refills else "ring" if self.ring else "alone"
         header = ["import numpy", f"from {__package__}.cuda_operations import {', '.join(sorted(imports))}", *top]
         return "\n".join([*header, *_fill(cuda_loops.KERNELS[loop].format(**fields), parts), ""])
 
-    def _step_and_detours(self, blocks: Mapping[str, list[str]]) -> list[str]:
-        detours = self.lowered.program.detours
-        lines = [f"if {self._test(STEPPING)}:", *_indented(blocks["advance"])] if detours else [*blocks["advance"]]
-        for flag, name in detours:
-            lines += [f"while {self._test(flag)}:", *_indented(blocks[name])]
-        return lines
+    def _control(self, blocks: Mapping[str, list[str]]) -> dict[str, list[str]]:
+        """The parts that run the blocks of a step and its detours."""
+        program, advance, detours = self.lowered.program, blocks["advance"], []
+        for flag, name in program.detours:
+            detours += [f"while {self._test(flag)}:", *_indented(blocks[name])]
+        if program.passes:
+            between = [*(blocks[name] for name in program.passes[:-1]), ["break"]]
+            return {"between_stages": self.by_cases("stage", between), "detours": detours}
+        return {"proceed": [f"if {self._test(STEPPING)}:", *_indented(advance), *detours] if detours else advance}
 
     def _fields(self) -> dict[str, Any]:
         return {
             "arguments": ", ".join(["n", "slots", "signals", "workspace", "arrays", *_VALUES]),
             "behind": self._test(BEHIND),
+            "detouring": self._for_the_team("v_behind & (not v_stepping)"),
+            "saving": self._test(SAVING),
+            "passes": len(self.lowered.program.passes),
+            "first_poll": warps.steps_to_first_poll(self.lowered),
             "stale": self._test(STALE) if "dense" in self.blocks else False,
             "asked_to_stop": self._for_the_team("asked_to_stop(signals)"),
             "steps_per_poll": warps.steps_per_poll(self.lowered),
@@ -116,6 +125,12 @@ class CudaPythonSource(PythonWriter, PooledWriter):
 
     def _for_the_team(self, condition: str) -> str:
         return f"cuda.syncthreads_or(numpy.int32({condition}))" if self.lowered.board else condition
+
+    def operation(self, op: Op, dtype: str, args: Sequence[str]) -> str:
+        if op != Op.TRUEDIV:
+            return super().operation(op, dtype, args)
+        self.functions.add(op)
+        return f"{op}({', '.join(args)})"
 
     def column(self, number: int, index: str) -> str:
         return self.element(f"column{number}", "row" if index == "0" else f"({index}) * n + row")
@@ -140,7 +155,14 @@ class CudaPythonSource(PythonWriter, PooledWriter):
         return names
 
     def wait(self) -> str:
-        return "cuda.syncthreads()"
+        if not self.is_specialised:
+            return "cuda.syncthreads()"
+        self.functions.add("meet_anywhere")
+        return f"meet_anywhere({self.threads})"
+
+    def by_cases(self, number: str, cases: Sequence[list[str]]) -> list[str]:
+        headers = [*(f"{'elif' if i else 'if'} {number} == {i}:" for i in range(len(cases) - 1)), "else:"]
+        return [line for header, case in zip(headers, cases, strict=True) for line in [header, *_indented(case)]]
 
     def only_if(self, condition: str, statement: str) -> str:
         return f"if {condition}: {statement}"

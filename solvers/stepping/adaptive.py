@@ -55,10 +55,15 @@ class AdaptiveClock(Clock):
     def _has_stops(self) -> bool:
         return self.timing.has_stops or bool(self.switches)
 
+    @property
+    def keeps_slope(self) -> bool:
+        """Whether the slope at the end of one step is that at the start of the next."""
+        return not (self._has_stops or self.demands.rewinds)
+
     def step(self, v: Frame) -> None:
         system, t, h = self.attempt(v)
         step = self.method.step(system, t, v.u, h, v.slope)
-        if step.slope is None or self._has_stops or self.demands.rewinds:
+        if step.slope is None or not self.keeps_slope:
             step = self.method.step(system, t, v.u, h, system.f(t, v.u))
         checks = self.method.inner_errors(system, t, v.u, h, step) if self.demands.reads_between_steps else []
         self.conclude(v, step, checks)

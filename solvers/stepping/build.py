@@ -2,7 +2,6 @@
 
 After a step, these detours run in this order, each only where the model has a use for it:
 
-    stage, conclude finish the step, if its stages are a loop
     scan, bisect    find the first point of the step at which something happens
     settle          move there, or to the step's end, and note what is due
     cross           with derivatives: take in the jumps of the model that the step went over
@@ -23,7 +22,6 @@ from collections.abc import Callable
 import numpy as np
 
 from solvers.methods import Method
-from solvers.methods.rosenbrock import Rosenbrock
 from solvers.model import Model
 from solvers.solution import Status
 from solvers.stepping import constraints
@@ -35,9 +33,9 @@ from solvers.stepping.events import Events
 from solvers.stepping.fixed import FixedClock
 from solvers.stepping.program import Block, Frame, Program, block_of
 from solvers.stepping.shifts import Shifts
-from solvers.stepping.stages import StageLoop
+from solvers.stepping.stages import can_loop, stage_loop
 from solvers.stepping.summaries import Summaries
-from solvers.tracing.graph import Node, any_of, apply, concat, const, gather, is_finite, reduce, where
+from solvers.tracing.graph import Node, any_of, apply, concat, const, gather, given, is_finite, reduce, where
 from solvers.tracing.operations import INT, Op
 
 Part = Callable[[Frame], None]
@@ -47,7 +45,7 @@ Part = Callable[[Frame], None]
 def build_program(model: Model, method: Method, timing: Timing, u0: Node, keep_paths: bool) -> Program:
     method.check(model.system)
     program = Builder(model, method, timing, u0, keep_paths).program()
-    if not (isinstance(method, Rosenbrock) and timing.adaptive) or model.directions:
+    if not (can_loop(method) and timing.adaptive):
         return program
     rolled = functools.cache(lambda: Builder(model, method, timing, u0, keep_paths, rolled=True).program())
     return dataclasses.replace(program, rolled=rolled)
@@ -72,9 +70,7 @@ class Builder:
         )
         self.clock = (AdaptiveClock if timing.adaptive else FixedClock)(system, method, timing, demands)
         self.switches = self.clock.switches
-        self.stages = None
-        if rolled and isinstance(self.clock, AdaptiveClock) and isinstance(method, Rosenbrock):
-            self.stages = StageLoop(self.clock, method)
+        self.stages = stage_loop(self.clock, method) if rolled and isinstance(self.clock, AdaptiveClock) else None
         self.dense = (DenseOutput if system.noise is None else BrownianBridge)(self.clock)
         self.crossings = Crossings(events, self.dense) if watched else None
         self.shifts = Shifts(model, self.clock, self.crossings) if model.varied else None
@@ -85,7 +81,7 @@ class Builder:
         self.has_stops = timing.has_stops or bool(self.switches)
         checks_interpolant = timing.adaptive and demands.reads_between_steps  # which a rough start would fail
         self.projects = bool(system.algebraic) and (self.has_stops or self.acts_at_stops or checks_interpolant)
-        self.launches = timing.adaptive and (self.acts_at_stops or self.projects or bool(self.switches))
+        self.launches = timing.adaptive and (self.acts_at_stops or self.projects or bool(self.switches) or rolled)
         self.halts = bool(watched) or self.projects
         keeps_in_step = not (timing.adaptive or timing.spans_vary or timing.saves_vary or self.watches_steps)
         self.cruises = keeps_in_step and self.switches.shared and not self.projects
@@ -96,8 +92,6 @@ class Builder:
     def _detours(self) -> dict[str, tuple[str, Part]]:
         """Each block's flag and builder."""
         detours: dict[str, tuple[str, Part]] = {}
-        if self.stages:
-            detours["stage"], detours["conclude"] = ("staging", self.stages.take_stage), ("concluding", self.conclude)
         if self.crossings and self.searches:
             detours["scan"], detours["bisect"] = ("scanning", self.crossings.scan), ("searching", self.crossings.bisect)
             detours["settle"] = "settling", self.settle
@@ -117,12 +111,23 @@ class Builder:
             detours["launch"] = "launching", self.launch
         return detours
 
+    def _passes(self) -> dict[str, Part]:
+        """What follows each pass of a loop over the stages."""
+        if not self.stages:
+            return {}
+        counts = range(self.stages.known + 1, self.stages.count)
+        passes = {f"after{done}": functools.partial(self.stages.go_on, done=done) for done in counts}
+        return {**passes, "conclude": self.conclude}
+
     def program(self) -> Program:
         return self.with_all_variables().pruned()
 
     def with_all_variables(self) -> Program:
         declared: dict[str, Node] = {}
         parts: dict[str, Part] = {"start": self.start, "aim": self.aim, "advance": self.advance}
+        passes = self._passes()
+        if self.stages:
+            parts |= {"stage": self.stages.take_stage, **passes}
         parts |= {name: part for name, (_, part) in self.detours.items()}
         if self.cruises:
             assert isinstance(self.clock, FixedClock)
@@ -147,6 +152,7 @@ class Builder:
             system.steps_sharing_noise,
             self.events.log_entries,
             self.switches.fixed_times,
+            passes=tuple(passes),
         )
 
     def start(self, v: Frame) -> None:
@@ -161,6 +167,7 @@ class Builder:
         for flag, _ in self.detours.values():
             v[flag] = FALSE
         v.now, v.u_found, v.interrupted, v.launching = t0, v.u, TRUE, TRUE
+        v.saving, v.saved_all = TRUE, FALSE
         self.events.start(v)
         if self.crossings:
             self.crossings.start(v)
@@ -173,7 +180,9 @@ class Builder:
         self._attend(v, stop=apply(Op.EQ, v.halt, 0), crossing=FALSE)
 
     def aim(self, v: Frame) -> None:
-        v.slot = v.slot + 1
+        if self.stages:
+            v.saved_all = v.slot + 1 >= given("slots", INT)
+        v.slot = where(v.saved_all, v.slot, v.slot + 1) if self.stages else v.slot + 1
         self.clock.aim(v)
         self._look_ahead(v)
 
@@ -183,6 +192,7 @@ class Builder:
         if self.halts:
             v.stepping = v.stepping & apply(Op.EQ, v.halt, 0)
         v.behind = v.stepping | busy
+        v.saving = ~(v.behind | v.saved_all)
         if self.cruises:
             assert isinstance(self.clock, FixedClock)
             v.plain = where(busy, 0, self.clock.plain_steps(v))

@@ -22,20 +22,36 @@ nothing of the method, the model or the kind of steps:
 `cruise` is a cheaper `advance` for fixed steps, and may take several; where it exists, all trajectories keep in step.
 `dense` may also run when it is not needed. Without detours, `stepping` is `behind`. Storing `logged` again is harmless,
 and the log's entries that are never stored may hold anything.
+
+A program with `passes` has its stages in a loop, and only the GPU kernels run it. No trajectory of a batch waits for
+another's save, so none has to keep its stages while the others step:
+
+    start, aim
+    repeat:
+        while behind and not stepping: the detours, as above
+        if saving:
+            dense
+            while saving: sample, store `saved` in `slot`, aim
+        unless behind: leave
+        advance
+        for each block of passes: stage, block
+    finish
+    store the results
 """
 
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 
 from solvers.tracing.graph import Node, const, ordered, spread, substitute, variable, where
-from solvers.tracing.operations import BOOL, INT, Op
+from solvers.tracing.operations import BOOL, INT, REAL, Op
 
 Block = dict[Node, Node]
 BEHIND, STALE, PLAIN = variable("behind", BOOL), variable("stale", BOOL), variable("plain", INT)
 STEPPING, POSITION = variable("stepping", BOOL), variable("position", INT)
+SAVING, SLOT = variable("saving", BOOL), variable("slot", INT)
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +66,7 @@ class Program:
     log_entries: int = 0  # none if there is no log
     switch_times: tuple[Node, ...] = ()  # those that the parameters alone decide
     rolled: Callable[[], Program] | None = None  # makes its twin whose stages are a loop, if there is one
+    passes: tuple[str, ...] = ()
 
     @property
     def variables(self) -> list[Node]:
@@ -62,7 +79,10 @@ class Program:
     @property
     def flags(self) -> dict[str, Node]:
         """The blocks that run only where a flag is set."""
-        return {"advance": STEPPING if self.detours else BEHIND, **{name: flag for flag, name in self.detours}}
+        flags = {"advance": STEPPING if self.detours else BEHIND, **{name: flag for flag, name in self.detours}}
+        if self.passes:
+            flags |= dict.fromkeys(("advance", "stage", *self.passes), STEPPING) | {"sample": SAVING, "aim": SAVING}
+        return flags
 
     def logs_after(self, block: str) -> bool:
         return block == "fire" and self.log_entries > 0
@@ -83,7 +103,18 @@ class Program:
         block, flag = self.blocks[name], self.flags.get(name)
         if flag is None or ("cruise" in self.blocks and flag is not STEPPING):
             return block
-        return {target: where(flag, value, target) for target, value in block.items()}
+        free = self._free_in(name) if self.passes else ()
+        return {target: value if target in free else where(flag, value, target) for target, value in block.items()}
+
+    def _free_in(self, name: str) -> Collection[Node]:
+        """What a trajectory that sits the block out has no more use for. One that sits a step out has ended."""
+        if name == "sample":
+            return self.outputs["saved"]
+        if self.flags[name] is not STEPPING:
+            return ()
+        results = [part for output in self.results for part in self.outputs[output]]
+        needed = set(ordered([*self.blocks["finish"].values(), *results]))
+        return {target for target in self.blocks[name] if target.dtype == REAL and target not in needed}
 
     def without_cruise(self) -> Program:
         """Half the code for a slightly slower step."""
@@ -96,6 +127,7 @@ class Program:
         live = [BEHIND, *self.flags.values(), *(part for parts in self.outputs.values() for part in parts)]
         live += [flag for name, flag in (("cruise", PLAIN), ("dense", STALE)) if name in self.blocks]
         live += [POSITION] if self.log_entries else []
+        live += [SLOT] if self.passes else []
         kept, seen = dict.fromkeys(live), set[Node]()
         while live:
             target = live.pop()

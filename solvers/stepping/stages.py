@@ -1,68 +1,123 @@
-"""A Rosenbrock step as a loop over its stages, so that the model and the linear solve are compiled once, not ten times.
+"""An adaptive step as a loop over its stages, so that the model and the linear solve are compiled once, not ten times.
 
-It costs more arithmetic, since each pass must treat all earlier stages alike. That pays once the model is large.
+The block `stage` turns `argument` into `solution`. The small blocks between its passes keep that, and combine the
+earlier stages into the next argument.
 """
 
 from __future__ import annotations
 
+import abc
 from collections.abc import Sequence
 
-import numpy as np
-
-from solvers.methods.linearisation import linearised
+from solvers.methods import Method
 from solvers.methods.method import Step, combine
 from solvers.methods.rosenbrock import Rosenbrock
+from solvers.methods.runge_kutta import RungeKutta
 from solvers.stepping.adaptive import AdaptiveClock
-from solvers.stepping.clock import FALSE, TRUE, ZERO
 from solvers.stepping.program import Frame
-from solvers.tracing.graph import Node, apply, const, spread, take, where
+from solvers.tracing.graph import Node, apply, const, spread
 from solvers.tracing.operations import Op
-from solvers.tracing.sparse_lu import lu_solve, lu_sound
+from solvers.tracing.sparse_lu import lu_sound
 
 
-class StageLoop:
+class StageLoop(abc.ABC):
+    """Of its `count` stages, the first `known` take no pass."""
+
+    count: int
+    known = 0
+
+    def __init__(self, clock: AdaptiveClock) -> None:
+        self.clock = clock
+
+    def begin(self, v: Frame) -> None:
+        # The last attempt's stages would otherwise count as alive until they are replaced.
+        nothing = spread(const(0), self.clock.system.size)
+        v.solution = nothing
+        for i in range(self.count - 1):
+            v[f"stage{i}"] = v.slope if i < self.known else nothing
+        self._prepare(v, self._stages(v, self.known))
+
+    def go_on(self, v: Frame, done: int) -> None:
+        v[f"stage{done - 1}"] = v.solution
+        self._prepare(v, self._stages(v, done))
+
+    def conclude(self, v: Frame) -> None:
+        self._conclude(v, [*self._stages(v, self.count - 1), v.solution])
+
+    def _stages(self, v: Frame, count: int) -> list[Node]:
+        return [v[f"stage{i}"] for i in range(count)]
+
+    @abc.abstractmethod
+    def take_stage(self, v: Frame) -> None: ...
+
+    @abc.abstractmethod
+    def _prepare(self, v: Frame, stages: Sequence[Node]) -> None:
+        """Set what the stage after these reads."""
+
+    @abc.abstractmethod
+    def _conclude(self, v: Frame, stages: Sequence[Node]) -> None: ...
+
+
+class RungeKuttaStages(StageLoop):
+    def __init__(self, clock: AdaptiveClock, method: RungeKutta) -> None:
+        super().__init__(clock)
+        self.method, self.count = method, len(method.b)
+        self.known = int(method.first_same_as_last and clock.keeps_slope)
+
+    def take_stage(self, v: Frame) -> None:
+        v.solution = self.clock.this_leg(v).f(v.stage_time, v.argument)
+
+    def _prepare(self, v: Frame, stages: Sequence[Node]) -> None:
+        _, t, h = self.clock.attempt(v)
+        v.stage_time, v.argument = self.method.next_point(t, v.u, h, stages)
+
+    def _conclude(self, v: Frame, stages: Sequence[Node]) -> None:
+        self.clock.conclude(v, self.method.from_stages(v.u, self.clock.attempt(v)[2], stages), [])
+
+
+class RosenbrockStages(StageLoop):
+    """The checks of the interpolant count as stages."""
+
     def __init__(self, clock: AdaptiveClock, method: Rosenbrock) -> None:
-        self.clock, self.method = clock, method
-        self.count = len(method.c)
-        self.passes = method.passes(with_checks=clock.demands.reads_between_steps)
+        super().__init__(clock)
+        self.method, self.passes = method, method.passes(with_checks=clock.demands.reads_between_steps)
+        self.count, self.depends_on_time = len(self.passes), False  # as `begin` finds
 
     def begin(self, v: Frame) -> None:
         system, t, h = self.clock.attempt(v)
         v.factors, by_time = self.method.factor(system, t, v.u, h)
         v.factors_sound = lu_sound(v.factors)
         if by_time is not None:
-            v.by_time = by_time
-        for i in range(len(self.passes)):
-            v[f"stage{i}"] = spread(const(0), system.size)  # a weight of zero would not hide the last attempt's NaN
-        v.stage, v.staging = ZERO, TRUE
+            v.by_time, self.depends_on_time = by_time, True
+        v.per_step = apply(Op.RECIPROCAL, h)
+        super().begin(v)
 
     def take_stage(self, v: Frame) -> None:
-        system, t, h = self.clock.attempt(v)
-        linear = linearised(system.rhs, system.mass)
-        stages = [v[f"stage{i}"] for i in range(self.count)]
+        system, t, _ = self.clock.attempt(v)
+        right_side = system.f(v.stage_time, v.argument) + v.per_step * system.times_mass(v.coupled)
+        if self.depends_on_time:
+            right_side = right_side + v.time_weight * v.by_time
+        v.solution = system.solve(t, v.u, v.factors, right_side)
 
-        def of_pass(values: Sequence[float]) -> Node:
-            return take(const(values), v.stage)
+    def _prepare(self, v: Frame, stages: Sequence[Node]) -> None:
+        (_, t, h), each = self.clock.attempt(v), self.passes[len(stages)]
+        v.stage_time, v.time_weight = t + each.c * h, each.d * h
+        v.argument = combine(each.a, stages, onto=v.u)
+        v.coupled = spread(combine(each.coupling, stages), v.u.size)
 
-        def combined(rows: Sequence[Sequence[float]], total: Node) -> Node:
-            for weights, stage in zip(np.transpose(rows), stages, strict=True):
-                total = total + of_pass(weights) * stage if weights.any() else total
-            return total
+    def _conclude(self, v: Frame, stages: Sequence[Node]) -> None:
+        method, count = self.method, len(self.method.c)
+        own = stages[:count]
+        step = Step(combine(method.b, own, onto=v.u), combine(method.e, own), own, sound=v.factors_sound)
+        self.clock.conclude(v, step, stages[count:])
 
-        c, d, a, coupling = zip(*self.passes, strict=True)
-        right_side = system.f(t + of_pass(c) * h, combined(a, v.u))
-        right_side = right_side + apply(Op.RECIPROCAL, h) * system.times_mass(combined(coupling, const(0)))
-        if linear.by_time is not None:
-            right_side = right_side + (h * of_pass(d)) * v.by_time
-        solution = lu_solve(v.factors, right_side, linear.plan)
-        for i in range(len(self.passes)):
-            v[f"stage{i}"] = where(apply(Op.EQ, v.stage, i), solution, v[f"stage{i}"])
-        v.stage = v.stage + 1
-        v.staging, v.concluding = v.stage < len(self.passes), TRUE
 
-    def conclude(self, v: Frame) -> None:
-        solutions = [v[f"stage{i}"] for i in range(len(self.passes))]
-        stages, method = solutions[: self.count], self.method
-        step = Step(combine(method.b, stages, onto=v.u), combine(method.e, stages), stages, sound=v.factors_sound)
-        self.clock.conclude(v, step, solutions[self.count :])
-        v.concluding = FALSE
+def can_loop(method: Method) -> bool:
+    return isinstance(method, (RungeKutta, Rosenbrock))
+
+
+def stage_loop(clock: AdaptiveClock, method: Method) -> StageLoop:
+    if isinstance(method, Rosenbrock):
+        return RosenbrockStages(clock, method)
+    assert isinstance(method, RungeKutta)
+    return RungeKuttaStages(clock, method)

@@ -83,6 +83,7 @@ class Timetable:
         targets = self.duration if saveat is None else self._targets()
         self.slots = len(targets)
         if settings.dt is None:
+            self.inputs["slots"] = np.array([[self.slots]])
             self.inputs |= {"target": targets, "max_steps": np.array([[settings.max_steps or DEFAULT_MAX_STEPS]])}
             self.inputs["max_step"] = np.array([[settings.max_step or np.inf]])
             self.inputs["first_step"] = np.array([[settings.first_step or 0.0]])

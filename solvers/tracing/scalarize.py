@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
-from solvers.tracing import sparse_lu
 from solvers.tracing.graph import OPEN, Node, apply, const, fold, ordered, sparse_rows, take, variable, where
 from solvers.tracing.operations import MEANING, Op
+from solvers.tracing.unrolled_lu import UnrolledLu
+
+Rule = Callable[[Node, list[list[Node]]], list[Node] | None]
 
 
 def components(vector: Node) -> list[Node]:
@@ -17,8 +19,11 @@ def components(vector: Node) -> list[Node]:
     return [vector] if vector.size == 1 else [variable(f"{vector.name}_{i}", vector.dtype) for i in range(vector.size)]
 
 
-def scalarize(outputs: Sequence[Node], split_variables: bool = False) -> list[list[Node]]:
-    """Each output's elements. Vectors remain only as leaves and as the tables that `take` reads."""
+def scalarize(outputs: Sequence[Node], split_variables: bool = False, own: Rule | None = None) -> list[list[Node]]:
+    """Each output's elements. Vectors remain only as leaves and as the tables that `take` reads.
+
+    `own` may give a vector operation's elements in place of the usual ones.
+    """
 
     def rule(node: Node, args: list[list[Node]]) -> list[Node]:
         if node.op == Op.VARIABLE and split_variables:
@@ -28,7 +33,7 @@ def scalarize(outputs: Sequence[Node], split_variables: bool = False) -> list[li
         if node.op in MEANING:
             rows = zip(*(arg * node.size if len(arg) == 1 else arg for arg in args), strict=True)
             return [apply(node.op, *row, dtype=node.dtype) for row in rows]
-        return _structural(node, args)
+        return (own and own(node, args)) or _structural(node, args)
 
     tables = [node.args[0] for node in ordered(outputs) if node.op == Op.TAKE and in_memory(node.args[0])]
     # A table may be huge: split it only if something else reads it element by element.
@@ -64,9 +69,9 @@ def _structural(node: Node, args: list[list[Node]]) -> list[Node]:
         case Op.SPARSE_MATVEC:
             return [sum((entry * args[1][j] for j, entry in row), const(0)) for row in sparse_rows(node)]
         case Op.LU_FACTOR:
-            return sparse_lu.unrolled_factor(node.plan, *args)
+            return UnrolledLu().factor(node.plan, *args)
         case Op.LU_SOLVE:
-            return sparse_lu.unrolled_solve(node.plan, *args)
+            return UnrolledLu().solve(node.plan, *args)
         case Op.LU_SOUND:
             return args[0][-1:]
     raise NotImplementedError(node.op)

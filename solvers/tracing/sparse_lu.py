@@ -7,12 +7,11 @@ were. A back end that factors with row exchanges instead need only report a zero
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from solvers.tracing.graph import Node, apply, const, gather, make
+from solvers.tracing.graph import Node, gather, make
 from solvers.tracing.operations import BOOL, REAL, Op
 from solvers.validation import Array
 
@@ -148,41 +147,3 @@ def lu_solve(factors: Node, right_side: Node, order: Plan | None = None) -> Node
 
 def lu_sound(factors: Node) -> Node:
     return make(Op.LU_SOUND, (factors,), None, BOOL, 1)
-
-
-@functools.lru_cache(maxsize=16)
-def _slots_around_pivots(order: Plan) -> list[tuple[int, list[int], list[int]]]:
-    return [
-        (int(order.slot(k, k)), order.slot(order.below[k], k).tolist(), order.slot(k, order.right[k]).tolist())
-        for k in range(order.size)
-    ]
-
-
-def unrolled_factor(order: Plan, entries: Sequence[Node], floor: Sequence[Node], ceiling: Sequence[Node]) -> list[Node]:
-    given = [const(0)] * order.slots
-    for slot, entry in zip(order.slot(order.rows, order.columns).tolist(), entries, strict=True):
-        given[slot] = entry
-    factors, bad = list(given), const(False, BOOL)
-    for k, (pivot, below, right) in enumerate(_slots_around_pivots(order)):
-        # NaN is not bad here: it spreads to the result and is reported as what it is.
-        bad = bad | (abs(factors[pivot]) <= floor[k])
-        if factors[pivot] is not given[pivot]:
-            bad = bad | (abs(factors[pivot]) > ceiling[k])
-        factors[pivot] = apply(Op.RECIPROCAL, factors[pivot])
-        for lower, targets in zip(below, order.slot(order.below[k][:, None], order.right[k]).tolist(), strict=True):
-            factors[lower] = factors[lower] * factors[pivot]
-            for target, upper in zip(targets, right, strict=True):
-                factors[target] = factors[target] - factors[lower] * factors[upper]
-    return [*factors, ~bad]
-
-
-def unrolled_solve(order: Plan, factors: Sequence[Node], right_side: Sequence[Node]) -> list[Node]:
-    x, pivots = list(right_side), list(enumerate(_slots_around_pivots(order)))
-    for k, (_, below, _) in pivots:
-        for slot, row in zip(below, order.below[k].tolist(), strict=True):
-            x[row] = x[row] - factors[slot] * x[k]
-    for k, (pivot, _, right) in reversed(pivots):
-        for slot, column in zip(right, order.right[k].tolist(), strict=True):
-            x[k] = x[k] - factors[slot] * x[column]
-        x[k] = x[k] * factors[pivot]
-    return x

@@ -12,12 +12,15 @@
 #define __forceinline__ inline
 #define warpSize blockDim.x
 #define __launch_bounds__(...)
+#define LARGE_BOARD BOARD
 
 static struct { unsigned x; } blockIdx, threadIdx, gridDim, blockDim;
 struct float4 { float x, y, z, w; };
 struct double2 { double x, y; };
 template <class T> T __ldg(const T* place) { return *place; }
 static float __int_as_float(int bits) { return __builtin_bit_cast(float, bits); }
+static int __double2hiint(double x) { return __builtin_bit_cast(long long, x) >> 32; }
+static double __hiloint2double(int high, unsigned low) { return __builtin_bit_cast(double, (long long)high << 32 | low); }
 static int __popc(unsigned bits) { return __builtin_popcount(bits); }
 static unsigned atomicAdd(unsigned* place, unsigned amount) { return (*place += amount) - amount; }
 
@@ -34,6 +37,8 @@ static unsigned meet(bool vote) {
 }
 static void exit_thread() { setcontext(&scheduler); }
 static void __syncthreads() { meet(false); }
+static void meet_anywhere() { meet(false); }
+static int same_in_warp(int x) { return x; }
 static bool __syncthreads_or(bool vote) { return meet(vote); }
 static bool __any_sync(unsigned, bool vote) { return meet(vote); }
 static unsigned __ballot_sync(unsigned, bool vote) { return meet(vote); }

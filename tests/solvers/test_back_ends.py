@@ -228,6 +228,7 @@ from solvers.lowering.teams.choice import lower_for_team
 from solvers.numba_kernel.source import lowered_for_numba
 from tests.solvers.simulator import SimulatedEngine
 from tests.solvers.test_back_ends import FEATURES, HostEngine, assert_same
+from tests.solvers.test_specialised_teams import laid_out, pathway
 from tests.solvers.test_teams import MODELS
 
 def run(create, problem, arguments):
@@ -246,6 +247,10 @@ size, dense = MODELS["dense"]
 case = ODE(dense, range(size), (0, 1)), {"params": {"k": [1, 2, 3]}, "rtol": 1e-3, "saveat": [0.5, 1]}
 assert_same(run(team, *case), run(HostEngine.create, *case))
 print("same")
+
+case = pathway(6, 0), {"params": {"k": [1, 2]}, "rtol": 1e-2, "saveat": [0.5, 1], "method": "rosenbrock23"}
+assert_same(run(lambda program: SimulatedEngine(laid_out(program, 2, 2)), *case), run(HostEngine.create, *case))
+print("same")
 """
 
 
@@ -253,7 +258,7 @@ def test_numbas_cuda_kernel_in_its_simulator():
     pytest.importorskip("numba_cuda")
     environment = {**os.environ, "NUMBA_ENABLE_CUDASIM": "1"}
     output = subprocess.check_output([sys.executable, "-c", SIMULATION], env=environment, cwd=Path(__file__).parents[2])
-    assert output.split() == [b"same"] * (len(FEATURES) + 1)
+    assert output.split() == [b"same"] * (len(FEATURES) + 2)
 
 
 def test_back_ends_import_neither_each_other_nor_a_method():

@@ -9,8 +9,7 @@ from scipy import sparse
 from scipy.integrate import solve_ivp
 from scipy.sparse.linalg import expm_multiply
 
-from solvers import ODE, Event, prepare, solve
-from solvers.lowering.lower import lower
+from solvers import ODE, solve
 from solvers.model import trace_model
 from solvers.request import Request
 from solvers.tracing.interpreter import evaluate
@@ -85,19 +84,3 @@ def test_a_reaction_diffusion_line_agrees_with_radau(target):
 def test_each_limit_is_named(backend, size, limit):
     with pytest.raises(ValueError, match=f"limited to {limit} states"):
         solve(ODE(lambda t, u: -u, np.ones(size), (0, 1)), method="rodas5p", backend=backend, device="cpu")
-
-
-@pytest.mark.parametrize("method", ["rodas5p", "rosenbrock23"])
-def test_a_loop_over_the_stages_takes_the_same_steps(monkeypatch, method):
-    def rhs(t, u):
-        return [np.sin(3 * t) - u[0], -1e5 * (u[1] - u[0] ** 2), u[2] - u[0] * u[1] - (t > 1)]
-
-    problem, events = ODE(rhs, [0, 0, 0], (0, 2), mass=[1, 1, 0]), {"e": Event(lambda t, u: u[0] - 0.1, record=2)}
-    unrolled = prepare(problem, method=method, saveat=[0.3, 2], events=events, backend="numba", device="cpu")
-    monkeypatch.setattr("solvers.numba_kernel.lowered_for_numba", lambda program: lower(program.rolled(), flat=True))
-    rolled = prepare(problem, method=method, saveat=[0.3, 2], events=events, backend="numba", device="cpu")
-    assert "stage" in rolled._engine.lowered.program.blocks
-    found, expected = rolled.solve_once(False), unrolled.solve_once(False)
-    assert_allclose(found.n_accepted, expected.n_accepted, rtol=0.02)
-    assert_allclose(found.u, expected.u, atol=1e-7)
-    assert_allclose(found.events["e"].t, expected.events["e"].t, atol=1e-7)

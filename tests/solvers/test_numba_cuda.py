@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose
 from solvers import ODE, SDE, Event, backends, prepare, solve
 from solvers.lowering.gpu import lower_for_gpu
 from solvers.tracing.operations import FUNCTIONS
+from tests.solvers.test_specialised_teams import pathway
 
 pytest.importorskip("numba_cuda")
 
@@ -101,6 +102,10 @@ def test_the_kernel_compiles(source_of, compiled, problem, arguments, expected):
 
 def test_a_stiff_network_written_as_a_loop_over_reactions(source_of, compiled):
     assert ".entry" in compiled(source_of(ODE(reactions_one_by_one, np.ones(66), (0, 1)), None, method="rosenbrock23"))
+
+
+def test_a_specialised_team_compiles(source_of, compiled):
+    assert "bar.sync 1, 64" in compiled(source_of(pathway(26, 0), None, saveat=[0.5]))
 
 
 @pytest.mark.gpu

@@ -168,7 +168,7 @@ def test_a_network_with_hubs_outgrows_shared_memory(team_of, method):
 
 @pytest.mark.parametrize(
     ("name", "teamed"),
-    [("lorenz", False), ("lorenz96:16", False), ("pollu", False), ("pleiades", True), ("lorenz96:256", True)],
+    [("lorenz", False), ("lorenz96:16", False), ("hires", False), ("pleiades", True), ("lorenz96:256", True)],
 )
 def test_only_a_model_that_outgrows_a_thread_gets_a_team(kernel_on_host, name, teamed):
     benchmark = problems.get(name)

@@ -29,6 +29,7 @@ class Board:
     team: Team
     lanes: int  # trajectories in a block
     places: int  # numbers for each of them
+    specialised: tuple[str, ...] = ()  # the blocks after which each member runs one of its own; all come masked
 
     @property
     def threads(self) -> int:
@@ -37,7 +38,12 @@ class Board:
     @property
     def blocks_at_once(self) -> int:
         """How many blocks should share a multiprocessor, so that one can work while another waits."""
-        return MOST_THREADS // self.threads
+        return 1 if self.specialised else MOST_THREADS // self.threads
+
+
+def block_name(name: str, member: int) -> str:
+    """Of a member's own part of a specialised block."""
+    return f"{name}_by{member}"
 
 
 class Post(NamedTuple):
@@ -66,8 +72,7 @@ def posted(fetches: list[Node]) -> list[tuple[Node, ...]]:
 
 
 def with_board(program: Program, team: Team, most_lanes: int = WARP) -> tuple[Program, Board]:
-    plans = {name: rounds(block) for name, block in program.blocks.items()}
-    needs = [[_places(fetches, team) for fetches in plan] for plan in plans.values()]
+    needs = [[_places(fetches, team) for fetches in rounds(block)] for block in program.blocks.values()]
     widest = max(itertools.chain(*needs), default=1)
     room = MOST_BYTES // np.dtype(program.dtype).itemsize
     fitting = min(most_lanes, MOST_THREADS // team.members, room // widest)
@@ -77,17 +82,21 @@ def with_board(program: Program, team: Team, most_lanes: int = WARP) -> tuple[Pr
     # Where there is room, rounds take turns at the two ends, which saves a wait.
     pairs = [a + b for sizes in needs for a, b in itertools.pairwise(sizes) if a + b <= room // lanes]
     board = Board(team, lanes, max([widest, *pairs]))
-    blocks = {name: _scheduled(block, plans[name], board) for name, block in program.blocks.items()}
-    return dataclasses.replace(program, blocks=blocks).rewritten(_pooled), board
+    blocks = {name: scheduled(block, board) for name, block in program.blocks.items()}
+    return with_member_tables(dataclasses.replace(program, blocks=blocks)), board
+
+
+def places_needed(block: Block, team: Team) -> int:
+    return max((_places(fetches, team) for fetches in rounds(block)), default=0)
 
 
 def _places(fetches: list[Node], team: Team) -> int:
     return sum(map(len, posted(fetches))) * team.members
 
 
-def _scheduled(block: Block, plan: list[list[Node]], board: Board) -> Block:
+def scheduled(block: Block, board: Board) -> Block:
     team, done, reads, last = board.team, dict[Node, Node](), list[Node](), board.places
-    for number, fetches in enumerate(plan):
+    for number, fetches in enumerate(rounds(block)):
         size, starts, places = _places(fetches, team), {}, []
         start = board.places - size if number % 2 else 0
         for values in posted(fetches):
@@ -111,14 +120,14 @@ def _read(node: Node, post: Node, starts: dict[tuple[Node, ...], int], team: Tea
     return make(Op.COLLECT, (post, team.by_member({m: at - lowest for m, at in places.items()}, INT)), lowest, REAL, 1)
 
 
-def _pooled(outputs: list[Node]) -> list[Node]:
+def with_member_tables(program: Program) -> Program:
     """With the members' constants in one table for each type."""
     pools: dict[str, list[Node]] = {}
-    for node in ordered(outputs):
+    for node in ordered(program.expressions()):
         if node.op == Op.BY_MEMBER:
             pools.setdefault(node.dtype, []).append(node)
     reads: dict[Node, Node] = {}
     for dtype, nodes in pools.items():
         table = const(np.frombuffer(b"".join(node.attr for node in nodes), HOST_TYPES[dtype]), dtype)
         reads |= {node: take(table, MEMBER + i * (table.size // len(nodes))) for i, node in enumerate(nodes)}
-    return substitute(outputs, reads)
+    return program.rewritten(lambda nodes: substitute(nodes, reads))

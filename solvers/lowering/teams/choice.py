@@ -8,6 +8,7 @@ from collections import Counter
 
 import numpy as np
 
+from solvers.lowering.counting import cost_of
 from solvers.lowering.lower import Lowered, hoisted, size_of
 from solvers.lowering.teams import registers
 from solvers.lowering.teams.board import MOST_THREADS, WARP, posted, rounds, with_board
@@ -15,13 +16,13 @@ from solvers.lowering.teams.dealing import Dealer, Team, UnsuitedError, dealt
 from solvers.lowering.teams.pooled import lower_pooled
 from solvers.stepping.program import Block, Program
 from solvers.tracing.graph import Node, ordered
-from solvers.tracing.operations import FUNCTIONS, MEANING, Op
+from solvers.tracing.operations import Op
 
 TEAM_SIZES = range(1, MOST_THREADS + 1)
 _ONE_THREAD, _ONE_MEMBER = 320, 144  # registers' worth of vectors that each holds without harm
 _ONE_HAND = 32  # a member's registers for any one vector
 _LONGEST, _LONGEST_TWICE = 4000, 1500  # operations in a member's step, and in one that also gets a `cruise`
-_FUNCTION, _TRIP, _WAIT = 16, 6, 40  # the cost of a function, of a trip to or from the board and of a wait
+_TRIP, _WAIT = 6, 40  # the cost of a trip to or from the board and of a wait
 _SPILLING, _SLOWEST = 450, 16  # beyond these registers one thread slows about as their square, up to this factor
 _SIZES_TRIED = 3
 _POOLED_BLOCK = 128  # threads
@@ -89,7 +90,7 @@ def _best(program: Program, budget: int, threads: int | None) -> tuple[Team, int
     nodes = ordered(step.values(), _is_shared)
     work = Counter[int]()  # by the length of the vectors
     for node in nodes:
-        work[node.size] += _weight(node)
+        work[node.size] += cost_of(node)
 
     def padded_work(members: int) -> int:
         return sum(weight * members * -(-length // members) for length, weight in work.items())
@@ -100,7 +101,7 @@ def _best(program: Program, budget: int, threads: int | None) -> tuple[Team, int
     if not sizes:
         raise UnsuitedError("it is too large")
 
-    alone = size + sum(node.size * (_weight(node) - 1) for node in nodes if _weight(node))
+    alone = size + sum(node.size * (cost_of(node) - 1) for node in nodes if cost_of(node))
     # The compiler overlaps long functions, which takes more registers still.
     crowding = registers.demand(program) * alone / size / _SPILLING
     alone = int(alone * (min(crowding**2, _SLOWEST) if size <= budget else _SLOWEST))
@@ -122,7 +123,7 @@ def _fewest_members(program: Program, nodes: list[Node]) -> int:
     # A lane that sits a step out keeps the last one's stages.
     kept = sum(registers.words(target, program) for target in program.blocks["advance"] if target not in nodes)
     widest = max(registers.words(node, program) for node in nodes if not node.shared)
-    length = sum(node.size * _weight(node) for node in nodes)
+    length = sum(node.size * cost_of(node) for node in nodes)
     needs = ((registers.for_vectors(program) + loads + kept) / _ONE_MEMBER, widest / _ONE_HAND, length / _LONGEST)
     return math.ceil(max(2, *needs))
 
@@ -139,16 +140,11 @@ def _longest_sparse_row(node: Node) -> int:
     return int(np.diff(node.sparsity.starts).max()) if node.op == Op.SPARSE_MATVEC and not node.shared else 0
 
 
-def _weight(node: Node) -> int:
-    """Arithmetic operations for each element."""
-    return 0 if node.shared or node.op not in MEANING else _FUNCTION if node.op in (*FUNCTIONS, Op.TRUEDIV) else 1
-
-
 def _cost(team: Team, step: Block) -> tuple[int, int]:
     """What a step costs the whole team, and its length as code."""
     block = Dealer(team).block(step)
     nodes, plan = ordered(block.values(), _is_shared), rounds(block)
     trips = sum(len(fetches) + sum(map(len, posted(fetches))) for fetches in plan)
     products = sum(node.attr * (2 * node.size + _TRIP) for node in nodes if node.op == Op.FETCH_PRODUCT)
-    arithmetic = sum(map(_weight, nodes))
+    arithmetic = sum(map(cost_of, nodes))
     return team.members * (arithmetic + products + _TRIP * trips + _WAIT * len(plan)), arithmetic + trips

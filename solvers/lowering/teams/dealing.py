@@ -51,6 +51,7 @@ class UnsuitedError(Exception):
 class Team:
     members: int
     cyclic: bool  # neighbouring elements go to neighbouring members, rather than to the same one
+    order: tuple[int, ...] = ()  # vectors of this length are dealt in this order
 
     def slots(self, size: int) -> int:
         return -(-size // self.members)
@@ -61,15 +62,21 @@ class Team:
 
     def place(self, size: int, index: int) -> tuple[int, int]:
         """The member and the slot that hold an element."""
+        index = self._positions[index] if size == len(self.order) else index
         return (index % self.members, index // self.members) if self.cyclic else divmod(index, self.slots(size))
 
     def hands(self, size: int) -> list[dict[int, int]]:
         """For each slot, the element of each member. One that is left out holds rubbish there."""
         across, along = self.strides(size)
+        order = self.order if size == len(self.order) else range(size)
         return [
-            {m: index for m in range(self.members) if (index := m * across + slot * along) < size}
+            {m: order[position] for m in range(self.members) if (position := m * across + slot * along) < size}
             for slot in range(self.slots(size))
         ]
+
+    @functools.cached_property
+    def _positions(self) -> list[int]:
+        return sorted(range(len(self.order)), key=self.order.__getitem__)
 
     def variables(self, whole: Node) -> list[Node]:
         return components(variable(whole.name, whole.dtype, self.slots(whole.size)))

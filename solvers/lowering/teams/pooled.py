@@ -91,6 +91,12 @@ class PooledWriter(TeamWriter):
             self._clock = 1  # counts barriers
             self._written: dict[Node, bool] = {}  # since the last one, and whether each member wrote its own elements
 
+    @property
+    def shared_bytes(self) -> int:
+        """What a launch must ask for: a board that is too large to be declared."""
+        size = self.board_size * np.dtype(self.lowered.program.dtype).itemsize
+        return size if size > MOST_BYTES else 0
+
     def with_places(self, parts: Mapping[str, list[str]]) -> dict[str, list[str]]:
         """All the statements, once they are written, with each vector's place filled in."""
         if not self.is_pooled:
@@ -206,4 +212,4 @@ class PooledWriter(TeamWriter):
         return real if dtype == REAL else self.operation(Op.CAST, dtype, [real])
 
     def store(self, output: str, place: str) -> list[str]:
-        return [*Writer.store(self, output, place), self.wait()] if self.is_pooled else super().store(output, place)
+        return Writer.store(self, output, place) if self.is_pooled else super().store(output, place)

@@ -5,11 +5,12 @@ from __future__ import annotations
 import abc
 import functools
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from solvers.lowering.statements import Writer
+from solvers.lowering.teams.board import block_name
 from solvers.stepping.program import Block
 from solvers.tracing.graph import Node
 from solvers.tracing.operations import INT, REAL, Op
@@ -30,8 +31,16 @@ class TeamWriter(Writer):
     def only_if(self, condition: str, statement: str) -> str: ...
 
     @abc.abstractmethod
+    def by_cases(self, number: str, cases: Sequence[list[str]]) -> list[str]:
+        """Statements that run the case of that number."""
+
+    @abc.abstractmethod
     def read_wide(self, table: Node, index: str, count: int) -> list[str]:
         """Load `WIDE_LOAD` bytes, which start at a multiple of that."""
+
+    @property
+    def is_specialised(self) -> bool:
+        return bool(self.lowered.board and self.lowered.board.specialised)
 
     @functools.cached_property
     def workspace(self) -> dict[str, int]:
@@ -56,7 +65,20 @@ class TeamWriter(Writer):
     def block_of(self, name: str) -> Block:
         """A team's lanes must all reach each wait, so those with nothing to do go through the motions."""
         program = self.lowered.program
-        return program.masked(name) if self.lowered.board else program.blocks[name]
+        return program.masked(name) if self.lowered.board and not self.is_specialised else program.blocks[name]
+
+    def named_blocks(self) -> dict[str, list[str]]:
+        """The statements of each block, with the members' own parts inside."""
+        board = self.lowered.board
+        blocks = {name: self.named_block(name) for name in self.lowered.program.blocks}
+        if board:
+            for name in board.specialised:
+                cases = [blocks.pop(block_name(name, member)) for member in range(board.team.members)]
+                blocks[name] += self.by_cases("member", cases)
+        return blocks
+
+    def named_block(self, name: str) -> list[str]:
+        return self.block(self.block_of(name))
 
     def at(self, node: Node, index: int | str = 0) -> str:
         return "member" if node.op == Op.MEMBER else super().at(node, index)
@@ -79,7 +101,7 @@ class TeamWriter(Writer):
         for value, (start, stride) in zip(node.args[1:], node.attr.places, strict=False):
             self.set(self._place(f"member * {stride}", start), self.at(value))
         self.emit(self.wait())
-        return ""
+        return self.literal(0, INT)
 
     def _product(self, node: Node) -> str:
         assert self.lowered.board
@@ -114,7 +136,10 @@ class TeamWriter(Writer):
         for part in self.lowered.program.outputs[output]:
             across, along = team.strides(part.size)
             for slot, (held, hand) in enumerate(zip(team.variables(part), team.hands(part.size), strict=True)):
-                target = place.format(f"({row + slot * along} + member * {across})")
+                index = f"{slot * along} + member * {across}"
+                if part.size == len(team.order):
+                    index = self.listed(list(hand.values()), "member")
+                target = place.format(f"({row} + {index})")
                 statement = self.assignment(target, self.variable(held))
                 yield statement if len(hand) == team.members else self.only_if(f"member < {len(hand)}", statement)
             row += part.size

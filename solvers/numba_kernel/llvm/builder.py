@@ -124,6 +124,15 @@ class Function:
         self._jump(after)
         self._begin(after)
 
+    def either(self, condition: Value, write_first: Callable[[], None], write_other: Callable[[], None]) -> None:
+        first, other, after = self.fresh_name(), self.fresh_name(), self.fresh_name()
+        self._branch(condition, first, other)
+        for label, write in ((first, write_first), (other, write_other)):
+            self._begin(label)
+            write()
+            self._jump(after)
+        self._begin(after)
+
     @contextlib.contextmanager
     def as_long_as(self, condition: Callable[[], Value]) -> Iterator[None]:
         top = self.fresh_name()

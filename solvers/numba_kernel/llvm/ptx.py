@@ -36,6 +36,19 @@ def _reciprocal(x: Value) -> Value:
     return guess + guess * (error + error * error)
 
 
+def _divide(a: Value, b: Value) -> Value:
+    """The division of cupy_fused/operations.cuh, which explains it."""
+    if a.dtype == "float32":
+        return a / b
+    scale = b.from_bits((0x5FE - ((b.bits >> 53) & 0x3FF)) << 52)
+    a, b = a * scale, b * scale
+    guess = _instruction("rcp.approx.ftz", b)
+    error, rough = (-b).fma(guess, 1), a * guess
+    first = rough.fma(error, rough)
+    quotient = (-b).fma(first, a).fma(guess.fma(error, guess), first)
+    return quotient.replaced(quotient.differs(quotient), rough)
+
+
 def _native_for_float32(name: str) -> Callable[[Value, Value], Value]:
     return lambda a, b: _instruction(name.removeprefix("f"), a, b) if a.dtype == "float32" else COMMON[name](a, b)
 
@@ -67,6 +80,7 @@ ON_CUDA: Operations = {
     **{name: _native_for_float32(name) for name in ("fmax", "fmin")},
     "abs": lambda x: _from_libdevice("fabs", x) if x.is_real else abs(x),
     "reciprocal": _reciprocal,
+    "truediv": _divide,
     "mulhi": lambda a, b: (_wide_product(a, b) >> 32).cast("uint32"),
     "mullo": lambda a, b: _wide_product(a, b).cast("uint32"),
     "load": lambda table, index: _read_only_load(table, index, 1)[0],

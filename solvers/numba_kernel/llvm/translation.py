@@ -62,6 +62,8 @@ class Translator:
                     self._assign(name, value)
                 else:
                     self.names[name] = value
+            case ast.Pass():
+                pass
             case ast.Assign([ast.Subscript(ast.Name(name), index)], expression):
                 self._array(name).store(self._value(index), self._value(expression))
             case ast.For(ast.Name(counter), ast.Call(ast.Name("range"), [start, stop, ast.Constant(int(step))]), body):
@@ -78,8 +80,21 @@ class Translator:
                     self._statement(store)
             case ast.Expr(ast.Call(ast.Attribute(ast.Name("cuda"), "syncthreads"), [])):
                 self.function.call_procedure("llvm.nvvm.barrier0")
+            case ast.Expr(ast.Call(ast.Name("meet_anywhere"), [ast.Constant(int(threads))])):
+                self.function.do(f'call void asm sideeffect "bar.sync 1, {threads};", "~{{memory}}"() convergent')
+            case ast.If(condition, first, others):
+                self.function.either(self._value(condition), *(self._branch(body) for body in (first, others)))
             case _:
                 raise NotImplementedError(ast.unparse(statement))
+
+    def _branch(self, body: list[ast.stmt]) -> Callable[[], None]:
+        """Writes statements that change no name but the outer variables."""
+
+        def write() -> None:
+            for statement in body:
+                self._statement(statement)
+
+        return write
 
     def _assign(self, name: str, value: Value) -> None:
         if isinstance(meaning := self._meaning(name), Variable):
