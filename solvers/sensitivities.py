@@ -7,10 +7,12 @@ import functools
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from solvers.independents import Independent
 from solvers.methods.tangent_system import joined, tangents, with_tangents
-from solvers.tracing.graph import Node, concat, substitute
-from solvers.tracing.tangents import along_each
+from solvers.tracing.graph import Node, concat, const, is_finite, substitute, where
+from solvers.tracing.tangents import along, along_each
 from solvers.tracing.trace import state
 
 if TYPE_CHECKING:
@@ -51,10 +53,35 @@ class Directions:
         return substitute([expression], {state(whole.size): whole})[0]
 
 
+@dataclass(frozen=True)
+class _Probe(Directions):
+    """One direction, in which all `varied` inputs move at once, each by about its own size."""
+
+    varied: tuple[Node, ...]
+
+    @property
+    def count(self) -> int:
+        return 1
+
+    def of(self, expression: Node) -> Node:
+        seeds, random = {state(self.size): self.tangents}, np.random.RandomState(0)
+        for leaf in self.varied:
+            seeds[leaf] = const(random.uniform(0.5, 1, leaf.size)) * where((abs(leaf) > 0) & is_finite(leaf), leaf, 1)
+        return along(expression, seeds)
+
+
 @functools.lru_cache(maxsize=64)
 def with_sensitivities(model: Model, independents: tuple[Independent, ...]) -> Model:
     """The model whose state is followed by its derivative in each direction."""
-    system, directions = model.system, Directions(independents, model.system.size)
+    return _with_tangents(model, Directions(independents, model.system.size))
+
+
+def with_probe(model: Model) -> Model:
+    return _with_tangents(model, _Probe((), model.system.size, model.varied))
+
+
+def _with_tangents(model: Model, directions: Directions) -> Model:
+    system = model.system
     noise = None if system.noise is None else directions.of(system.noise)
 
     def widened(expression: Node | None) -> Node | None:

@@ -1,4 +1,4 @@
-"""The backward sweep of reverse mode: a program that undoes one entry of the tape in each slot.
+"""The backward sweep of reverse mode: a program that undoes the entries of the tape, each in one slot or a few.
 
 Its blocks are the pull-backs of the solve's own, so it differentiates the very steps that were taken, with their
 lengths held. They are written in the solve's variables, and each that they turn out to read gets a place on the tape.
@@ -13,11 +13,11 @@ import dataclasses
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from solvers.gradients.tape import KIND, RECORDED, SAVES_PASSED, SLOTS, afterwards
+from solvers.gradients.reversal import PASS, point_of_pass, reversed_step
+from solvers.gradients.tape import KIND, RECORDED, SAVES_PASSED, SLOTS, afterwards, variables_of
 from solvers.gradients.values import Key, Value
 from solvers.stepping.build import Builder
-from solvers.stepping.clock import FALSE
-from solvers.stepping.fixed import FixedClock
+from solvers.stepping.clock import FALSE, TRUE
 from solvers.stepping.program import BEHIND, STEPPING, Block, Frame, Program, block_of, then
 from solvers.stepping.summaries import squares
 from solvers.tracing.adjoints import OuterProduct, pull_back
@@ -40,7 +40,7 @@ from solvers.tracing.graph import (
 from solvers.tracing.operations import BOOL, INT, REAL, Op
 from solvers.tracing.tangents import zeros
 
-_TOP = given("tape_slots", INT) - 1
+_TOP = given("tape_entries", INT) - 1
 _UNDONE, _SAVE, _SAVES_LEFT = variable("undone", INT), variable("save", INT), variable("saves_left", INT)
 _COLLECTING = variable("collecting", BOOL)
 _IS_SOLVED = given("solved", INT, shared=False) > 0
@@ -62,6 +62,7 @@ class Adjoint(NamedTuple):
     entry: list[Node]  # what the tape must hold
     summed: list[Node]  # whose cotangents are in the output `totals`: inputs, or shared functions of them
     factored: list[Factored]
+    passes: int  # the slots for each entry
 
 
 def cotangent_name(value: Value) -> str:
@@ -81,14 +82,19 @@ class _AdjointBuilder:
     def __init__(self, builder: Builder, solve: Program, values: Mapping[Key, Value]) -> None:
         self.builder, self.solve, self.values = builder, solve, values
         self.model, self.system, self.clock = builder.model, builder.model.system, builder.clock
-        self.declared = {target.name: target for block in solve.blocks.values() for target in block}
+        self.declared = variables_of(solve)
         self.u = self.declared["u"]
         # What saves and events read of the last step, beside the state.
         self.of_step = [self.declared[name] for name in ("u_from", "u_to", *builder.dense.names)]
         self.bridge = [self.declared[name] for name in ("bridge", "bridged") if name in self.declared]
         self.totals: dict[Node, Node] = {}
         self.products: list[OuterProduct] = []
-        self.reached: set[Node] = set()
+        self.reached: set[Node] = set()  # of `of_step`
+        self.points: Sequence[Node] = ()
+
+    @property
+    def is_last_pass(self) -> Node:
+        return apply(Op.EQ, PASS, len(self.points) - 1) if self.points else TRUE
 
     def adjoint(self) -> Adjoint:
         undoing = {name: variable(f"undoing_{name}", BOOL) for name in RECORDED[1:] if name in self.solve.blocks}
@@ -100,43 +106,40 @@ class _AdjointBuilder:
         look_ahead = {BEHIND: any_of(flags.values())}
         blocks = {name: then({flag: FALSE} | bodies[name], look_ahead) for name, flag in flags.items()}
 
-        kind = where(_IS_SOLVED, afterwards(KIND), 0)
-        aim = {flags[name]: apply(Op.EQ, kind, RECORDED.index(name) + 1) for name in ("advance", *undoing)}
-        aim |= {_SAVE: SAVES_PASSED, _COLLECTING: _IS_SOLVED & (SAVES_PASSED < _SAVES_LEFT)}
+        kind, is_due = afterwards(KIND), _IS_SOLVED & self.is_last_pass
+        aim = {flag: is_due & apply(Op.EQ, kind, RECORDED.index(name) + 1) for name, flag in undoing.items()}
+        aim[STEPPING] = _IS_SOLVED & apply(Op.EQ, kind, 1)
+        aim |= {_SAVE: SAVES_PASSED, _COLLECTING: is_due & (SAVES_PASSED < _SAVES_LEFT)}
         aim |= {target: zeros(target.size) for target in (*factors, *self.bridge)}
         blocks |= {"start": self._start(), "aim": then(aim, look_ahead), "finish": self._finish()}
-        blocks["sample"] = {_SAVES_LEFT: SAVES_PASSED}
+        blocks["sample"] = {_SAVES_LEFT: where(self.is_last_pass, SAVES_PASSED, _SAVES_LEFT)}
 
         nothing = variable("nothing")
         outputs = {"saved": tuple(factors) or (nothing,), "totals": tuple(blocks["finish"]) or (nothing,)}
         detours = tuple((flag, name) for name, flag in flags.items() if name != "advance")
         program = Program(self.solve.dtype, blocks, detours, outputs, adaptive=False, has_saves=True, stride=1)
-        return Adjoint(*self._reading_tape(program.pruned()), list(self.totals), factored)
+        return Adjoint(*self._reading_tape(program.pruned()), list(self.totals), factored, len(self.points) or 1)
 
     def _reading_tape(self, program: Program) -> tuple[Program, list[Node]]:
         theirs = {*self.declared.values(), KIND, SAVES_PASSED} - {BEHIND, STEPPING, *self.bridge}
         theirs |= set(map(afterwards, theirs))
-        entry = [node for node in ordered(program.expressions()) if node in theirs]
+        read = [node for node in ordered(program.expressions()) if node in theirs]
+        entry, size = [*read, *self.points], self.u.size
         width, tape = sum(node.size for node in entry), given("tape", size=OPEN, shared=False)
 
-        def reads(number: Node) -> dict[Node, Node]:
+        def from_tape(block: Block, number: Node) -> Block:
             found, row = {}, 0
-            for node in entry:
+            for node in read:
                 value, row = take_run(tape, number * width + row, node.size), row + node.size
                 found[node] = value > 0 if node.dtype == BOOL else cast(value, node.dtype)
-            return found
+            found[point_of_pass(size)] = take_run(tape, number * width + row + PASS * size, size)
+            return dict(zip(block, substitute(list(block.values()), found), strict=True))
 
-        blocks = {
-            name: dict(
-                zip(
-                    block,
-                    substitute(list(block.values()), reads(_TOP if name == "start" else _TOP - _UNDONE)),
-                    strict=True,
-                )
-            )
-            for name, block in program.blocks.items()
-        }
-        blocks["sample"][_UNDONE] = where(_UNDONE < _TOP, _UNDONE + 1, 0)  # ready for another segment
+        blocks = {name: from_tape(block, _TOP - _UNDONE) for name, block in program.blocks.items()}
+        blocks["start"] = from_tape(program.blocks["start"], _TOP)
+        undone = where(_UNDONE < _TOP, _UNDONE + 1, 0)  # ready for another segment
+        blocks["sample"][_UNDONE] = where(self.is_last_pass, undone, _UNDONE)
+        blocks["sample"][PASS] = where(self.is_last_pass, 0, PASS + 1, INT)
         return dataclasses.replace(program, blocks=blocks).pruned(), entry
 
     def _pulled(self, seeds: Seeds, variables: Sequence[Node], factors: bool = False) -> tuple[dict[Node, Node], Block]:
@@ -204,21 +207,20 @@ class _AdjointBuilder:
         return block | {bar: found.get(self.u, zeros(bar.size))}
 
     def _undo_step(self) -> Block:
-        v, (_, u_to, *q) = Frame(self.declared), self.of_step
-        end = u_to
+        v, bar = Frame(self.declared), _bar(self.u)
+        end = v.u_to
         if self.clock.demands.rewinds:
-            end = where(afterwards(v.high) < 1, self.builder.dense.state(v, afterwards(v.high)), u_to)
-        bars = pull_back([(end, _bar(self.u))], self.of_step).of
-        used = [node for node in self.of_step if node in self.reached]
-        bars |= {node: bars.get(node, const(0)) + _bar(node) for node in used}
+            end = where(afterwards(v.high) < 1, self.builder.dense.state(v, afterwards(v.high)), end)
+        of_end, held = pull_back([(end, bar)], self.of_step).of, {node: _bar(node) for node in self.reached}
+        bars = [of_end.get(node, const(0)) + held.get(node, const(0)) for node in self.of_step]
 
-        t, h, times = afterwards(v.t_from), afterwards(v.length), (afterwards(v.earliest), afterwards(v.latest))
-        system = self.system.during(times, self.clock.steps_taken(v) if isinstance(self.clock, FixedClock) else None)
-        step = self.clock.method.step(system, t, self.u, h, system.f(t, self.u))
-        coefficients = self.clock.method.interpolant(system, t, self.u, h, step.stages)[: len(q)]
-        computed = dict(zip(self.of_step, (self.u, step.u, *coefficients), strict=True))
-        found, block = self._pulled([(computed[node], bar) for node, bar in bars.items()], [self.u], factors=True)
-        return block | {_bar(node): zeros(node.size) for node in used} | {_bar(self.u): found[self.u]}
+        def pull(seeds: Seeds, state: Node) -> tuple[Node, Block]:
+            found, block = self._pulled(seeds, [state], factors=True)
+            return found.get(state, zeros(state.size)), block
+
+        block, cotangent, self.points = reversed_step(self.clock, v, bars, pull)
+        ends = {held[node]: zeros(node.size) for node in self.of_step if node in held} | {bar: cotangent}
+        return block | {target: where(self.is_last_pass, value, target) for target, value in ends.items()}
 
     def _factors(self) -> tuple[list[Factored], Block]:
         factored, vectors = [], []

@@ -14,7 +14,7 @@ from solvers.errors import warn
 from solvers.gradients.inputs import replacements
 from solvers.gradients.modes import choose_mode
 from solvers.gradients.reverse import Reverse
-from solvers.gradients.running import Runner, Statuses
+from solvers.gradients.running import Runner, Statuses, numbers
 from solvers.gradients.values import Key, Value, values_of, with_outputs
 from solvers.model import trace_without_sensitivities
 from solvers.reporting import warn_of_failures
@@ -123,7 +123,7 @@ class Gradient:
         return changes
 
     def _replaced(self, inputs: Mapping[str, Any] | None) -> dict[str, Any]:
-        first = {"first_trajectory": np.array(self._request.first_trajectory, ndmin=2)}
+        first = numbers(first_trajectory=self._request.first_trajectory)
         return first | replacements(inputs or {}, self._request, self._model, self._runner)
 
     def _run(self, solve: _Solve, replaced: Mapping[str, Any]) -> _Run:
@@ -167,10 +167,11 @@ class Gradient:
             run = run or self._run(self._with_tangents, replaced)
             gradients, statuses = self._contract(run, rows), run.statuses
         else:
-            reverse = Reverse(self._request, self._model, self._plain.translation, self._plain.values, self._runner)
-            gradients, statuses = reverse.gradients(
-                replaced, rows, run and run.outputs, lambda: self._run(self._plain, replaced).outputs
+            plain, solved = self._plain, None if run is None else run.outputs
+            reverse = Reverse(
+                self._request, self._model, self._runner, solved, lambda: self._run(plain, replaced).outputs
             )
+            gradients, statuses = reverse.gradients(plain.translation, replaced, plain.values, rows)
         with self.engine.context():
             if statuses.any_failed:
                 gradients = self._after_failures(gradients, rows, statuses.codes)

@@ -15,6 +15,12 @@ from solvers.engine import Engine
 from solvers.solution import succeeded
 from solvers.stepping.program import Program
 
+Inputs = dict[str, Any]  # or outputs
+
+
+def numbers(**shared: int) -> Inputs:
+    return {name: np.array(number, ndmin=2) for name, number in shared.items()}
+
 
 class Statuses(NamedTuple):
     codes: Any
@@ -53,13 +59,6 @@ class Runner:
         if self.backend == "numba" and self.device == "cpu" and is_ready and source.flags.c_contiguous:
             return Column(source, True)
         return engine.column(source, n, dtype)
-
-    def summed_products(self, left: Any, right: Any) -> Any:
-        """The sum of the outer products of vectors along the third of four axes."""
-        exactly = {"precision": "highest"} if self.backend == "jax" else {}
-        if left.shape[3] < left.shape[2] + right.shape[2]:  # the products of so few would outgrow their factors
-            return self.xp.tensordot(left, right, ([0, 1, 3], [0, 1, 3]), **exactly)
-        return self.xp.matmul(left, right.swapaxes(2, 3), **exactly).sum((0, 1))
 
     def on_device(self, array: Any, dtype: str | None = None) -> Any:
         """Any library's array as one of `xp`, by default in the solve's precision. It needs the engine's context."""

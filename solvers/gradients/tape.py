@@ -1,25 +1,44 @@
 """The forward sweep of reverse mode: the solve's own program, with a slot for each thing that changes the state.
 
-Each slot passes the saves that are due, and then takes one step or runs one of the `RECORDED` detours. What it stores
+Each slot passes the saves that are due, and then tries one step or runs one of the `RECORDED` detours. What it stores
 is an entry of the tape: the variables that the adjoint reads, as they were before or after that.
 """
 
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterable, Sequence
+import functools
+from collections.abc import Sequence
 
+from solvers.solution import Status
+from solvers.stepping.build import Builder
 from solvers.stepping.clock import FALSE, TRUE, ZERO
 from solvers.stepping.program import BEHIND, STEPPING, Block, Program, then
-from solvers.tracing.graph import Node, any_of, apply, cast, const, gather, given, ordered, spread, variable, where
+from solvers.tracing.graph import (
+    Node,
+    any_of,
+    apply,
+    cast,
+    const,
+    gather,
+    given,
+    ordered,
+    reduce,
+    spread,
+    substitute,
+    variable,
+    where,
+)
 from solvers.tracing.operations import BOOL, INT, REAL, ROUGH, Op
 
 RECORDED = ("advance", "cross", "switch", "fire")  # an entry's `KIND` counts them from 1, and is 0 for none
 KIND, SAVES_PASSED = variable("kind", INT), variable("saves_passed", INT)
 SLOTS = given("save_slots", INT)
+UNFINISHED, RESTED = 2**31 - 2, 2**31 - 1  # in place of a number of entries
 _WANTS_STEP, _WANTS_SAVE = variable("wants_step", BOOL), variable("wants_save", BOOL)
 _IS_FREE, _HAS_BEGUN = variable("entry_is_free", BOOL), variable("has_begun", BOOL)
-_PASSING, _ENTRIES = variable("passing", BOOL), variable("entries", INT)
+_PASSING, _HAS_RESTED, _ENTRIES = variable("passing", BOOL), variable("has_rested", BOOL), variable("entries", INT)
+_AT_REST, _LONG_STEP = 1e-6, 0.05  # of a state's first value, and of the span
 
 
 def afterwards(node: Node) -> Node:
@@ -27,10 +46,17 @@ def afterwards(node: Node) -> Node:
     return variable(f"afterwards_{node.name}", node.dtype, node.size)
 
 
-def tape_program(solve: Program, entry: Sequence[Node]) -> Program:
-    """`solve` still has all its variables. The results are `status`, and `entries` if it got to the end or else 0."""
-    old, declared = solve.blocks, {target.name: target for block in solve.blocks.values() for target in block}
-    unfinished = SAVES_PASSED < SLOTS
+def variables_of(program: Program) -> dict[str, Node]:
+    return {target.name: target for block in program.blocks.values() for target in block}
+
+
+def tape_program(builder: Builder, solve: Program, entry: Sequence[Node]) -> Program:
+    """`solve` is the builder's program with all its variables.
+
+    The results are `status`, `solved`, and the number of `entries` that the trajectory took.
+    """
+    old, declared = solve.blocks, variables_of(solve)
+    unfinished, is_wanted = SAVES_PASSED < SLOTS, given("wanted", INT, shared=False) > 0
     flags = {name: variable(f"may_{name}", BOOL) for _, name in solve.detours}
 
     # Detours keep their order when one of them has to wait for the next slot.
@@ -42,40 +68,66 @@ def tape_program(solve: Program, entry: Sequence[Node]) -> Program:
     gates[BEHIND] = any_of(gates.values())
 
     def gated(name: str, *blocks: Block) -> Block:
-        wishes, marks = {_WANTS_STEP: STEPPING, _WANTS_SAVE: ~BEHIND}, {}
-        if name in RECORDED:
+        marks = {_WANTS_STEP: STEPPING, _WANTS_SAVE: ~BEHIND}
+        if name in RECORDED:  # a rejected step takes a slot too, or others would wait for its next attempt
             is_done = declared["moved"] if name == "advance" else TRUE
-            marks = {KIND: where(is_done, RECORDED.index(name) + 1, 0, INT), _IS_FREE: ~is_done}
-        return then(*blocks, wishes | marks, gates)
+            marks |= {KIND: where(is_done, RECORDED.index(name) + 1, 0, INT), _IS_FREE: FALSE}
+        return then(*blocks, marks, gates)
 
-    parts = [variable(f"entry{i}", REAL, node.size) for i, node in enumerate(entry)]
-    later = {afterwards(target): target for target in (*declared.values(), KIND)}
-    early = {part: cast(node, REAL) for part, node in zip(parts, entry, strict=True) if node not in later}
-    late = {part: cast(later[node], REAL) for part, node in zip(parts, entry, strict=True) if node in later}
-
-    first = {SAVES_PASSED: where(given("wanted", INT, shared=False) > 0, 0, SLOTS), _IS_FREE: FALSE, _HAS_BEGUN: FALSE}
+    parts = {variable(f"entry{i}", REAL, node.size): cast(node, REAL) for i, node in enumerate(entry)}
+    early, late = _in_own_variables(parts, declared)
+    zeros = {target: spread(const(0, target.dtype), target.size) for target in declared.values()}
+    # The first slot is for the detours that get ready for a step, if there are any.
+    first = {SAVES_PASSED: where(is_wanted, 0, SLOTS), _IS_FREE: FALSE, _HAS_BEGUN: FALSE if flags else TRUE}
     opening = {KIND: ZERO, _IS_FREE: _HAS_BEGUN, _HAS_BEGUN: TRUE, _ENTRIES: _ENTRIES + cast(unfinished, INT)}
     passed = SAVES_PASSED + 1
     next_save = {SAVES_PASSED: passed, declared["slot"]: where(passed < SLOTS, passed, SLOTS - 1) - 1}
-    length = variable("tape_length", INT)
+
+    (status,), length, solved = solve.outputs["status"], variable("tape_length", INT), variable("is_solved", INT)
+    is_solved = is_wanted & (apply(Op.EQ, status, Status.SUCCESS) | apply(Op.EQ, status, Status.STOPPED))
+    results = {
+        length: where(_HAS_RESTED, RESTED, where(unfinished, UNFINISHED, _ENTRIES)),
+        solved: cast(is_solved, INT),
+    }
     blocks = {
-        "start": gated("start", _with_zeros(old["start"], declared.values()), old["aim"], first),
+        "start": gated("start", zeros | old["start"], old["aim"], first),
         "aim": then(early | opening, gates),
-        "advance": gated("advance", old["advance"], old.get("dense", {})),
+        "advance": gated("advance", old["advance"], old.get("dense", {}), _noting_rest(builder, declared)),
         **{name: gated(name, old[name]) for name in flags},
         "pass_save": gated("pass_save", next_save, old["aim"]),
         "sample": late,
-        "finish": old["finish"] | {length: where(unfinished, 0, _ENTRIES + 1)},
+        "finish": then(old["finish"], results),
     }
     detours = (*((flag, name) for name, flag in flags.items()), (_PASSING, "pass_save"))
-    outputs = {"saved": tuple(parts), "status": solve.outputs["status"], "entries": (length,)}
+    outputs = {"saved": tuple(parts), "status": (status,), "entries": (length,), "solved": (solved,)}
     return Program(solve.dtype, blocks, detours, outputs, adaptive=False, has_saves=True, stride=1).pruned()
 
 
-def _with_zeros(block: Block, variables: Iterable[Node]) -> Block:
-    return {target: spread(const(0, target.dtype), target.size) for target in variables} | block
+def _in_own_variables(parts: Block, declared: dict[str, Node]) -> tuple[Block, Block]:
+    """Those of the slot's start, and those of its end. This program's state may have a tangent after it."""
+    early, late = {}, {}
+    for part, value in parts.items():
+        leaves = [node for node in ordered([value]) if node.op == Op.VARIABLE]
+        own = {leaf: {**declared, "kind": KIND}.get(leaf.name.removeprefix("afterwards_"), leaf) for leaf in leaves}
+        block = late if leaves[0].name.startswith("afterwards_") else early
+        (block[part],) = substitute([value], {leaf: gather(whole, range(leaf.size)) for leaf, whole in own.items()})
+    return early, late
 
 
+def _noting_rest(builder: Builder, declared: dict[str, Node]) -> Block:
+    """Step control is blind to a state that has yet to move, though its derivatives may."""
+    model, system, t0 = builder.model, builder.model.system, builder.clock.of_span("t0")
+    states = sorted(set(range(model.own)) - system.constant)
+    if model.directions or not (builder.timing.adaptive and states):
+        return {}
+    first = system.at(t0, builder.u0, model.start(builder.u0))[0]
+    start, u, u_from = (gather(x, states) for x in (first, declared["u"], declared["u_from"]))
+    is_long = declared["moved"] & (abs(declared["length"]) > _LONG_STEP * abs(builder.clock.of_span("t1") - t0))
+    rests = reduce(Op.OR, abs(u - start) + abs(u_from - start) <= _AT_REST * abs(start))
+    return {_HAS_RESTED: _HAS_RESTED | (is_long & rests)}
+
+
+@functools.lru_cache(maxsize=64)
 def resumable(program: Program) -> Program:
     """It goes on from the outputs `reals` and `wholes` of an earlier run, given as inputs, if `resumes` is set."""
     read = set(ordered(program.expressions()))

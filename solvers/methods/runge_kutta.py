@@ -44,11 +44,15 @@ class RungeKutta(Method):
         weights = self.a[len(k) - 1]
         return t + float(self.c[len(k)]) * h, _advance(u, h, weights, k, inner=(*weights, 0) != self.b)
 
+    @property
+    def bends(self) -> list[list[Fraction]]:
+        """Each stage's weight in each of the interpolant's coefficients."""
+        # Taking away the chord and dividing by θ (1 - θ) leaves these tail sums.
+        return [centred([-sum(row[m:], Fraction()) for m in range(1, len(row))]) for row in self.p]
+
     def interpolant(self, system: System, t: Node, u: Node, h: Node, stages: Sequence[Node]) -> list[Node]:
         k = self._stages(system, t, u, h, list(stages), len(self.p))
-        # Taking away the chord and dividing by θ (1 - θ) leaves these tail sums.
-        bends = [centred([-sum(row[m:], Fraction()) for m in range(1, len(row))]) for row in self.p]
-        return [spread(h * combine(weights, k), u.size) for weights in zip(*bends, strict=True)]
+        return [spread(h * combine(weights, k), u.size) for weights in zip(*self.bends, strict=True)]
 
     def _stages(self, system: System, t: Node, u: Node, h: Node, k: list[Node], count: int) -> list[Node]:
         while len(k) < count:

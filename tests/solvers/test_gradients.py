@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from scipy.integrate import solve_ivp
 
 from solvers import ODE, SDE, Event, SolverWarning, Summary, prepare
-from solvers.gradients import Gradient, reverse
+from solvers.gradients import Gradient, reversal, sweeps
 from solvers.request import Request
 from solvers.solution import on_host
 from tests.solvers.test_sensitivities import CPU, differences
@@ -76,10 +76,10 @@ def test_a_network_against_differences_of_scipy(target):
 def test_little_memory_changes_nothing(kernel, monkeypatch, fewest_rows):
     gradient = gradient_of(NETWORK, "reverse", kernel, **TRAINING | {"method": "bs3", "rtol": 1e-5})
     cotangents = random_cotangents(gradient)
-    expected, plans, plan = gradient.pull_back(None, cotangents), [], reverse.Reverse._plan
-    monkeypatch.setitem(reverse.MOST_BYTES, kernel["device"], 300_000)
-    monkeypatch.setitem(reverse._FEWEST_ROWS, kernel["device"], fewest_rows)
-    monkeypatch.setattr(reverse.Reverse, "_plan", lambda *arguments: plans.append(plan(*arguments)) or plans[-1])
+    expected, plans, plan = gradient.pull_back(None, cotangents), [], sweeps.Sweeps.plan
+    monkeypatch.setitem(sweeps.MOST_BYTES, kernel["device"], 300_000)
+    monkeypatch.setitem(sweeps.FEWEST_ROWS, kernel["device"], fewest_rows)
+    monkeypatch.setattr(sweeps.Sweeps, "plan", lambda *arguments: plans.append(plan(*arguments)) or plans[-1])
     for name, found in gradient.pull_back(None, cotangents).items():
         assert_allclose(on_host(found), on_host(expected[name]), rtol=1e-10, atol=1e-13)
     assert plans[0].rows < 5
@@ -99,7 +99,8 @@ def uptake(t, u, k=(1.0, 0.4), top=2.0):
         ("reverse", {"method": "rosenbrock23", "dt": 0.07}),
     ],
 )
-def test_of_every_kind_of_value_by_every_kind_of_input(mode, steps):
+def test_of_every_kind_of_value_by_every_kind_of_input(mode, steps, monkeypatch):
+    monkeypatch.setattr(reversal, "WORTH_TAPING", 0 if steps["method"] == "vern7" else np.inf)
     problem = ODE(uptake, {"gut": 0, "blood": 1}, (0, 2), outputs={"level": lambda t, u, top: u[1] ** 2 / top})
     inputs = {"k": np.array([[1, 0.4], [2, 0.5]]), "top": 1.5, "u0.blood": 0.7, "dose.amount": np.array([2, 1, 3.0])}
     dose = Event.at([[1, 0, 2], [0.5, 0.5, np.nan]], lambda t, u, amount: [u[0] + amount, u[1]], {"amount": [2, 1, 3]})
@@ -158,6 +159,12 @@ def test_a_failed_trajectory_never_spoils_a_shared_gradient_silently(mode):
             None, {"u": linearised.values["u"] * 0 + 1}
         )
     assert_allclose(found["k"], by_k, rtol=1e-6)
+
+
+def test_a_solution_at_rest_still_has_accurate_gradients():
+    problem = ODE(lambda t, u, source=0.0: [source - 10 * u[0], 1], [0, 0], (0, 10))
+    found = gradient_of(problem, "reverse", sensitivities=["source", "u0"]).pull_back(None, {"u": np.ones((1, 1, 2))})
+    assert_allclose([found["source"], *found["u0"]], [0.1, 0, 1], atol=1e-5)
 
 
 def test_a_tape_grows_when_the_inputs_need_more_steps():
