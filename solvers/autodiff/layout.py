@@ -21,10 +21,10 @@ class Layout:
         request = call.request(self._examples)
         self.n, self.results = request.n, call.gradient(request, gpu).shapes
         labels = {_label(name): name for name in call.names}
-        self.swept = {labels[label] for label in request._rows.lengths if label in labels}
+        self.swept = {labels[label] for label in request.per_trajectory if label in labels}
         self.replaceable = {name for name in self.swept if name in request.values or name.partition(".")[0] == "u0"}
         # Constants with a row for each trajectory would have to be repeated, and noise depends on the row.
-        self.can_fold = len(self.swept) == len(request._rows.lengths) and not isinstance(call.problem, SDE)
+        self.can_fold = len(self.swept) == len(request.per_trajectory) and not isinstance(call.problem, SDE)
 
     def check_derivatives(self, by: Sequence[str]) -> None:
         """Refuse what cannot be differentiated now, and not once the program runs."""
