@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import os
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,10 +24,17 @@ class Column(NamedTuple):
 
 def copied(source: Array, n: int, dtype: Any, empty: Callable[..., Array] = np.empty) -> Column:
     """A copy of elements x (1 or `n`) on the host, so that the caller may change its own array afterwards."""
+    if len(source) * n >= 2 * _WORTH_A_THREAD:
+        return start_copying(source, n, dtype, empty)()
     target = empty((len(source), n), dtype)
-    if target.size < 2 * _WORTH_A_THREAD:
-        return Column(target, _copy(source, target))
-    return Column(target, all(_in_pieces(_copy, np.broadcast_to(source, target.shape), target)))
+    return Column(target, _copy(source, target))
+
+
+def start_copying(source: Array, n: int, dtype: Any, empty: Callable[..., Array]) -> Callable[[], Column]:
+    """`copied`, on other threads and after their earlier work. The result waits for it."""
+    target = empty((len(source), n), dtype)
+    pieces = _in_pieces(_copy, np.broadcast_to(source, target.shape), target)
+    return lambda: Column(target, all([piece.result() for piece in pieces]))  # noqa: C419 (all must end)
 
 
 def column_on_device(xp: Any, source: Any, n: int, dtype: Any, copy: bool) -> Column:
@@ -43,26 +50,33 @@ def column_on_device(xp: Any, source: Any, n: int, dtype: Any, copy: bool) -> Co
 def any_nonzero(array: Array) -> bool:
     if array.size < 2 * _WORTH_A_THREAD:
         return bool(np.count_nonzero(array))
-    return any(_in_pieces(np.count_nonzero, array))
+    return any(piece.result() for piece in _in_pieces(np.count_nonzero, array))
 
 
 def _copy(source: Array, target: Array) -> bool:
     if source.dtype == target.dtype:
         target[:] = source
         return True
-    errors = []
-    with np.errstate(invalid="ignore", over="call", under="call", call=lambda kind, _: errors.append(kind)):
-        target[:] = source
-    return not errors
+    try:
+        _cast(source, target)
+    except FloatingPointError:
+        with np.errstate(all="ignore"):
+            target[:] = source
+        return False
+    return True
 
 
-def _in_pieces(function: Callable[..., Any], *arrays: Array) -> list[Any]:
-    """`function` of matching pieces of the arrays, the last on this thread."""
-    n = arrays[0].shape[-1]
-    size = -(-n // min(arrays[0].size // _WORTH_A_THREAD, usable_cores(), _MOST_THREADS))
-    *pieces, own = ([array[..., start : start + size] for array in arrays] for start in range(0, n, size))
-    others = [_worker(number, os.getpid()).submit(function, *piece) for number, piece in enumerate(pieces)]
-    return [function(*own), *(other.result() for other in others)]
+@np.errstate(invalid="ignore", over="raise", under="raise")
+def _cast(source: Array, target: Array) -> None:
+    target[:] = source
+
+
+def _in_pieces(function: Callable[..., Any], *arrays: Array) -> list[Future[Any]]:
+    """Starts `function` on matching pieces of the arrays."""
+    n, threads = arrays[0].shape[-1], min(arrays[0].size // _WORTH_A_THREAD, usable_cores(), _MOST_THREADS)
+    size = -(-n // max(threads, 1))
+    pieces = ([array[..., start : start + size] for array in arrays] for start in range(0, n, size))
+    return [_worker(number, os.getpid()).submit(function, *piece) for number, piece in enumerate(pieces)]
 
 
 @functools.cache

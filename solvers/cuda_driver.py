@@ -62,7 +62,7 @@ class Gpu:
         _check(self._driver.cuDeviceGetAttribute(byref(shared), _SHARED_BYTES_OPTIN, device))
         _check(self._driver.cuDevicePrimaryCtxRetain(byref(self._context), device))
         self.has_watchdog, self.most_shared_bytes = bool(timeout.value), shared.value
-        self.pinned = PinnedPool(self._pin, self._unpin)
+        self.pinned = PinnedPool(self.pin, self._unpin)
         self.index, self._side_streams = index, dict[int, int]()
         self._stream = self.side_stream(-1)
 
@@ -94,9 +94,9 @@ class Gpu:
             self._side_streams[number] = stream.value or 0
         return self._side_streams[number]
 
-    def _pin(self, array: Array) -> None:
+    def pin(self, array: Array) -> bool:
         with self.current():
-            self._driver.cuMemHostRegister_v2(c_void_p(array.ctypes.data), c_size_t(array.nbytes), _PORTABLE)
+            return not self._driver.cuMemHostRegister_v2(c_void_p(array.ctypes.data), c_size_t(array.nbytes), _PORTABLE)
 
     def _unpin(self, array: Array) -> None:
         with self.current():
@@ -117,6 +117,11 @@ class Gpu:
             self.synchronize(self._stream)
 
     # The rest need the context to be current.
+
+    def allocate_for_good(self, size: int) -> int:
+        address = c_void_p()
+        _check(self._driver.cuMemAlloc_v2(byref(address), c_size_t(size)))
+        return address.value or 0
 
     def start_read(self, target: int, source: int, size: int, stream: int) -> None:
         _check(self._driver.cuMemcpyDtoHAsync_v2(c_void_p(target), c_void_p(source), c_size_t(size), c_void_p(stream)))

@@ -18,16 +18,19 @@ from numpy.typing import NDArray
 MOST_DOWNLOADED = 4096  # numbers; fewer are quicker to deal with on the host
 _DLPACK_CUDA = (2, 13)  # a device's own memory, and managed memory
 _CLASSES = {"cupy": "ndarray", "torch": "Tensor", "jax": "Array"}
+_LIBRARIES: dict[type, str | None] = {float: None, int: None}
 
 
 def library_of(value: Any) -> str | None:
     """`"numpy"`, `"cupy"`, `"torch"` or `"jax"`; None for anything but their arrays."""
-    if isinstance(value, (np.ndarray, np.generic)):
-        return "numpy"
-    for name, kind in _CLASSES.items():
-        if isinstance(value, getattr(sys.modules.get(name), kind, ())):
-            return name
-    return None
+    kind = type(value)
+    if kind not in _LIBRARIES:
+        found = (name for name, base in _CLASSES.items() if isinstance(value, getattr(sys.modules.get(name), base, ())))
+        library = "numpy" if isinstance(value, (np.ndarray, np.generic)) else next(found, None)
+        if library in (None, "jax"):  # whether one of JAX's tracers is an array depends on more than its class
+            return library
+        _LIBRARIES[kind] = library
+    return _LIBRARIES[kind]
 
 
 def is_foreign(value: Any) -> bool:
@@ -46,7 +49,10 @@ def is_tracked(value: Any) -> bool:
 
 def gpu_of(array: Any) -> int | None:
     """The number of the GPU that holds all of an array; None if there is no such."""
-    if library_of(array) == "jax" and len(array.devices()) > 1:
+    library = library_of(array)
+    if library == "torch":  # whose answer to DLPack's question is slow
+        return array.get_device() if array.is_cuda else None
+    if library == "jax" and len(array.devices()) > 1:
         return None
     if not hasattr(array, "__dlpack_device__"):
         return 0 if hasattr(array, "__cuda_array_interface__") else None

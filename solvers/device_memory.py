@@ -2,22 +2,28 @@
 
 from __future__ import annotations
 
+import functools
+import mmap
+import threading
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from solvers.cuda_driver import Gpu
+from solvers.host_memory import aligned_bytes
 from solvers.validation import Array
 
 _ALIGNMENT = 256  # bytes
+SCRATCH_BYTES = 2**21  # bytes, for each of a solve's inputs and results
 _SMALL = 2**16  # bytes, below which one more copy on the host is quicker than one more call
 
 
 class Memory(Protocol):
     """An allocation, which lasts as long as this object."""
 
-    ptr: int
+    @property
+    def ptr(self) -> int: ...
 
 
 class Arena:
@@ -63,3 +69,24 @@ class Output(NamedTuple):
     @property
     def address(self) -> int:
         return self.arena.addresses[0] + self.offset
+
+
+class Staged(NamedTuple):
+    """Memory on the device, and its twin in pinned memory."""
+
+    ptr: int
+    on_host: Array
+
+
+@functools.cache
+class Scratch:
+    """A GPU's lasting memory for small solves, which take turns with it. Making it needs the context to be current."""
+
+    def __init__(self, gpu: Gpu) -> None:
+        self.inputs, self.results = (
+            Staged(gpu.allocate_for_good(SCRATCH_BYTES), aligned_bytes(SCRATCH_BYTES, mmap.PAGESIZE)) for _ in range(2)
+        )
+        self.inputs.on_host[:] = 0
+        self.stream, self.lock = gpu.side_stream(-2), threading.Lock()
+        # A copy to memory that is not pinned would wait for the kernel, deaf to Ctrl-C.
+        self.is_usable = gpu.pin(self.inputs.on_host) and gpu.pin(self.results.on_host)

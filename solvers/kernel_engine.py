@@ -4,19 +4,21 @@ from __future__ import annotations
 
 import abc
 import math
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from solvers.cuda_driver import Gpu, StoppableKernel
 from solvers.device_arrays import address_of
-from solvers.device_memory import Arena, Memory, Output
+from solvers.device_memory import SCRATCH_BYTES, Arena, Memory, Output, Scratch
 from solvers.engine import Engine, Outputs, Run
 from solvers.lowering.lower import Batch
 from solvers.lowering.warps import SIGNALS, whole_warps
+from solvers.memo import Memo
 from solvers.validation import Array
 
+Allocate = Callable[[int], Memory]
 _NO_SIGNALS = np.zeros(SIGNALS, np.uint32)
 _PART_BYTES, _PART_ROWS = 2**24, 2**18  # the least results that repay a launch, and the rows that fill a GPU
 _MOST_PARTS = 4
@@ -51,14 +53,11 @@ class KernelEngine(Engine):
     def stream(self) -> int:
         """The caller's."""
 
-    @property
-    def shared_bytes(self) -> int:
-        """A block's dynamic shared memory."""
-        return int(self.source.shared_bytes)
-
-    def upload_indices(self) -> None:
+    def set_up_memory(self) -> None:
+        """The last step in making an engine."""
         indices = self.source.indices
         with self.gpu.current():
+            self._scratch, self._small_launches = Scratch(self.gpu), Memo[_SmallLaunch]()
             self.indices = Arena(self.gpu, self.allocate, [indices.nbytes])
             self.gpu.synchronize(self.stream())  # earlier work in it may still use that memory
         self.gpu.write(self.indices.addresses[0], indices)
@@ -70,7 +69,7 @@ class KernelEngine(Engine):
         gpu = self.gpu
         with gpu.current():
             filling = self.stream()
-            launch = _Launch(self, batch)
+            launch = _Launch(self, batch, self.allocate, self.allocate)
             if launch.fill(filling):
                 gpu.synchronize(filling)
 
@@ -87,32 +86,55 @@ class KernelEngine(Engine):
     def parts_worth_overlapping(self, n: int, bytes_each: int) -> int:
         return max(1, min(n * bytes_each // _PART_BYTES, n // _PART_ROWS, _MOST_PARTS))
 
-    def solve_in_parts(self, batches: Iterable[Batch], n: int, unwanted: Collection[str]) -> dict[str, Array]:
-        """The outputs of `n` trajectories, on the host. One part runs while the next is made and the last returns."""
-        gpu, arrays = self.gpu, dict[str, Array]()
+    def solve_small(self, batch: Batch) -> dict[str, Array] | None:
+        """The outputs on the host, with one wait for the device; None if the scratch memory is too small or in use."""
+        arrays, scratch = [*batch.tables, *batch.columns], self._scratch
+        if any(type(x) is not np.ndarray for x in batch.columns) or not scratch.lock.acquire(blocking=False):
+            return None
+        try:
+            with self.gpu.current():
+                key = (batch.n, batch.slots, batch.steps, *[array.shape for array in arrays])
+                launch = self._small_launches.get(key) or self._small_launches.keep(
+                    key, _SmallLaunch(self, batch, scratch)
+                )
+                return launch.solve(batch, arrays) if launch.fits else None
+        finally:
+            scratch.lock.release()
+
+    def solve_in_parts(
+        self, batches: Iterable[Batch], n: int, unwanted: Collection[str]
+    ) -> tuple[dict[str, Array], bool]:
+        """The outputs of `n` trajectories on the host, and whether all statuses are zero.
+
+        One part runs while the next is made and the last returns.
+        """
+        gpu, arrays, failures = self.gpu, dict[str, Array](), 0
         started: list[tuple[_Launch, int]] = []
 
-        def bring_back(position: int) -> None:
+        def bring_back(position: int) -> int:
             launch, stream = started[position]
+            if not arrays:
+                wanted = {name: output for name, output in launch.outputs.items() if name not in unwanted}
+                arrays.update({name: self.host_buffer((*x.shape[:-1], n), x.dtype) for name, x in wanted.items()})
             gpu.wait(stream)  # a copy to memory that could not be pinned would wait too, but deaf to Ctrl-C
-            start = sum(earlier.batch.n for earlier, _ in started[:position])
-            for name, output in launch.outputs.items():
-                if name not in unwanted:
-                    if name not in arrays:
-                        arrays[name] = self.host_buffer((*output.shape[:-1], n), output.dtype)
-                    _start_reading(gpu, output, arrays[name], start, stream)
+            start = sum(earlier.n for earlier, _ in started[:position])
+            _start_reading(gpu, launch.outputs["status"], arrays["status"], start, stream)
+            gpu.synchronize(stream)
+            for name in arrays.keys() - {"status"}:
+                _start_reading(gpu, launch.outputs[name], arrays[name], start, stream)
+            return int(np.count_nonzero(arrays["status"][0, start : start + launch.n]))
 
         with gpu.current():
             try:
                 for position, batch in enumerate(batches):
-                    launch, stream = _Launch(self, batch), gpu.side_stream(position)
+                    launch, stream = _Launch(self, batch, self.allocate, self.allocate), gpu.side_stream(position)
                     gpu.synchronize(self.stream())  # earlier work in it may still use the memory just lent
                     started.append((launch, stream))
                     launch.fill(stream)
                     launch.kernel.start(stream)
                     if position:
-                        bring_back(position - 1)
-                bring_back(len(started) - 1)
+                        failures += bring_back(position - 1)
+                failures += bring_back(len(started) - 1)
             except BaseException:
                 for launch, _ in started:
                     launch.kernel.stop()
@@ -120,7 +142,7 @@ class KernelEngine(Engine):
             finally:
                 for _, stream in started:
                     gpu.synchronize(stream)
-        return arrays
+        return arrays, not failures
 
     def to_host(self, output: Output) -> Array:
         return output.arena.read(output.offset, output.shape, output.dtype)
@@ -129,32 +151,65 @@ class KernelEngine(Engine):
 class _Launch:
     """A batch's memory on the device, and the kernel with its arguments."""
 
-    def __init__(self, engine: KernelEngine, batch: Batch) -> None:
+    def __init__(self, engine: KernelEngine, batch: Batch, for_inputs: Allocate, for_results: Allocate) -> None:
         gpu, kernel, layouts = engine.gpu, engine.kernel_for(batch), engine.lowered.output_shapes(batch)
         blocks = min(-(-batch.n // min(kernel.rows, kernel.threads)), kernel.most_blocks)
         workspace = engine.source.workspace_bytes * whole_warps(blocks * kernel.threads)
         # The columns that are not NumPy's are CuPy's, and on the device already.
         self._columns = {i: x for i, x in enumerate(batch.columns) if not isinstance(x, np.ndarray)}
-        self.batch, self._arrays = batch, [_NO_SIGNALS, *batch.tables]
-        self._arrays += [x for x in batch.columns if isinstance(x, np.ndarray)]
-        self._inputs = Arena(gpu, engine.allocate, [*[array.nbytes for array in self._arrays], workspace])
+        self.n, self.host_arrays = batch.n, [_NO_SIGNALS, *batch.tables]
+        self.host_arrays += [x for x in batch.columns if isinstance(x, np.ndarray)]
+        self.inputs = Arena(gpu, for_inputs, [*[array.nbytes for array in self.host_arrays], workspace])
         sizes = [math.prod(shape) * np.dtype(dtype).itemsize for shape, dtype in layouts.values()]
-        self.results = Arena(gpu, engine.allocate, sizes)
+        self.results = Arena(gpu, for_results, sizes)
         places = zip(layouts.items(), self.results.offsets, strict=True)
         self.outputs = {name: Output(self.results, offset, *layout) for (name, layout), offset in places}
 
-        signals, *inputs, workspace = self._inputs.addresses
+        signals, *inputs, workspace = self.inputs.addresses
         for i, column in self._columns.items():
             inputs.insert(len(batch.tables) + i, address_of(column))
-        self._arguments = engine.pack(
-            batch, [signals, workspace, *engine.indices.addresses, *inputs, *self.results.addresses]
-        )
-        self._pointers = engine.argument_offsets + self._arguments.ctypes.data
-        start = gpu.launcher(kernel.function, blocks, kernel.threads, engine.shared_bytes, self._pointers)
+        self.addresses = [signals, workspace, *engine.indices.addresses, *inputs, *self.results.addresses]
+        self.arguments = engine.pack(batch, self.addresses)
+        self._pointers = engine.argument_offsets + self.arguments.ctypes.data
+        start = gpu.launcher(kernel.function, blocks, kernel.threads, engine.source.shared_bytes, self._pointers)
         self.kernel = StoppableKernel(gpu, signals, start)
 
     def fill(self, stream: int) -> bool:
-        return self._inputs.fill(self._arrays, stream)
+        return self.inputs.fill(self.host_arrays, stream)
+
+
+class _SmallLaunch:
+    """A launch in the scratch memory, which serves again for any batch of the same shapes."""
+
+    def __init__(self, engine: KernelEngine, batch: Batch, scratch: Scratch) -> None:
+        launch = _Launch(engine, batch, lambda _: scratch.inputs, lambda _: scratch.results)
+        self.fits = scratch.is_usable and max(launch.inputs.size, launch.results.size) <= SCRATCH_BYTES
+        if not self.fits:
+            return
+        launch.host_arrays.clear()
+        self._engine, self._launch, self._scratch, self._values = engine, launch, scratch, batch.values
+        inputs, results = scratch.inputs.on_host, scratch.results.on_host
+        # The signals come first in every launch, and so stay zero on the host.
+        places = zip([*batch.tables, *batch.columns], launch.inputs.offsets[1:], strict=False)
+        self._inputs = [np.ndarray(x.shape, x.dtype, inputs, offset) for x, offset in places]
+        self._outputs = {name: np.ndarray(x.shape, x.dtype, results, x.offset) for name, x in launch.outputs.items()}
+        self._there = scratch.inputs.ptr, inputs.ctypes.data, launch.inputs.offsets[-1], scratch.stream
+        self._back = results.ctypes.data, scratch.results.ptr, launch.results.size, scratch.stream
+        self._kernel = StoppableKernel(engine.gpu, launch.inputs.addresses[0], self._start)
+
+    def solve(self, batch: Batch, arrays: Sequence[Array]) -> dict[str, Array]:
+        if batch.values is not self._values:
+            self._launch.arguments[:] = self._engine.pack(batch, self._launch.addresses)
+            self._values = batch.values
+        for staged, array in zip(self._inputs, arrays, strict=True):
+            staged[...] = array
+        self._kernel(self._scratch.stream)
+        return {name: array.copy() for name, array in self._outputs.items()}
+
+    def _start(self, stream: int) -> None:
+        self._engine.gpu.start_write(*self._there)
+        self._launch.kernel.start(stream)
+        self._engine.gpu.start_read(*self._back)
 
 
 def _start_reading(gpu: Gpu, output: Output, whole: Array, start: int, stream: int) -> None:

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import collections
 import copy
 import functools
+import itertools
 import math
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, cast
 
 import numpy as np
 
 from solvers import backends
+from solvers.columns import Column, start_copying
 from solvers.engine import Outputs, Run
 from solvers.host_memory import available_bytes
 from solvers.kernel_engine import KernelEngine
@@ -57,9 +60,11 @@ class Prepared:
         self._steps = None if self._program.adaptive else int(self._inputs["target_step"].max())
         self._report = Report(request, model, timetable.saves, self._engine, self.backend, self.device)
         self.chunk_size = self._choose_chunk_size(chunk_size)
-        self._batch_size = self._overlapped_size() if straight_to_host else self.chunk_size
         self._has_warned = False
-        self._first = self._batch(0)
+        parts = self._count_parts() if straight_to_host else 0
+        self._is_small = parts == 1
+        self._later_parts = self._parts(parts) if parts > 1 else None
+        self._first = next(self._later_parts) if self._later_parts else self._batch(0, self.chunk_size)
         self._engine.compile(self._first)
         self._uploaded: Run | None = None
         self._outputs: Outputs | None = None
@@ -90,11 +95,18 @@ class Prepared:
 
     def solve_once(self, on_device: bool) -> Solution:
         """The three steps, for a caller who then has no more use for this object, which spares a copy."""
-        if self._batch_size < self.chunk_size:
-            self._gathered = self._run_overlapped()
-        else:
-            self.upload()
-            self.run()
+        engine = cast(KernelEngine, self._engine)
+        if self._later_parts:
+            batches, unwanted = (
+                itertools.chain([self._first], self._later_parts),
+                () if self._request.keep_paths else ("saved",),
+            )
+            arrays, all_succeeded = engine.solve_in_parts(batches, self.n, unwanted)
+            return self._report.solution(Results(arrays, {}, all_succeeded), on_device)
+        if self._is_small and (outputs := engine.solve_small(self._first)):
+            return self._report.solution(Results(outputs, {}), on_device)
+        self.upload()
+        self.run()
         return self._solution(on_device, final=True)
 
     def copy_inputs(self) -> None:
@@ -120,33 +132,46 @@ class Prepared:
     def _run_in_chunks(self) -> Results:
         whole = Results({}, {})
         for start in range(0, self.n, self.chunk_size):
-            batch = self._batch(start) if start else self._first
+            batch = self._batch(start, self.chunk_size) if start else self._first
             # Padding the last chunk spares a back end that compiles for one size.
             outputs = self._engine.upload(batch.padded(self.chunk_size))()
             whole.insert(self._report.results(outputs, batch.n, on_device=False, final=True), start, self.n)
             del outputs  # before the next chunk needs the room
         return whole
 
-    def _run_overlapped(self) -> Results:
-        assert isinstance(self._engine, KernelEngine)
-        batches = (self._batch(start) if start else self._first for start in range(0, self.n, self._batch_size))
-        return Results(self._engine.solve_in_parts(batches, self.n, () if self._request.keep_paths else ("saved",)), {})
-
-    def _overlapped_size(self) -> int:
-        """The rows in each of the parts whose copies hide behind each other's kernels, or else in the chunk."""
+    def _count_parts(self) -> int:
+        """For a GPU kernel whose results can go straight to the host, the parts to overlap; otherwise 0."""
         engine, request = self._engine, self._request
         if not isinstance(engine, KernelEngine) or self.chunk_size < self.n:
-            return self.chunk_size
-        if any(summary.kind in OF_ENSEMBLE for summary in request.summaries.values()):
-            return self.chunk_size  # statistics of the ensemble need all of it on the device
+            return 0
+        if request.summaries and any(summary.kind in OF_ENSEMBLE for summary in request.summaries.values()):
+            return 0  # statistics of the ensemble need all of it on the device
         _, per_save, results = _bytes_of_outputs(engine.lowered)
-        kept = results + self._slots * per_save * request.keep_paths
-        return -(-self.n // engine.parts_worth_overlapping(self.n, kept))
+        return engine.parts_worth_overlapping(self.n, results + self._slots * per_save * request.keep_paths)
 
-    def _batch(self, start: int) -> Batch:
+    def _parts(self, count: int) -> Iterator[Batch]:
+        """Other threads copy the columns of the later ones meanwhile."""
+        engine, size = self._engine, -(-self.n // count)
+        starts, copies = range(0, self.n, size), collections.deque[Callable[[], Column]]()
+        for start, column in itertools.product(starts, engine.lowered.columns):
+            array, n = self._inputs[column.name], min(size, self.n - start)
+            source, dtype = (
+                array[:, start : start + n] if array.shape[1] > 1 else array,
+                engine.lowered.types[column.dtype],
+            )
+            if isinstance(source, np.ndarray):
+                copies.append(start_copying(source, n, dtype, engine.host_buffer))
+            else:
+                copies.append(functools.partial(engine.column, source, n, dtype))
+        for start in starts:
+            yield self._batch(start, size, lambda *_: copies.popleft()())
+
+    def _batch(self, start: int, size: int, column: Callable[..., Column] | None = None) -> Batch:
         first = {"first_trajectory": np.array(self._request.first_trajectory + start, ndmin=2)}
-        rows = slice(start, min(start + self._batch_size, self.n))
-        batch = self._engine.lowered.batch(self._inputs | first, rows, self._slots, self._engine.column, self._steps)
+        rows = slice(start, min(start + size, self.n))
+        batch = self._engine.lowered.batch(
+            self._inputs | first, rows, self._slots, column or self._engine.column, self._steps
+        )
         if self._request.dtype == "float32" and not self._has_warned:
             self._has_warned = warn_of_lost_numbers(self._engine.lowered, self._inputs, batch)
         return batch

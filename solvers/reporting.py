@@ -29,6 +29,7 @@ from solvers.validation import Array
 class Results:
     arrays: dict[str, Any]  # with the trajectories on the last axis
     statistics: dict[str, Any]
+    all_succeeded: bool = False  # if that is already known
 
     def insert(self, part: Results, start: int, n: int) -> None:
         for name, array in part.arrays.items():
@@ -99,7 +100,7 @@ class Report:
                 summary_sensitivities=of_summaries,
                 output_sensitivities=self._outputs.sensitivities_at(times, paths) if self._outputs else {},
             )
-            if solution.status.max() if on_device else any_nonzero(solution.status):
+            if not results.all_succeeded and (solution.status.max() if on_device else any_nonzero(solution.status)):
                 warn_of_failures(request, on_host(solution.status))
         return solution
 

@@ -5,6 +5,7 @@ Each takes the call's arrays first. `vmap` folds its axis into the ensemble, so 
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 from collections.abc import Sequence
 from typing import Any
@@ -16,7 +17,8 @@ from jax.interpreters import ad, batching, mlir
 
 from solvers.autodiff.call import Call
 from solvers.autodiff.function import DifferentiableSolution
-from solvers.autodiff.jax_running import Task, in_a_callback, right_now
+from solvers.autodiff.jax_running import right_now, when_compiled
+from solvers.autodiff.jax_task import Task
 from solvers.autodiff.layout import Layout
 from solvers.gradients import Key
 
@@ -42,19 +44,24 @@ def _shapes(*_: Any, task: Task) -> list[Any]:
 
 
 def _values_and_tangents(arrays: Sequence[Any], tangents: Sequence[Any], *, task: Task) -> tuple[list[Any], list[Any]]:
-    given = {name: x for name, x in zip(task.layout.call.names, tangents, strict=True) if type(x) is not ad.Zero}
-    task.layout.check_derivatives(tuple(given))
-    *values, status = _VALUES.bind(*arrays, task=task)
-    results = _TANGENTS.bind(*arrays, *given.values(), task=Task("tangents", task.layout, tuple(given)))
-    return [*values, status], [*results, ad.Zero(jax.typeof(status).to_tangent_aval())]
+    if task.kind == "jacobians":
+        _no_second_derivatives()
+    layout, count = task.layout, len(task.layout.results)
+    given = {name: x for name, x in zip(layout.call.names, tangents, strict=True) if type(x) is not ad.Zero}
+    by = tuple(given)
+    is_forward = layout.mode(by) == "forward"
+    results = _VALUES.bind(*arrays, task=Task("jacobians", layout, by) if is_forward else task)
+    stored = results[count:] if is_forward else []
+    changes = _TANGENTS.bind(*arrays, *stored, *given.values(), task=Task("tangents", layout, by, (), len(stored)))
+    return results[: count + 1], [*changes, ad.Zero(jax.typeof(results[count]).to_tangent_aval())]
 
 
 def _transposed(cotangents: Sequence[Any], *operands: Any, task: Task) -> list[Any]:
-    count = len(task.layout.shapes)
+    count = len(task.layout.shapes) + task.stored
     given = {key: x for key, x in zip(task.layout.results, cotangents, strict=True) if type(x) is not ad.Zero}
     if not given:
         return [None] * len(operands)
-    transpose = Task("gradients", task.layout, task.by, tuple(given))
+    transpose = Task("gradients", task.layout, task.by, tuple(given), task.stored)
     gradients = _GRADIENTS.bind(*operands[:count], *given.values(), task=transpose)
     pairs = zip(gradients, operands[count:], strict=True)
     return [None] * count + [gradient if ad.is_undefined_primal(tangent) else None for gradient, tangent in pairs]
@@ -81,8 +88,8 @@ def _folded(primitive: Primitive, operands: Sequence[Any], mapped: dict[int, Any
     """One solve of `size` times the trajectories."""
     layout, size = task.layout, len(next(iter(mapped.values())))
     names, n = layout.call.names, layout.n
-    # The input that each operand is, or is the tangent of. A cotangent has none.
-    owners = [*names, *(task.by if task.kind == "tangents" else [None] * len(task.keys))]
+    # The input that each operand is, or is the tangent of. The others have a row for each trajectory.
+    owners = [*names, *[None] * task.stored, *(task.by if task.kind == "tangents" else [None] * len(task.keys))]
     swept = {name for i, name in enumerate(owners) if i in mapped} | layout.swept
     if task.kind == "gradients":
         swept |= set(task.by)  # each member of the batch needs a gradient of its own
@@ -96,20 +103,26 @@ def _folded(primitive: Primitive, operands: Sequence[Any], mapped: dict[int, Any
         return jnp.broadcast_to(array, (size, n, *array.shape[2:])).reshape(size * n, *array.shape[2:])
 
     folded = [fold(i) for i in range(len(operands))]
-    larger = layout.resized(size * n, [array.shape for array in folded[: len(names)]])
-    results = primitive.bind(*folded, task=Task(task.kind, larger, task.by, task.keys))
+    larger = layout.changed([array.shape for array in folded[: len(names)]], n=size * n)
+    results = primitive.bind(*folded, task=dataclasses.replace(task, layout=larger))
     results = [array.reshape(size, n, *array.shape[1:]) for array in results]
     if task.kind == "gradients":
         return [x if name in layout.swept else x.sum(1) for name, x in zip(task.by, results, strict=True)]
     return results
 
 
+def _register(primitive: Primitive) -> None:
+    primitive.multiple_results = True
+    primitive.def_impl(right_now)
+    primitive.def_abstract_eval(_shapes)
+    for platform in ("cpu", "cuda"):
+        lowered = functools.partial(when_compiled, on_gpu=platform == "cuda")
+        mlir.register_lowering(primitive, mlir.lower_fun(lowered, multiple_results=True), platform)
+    batching.primitive_batchers[primitive] = functools.partial(_batched, primitive)
+    ad.primitive_jvps[primitive] = _values_and_tangents if primitive is _VALUES else _no_second_derivatives
+
+
 jax.tree_util.register_dataclass(DifferentiableSolution, ["u", "status", "summaries", "outputs"], ["states"])
 for _primitive in (_VALUES, _TANGENTS, _GRADIENTS):
-    _primitive.multiple_results = True
-    _primitive.def_impl(right_now)
-    _primitive.def_abstract_eval(_shapes)
-    mlir.register_lowering(_primitive, mlir.lower_fun(in_a_callback, multiple_results=True))
-    batching.primitive_batchers[_primitive] = functools.partial(_batched, _primitive)
-    ad.primitive_jvps[_primitive] = _values_and_tangents if _primitive is _VALUES else _no_second_derivatives
+    _register(_primitive)
 ad.primitive_transposes[_TANGENTS] = _transposed

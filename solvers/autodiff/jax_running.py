@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -13,51 +13,17 @@ import numpy as np
 from jax.experimental.buffer_callback import buffer_callback
 
 from solvers.autodiff.call import handed_over, in_stream
-from solvers.autodiff.layout import Layout
+from solvers.autodiff.jax_jacobians import contracted
+from solvers.autodiff.jax_task import Task
+from solvers.backends import why_unavailable
 from solvers.cuda_driver import Gpu
 from solvers.device_arrays import address_of, contiguous, gpu_of, to_numpy
-from solvers.gradients import Gradient, Key
-
-
-@dataclass(frozen=True, eq=False)
-class Task:
-    """After the call's arrays come the tangents of `by`, or for gradients the cotangents of `keys`."""
-
-    kind: str  # "values", "tangents" or "gradients"
-    layout: Layout
-    by: tuple[str, ...] = ()
-    keys: tuple[Key, ...] = ()
-
-    def __repr__(self) -> str:
-        return f"{self.layout.n} trajectories"
-
-    @property
-    def results(self) -> list[tuple[tuple[int, ...], str]]:
-        layout, dtype = self.layout, self.layout.call.dtype
-        if self.kind == "gradients":
-            return [(layout.shapes[name], dtype) for name in self.by]
-        values = [(shape, dtype) for shape in layout.results.values()]
-        return [*values, ((layout.n,), "int32")] if self.kind == "values" else values
-
-    def gradient(self, arrays: Sequence[Any], gpu: int | None) -> Gradient:
-        call, options = self.layout.call, {"mode": "forward"} if self.kind == "tangents" else {}
-        gradient = call.gradient(call.request(arrays, self.by), gpu, **options)
-        if gradient.shapes != self.layout.results:
-            raise ValueError("the model's results have changed their shapes since JAX traced it")
-        return gradient
-
-    def run(self, gradient: Gradient, inputs: Mapping[str, Any] | None, others: Sequence[Any]) -> list[Any]:
-        if self.kind == "gradients":
-            gradients = gradient.pull_back(inputs, dict(zip(self.keys, others, strict=True)))
-            return [gradients[name] for name in self.by]
-        if self.kind == "tangents":
-            tangents = gradient.push_forward(inputs, dict(zip(self.by, others, strict=True)))
-            return [tangents[key] for key in gradient.shapes]
-        result = gradient.forward(inputs)
-        return [*(result.values[key] for key in gradient.shapes), result.status]
+from solvers.gradients import Gradient
 
 
 def right_now(*operands: Any, task: Task) -> list[Any]:
+    if task.stored:
+        return contracted(*operands, task=task)
     arrays, count = [jnp.asarray(x) for x in operands], len(task.layout.shapes)
     gpu = next((gpu for gpu in map(gpu_of, arrays) if gpu is not None), None)
     device = next(min(x.devices(), key=lambda device: device.id) for x in arrays if gpu_of(x) == gpu)
@@ -68,10 +34,29 @@ def right_now(*operands: Any, task: Task) -> list[Any]:
     ]
 
 
-def in_a_callback(*operands: Any, task: Task) -> list[Any]:
+def when_compiled(*operands: Any, task: Task, on_gpu: bool) -> list[Any]:
+    if task.stored:
+        return contracted(*operands, task=task)
+    if on_gpu:
+        task = _without_jax_beneath(task)
     shapes = [jax.ShapeDtypeStruct(*result) for result in task.results]
     results: list[Any] = buffer_callback(_Callback(task), shapes)(*operands)
     return results
+
+
+def _without_jax_beneath(task: Task) -> Task:
+    """A program of XLA's that starts another on its GPU waits for ever."""
+    settings = task.layout.call.settings
+    if settings["backend"] not in ("auto", "jax") or settings["device"] == "cpu":
+        return task
+    others = ("cupy", "numba", "torch") if settings["backend"] == "auto" else ()
+    for backend in others:
+        if why_unavailable(backend, "cuda") is None:
+            return dataclasses.replace(task, layout=task.layout.changed(backend=backend))
+    raise NotImplementedError(
+        "on a GPU, the jax back end cannot run inside jit or scan, since XLA runs no program from within another; "
+        "use the cupy back end, which is also faster, or leave out jit"
+    )
 
 
 class _Callback:
@@ -136,11 +121,11 @@ class _GpuBuffers:
         """As one of the back end's arrays, in the same memory if it is on this GPU."""
         if gradient.engine.gpu is not self._gpu:
             return self.copy(buffer)
+        xp = gradient.engine.xp
         # torch refuses an interface that is read-only, as XLA's is.
         interface = {"shape": tuple(buffer.shape), "typestr": np.dtype(buffer.dtype).str, "version": 2}
         offered = SimpleNamespace(__cuda_array_interface__=interface | {"data": (address_of(buffer), False)})
         with gradient.engine.context():
-            xp = gradient.engine.xp
             return xp.as_tensor(offered, device=gradient.device) if gradient.backend == "torch" else xp.asarray(offered)
 
     def write(self, targets: Sequence[Any], arrays: Sequence[Any]) -> None:

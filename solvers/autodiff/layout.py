@@ -26,12 +26,13 @@ class Layout:
         # Constants with a row for each trajectory would have to be repeated, and noise depends on the row.
         self.can_fold = len(self.swept) == len(request.per_trajectory) and not isinstance(call.problem, SDE)
 
-    def check_derivatives(self, by: Sequence[str]) -> None:
-        """Refuse what cannot be differentiated now, and not once the program runs."""
-        self.call.gradient(self.call.request(self._examples, by), self._gpu)
+    def mode(self, by: Sequence[str]) -> str:
+        """It also refuses what cannot be differentiated, now and not once the program runs."""
+        return self.call.gradient(self.call.request(self._examples, by), self._gpu).mode
 
-    def resized(self, n: int, shapes: Sequence[tuple[int, ...]]) -> Layout:
-        return Layout(dataclasses.replace(self.call, settings={**self.call.settings, "n": n}), shapes, self._gpu)
+    def changed(self, shapes: Sequence[tuple[int, ...]] = (), **settings: Any) -> Layout:
+        call = dataclasses.replace(self.call, settings={**self.call.settings, **settings})
+        return Layout(call, shapes or list(self.shapes.values()), self._gpu)
 
     def _example(self, name: str, shape: tuple[int, ...]) -> Any:
         """The problem's own value where that fits, since the model is called with it."""

@@ -62,7 +62,7 @@ class CupyEngine(KernelEngine):
         with self.context() as here:
             self.gpu = Gpu(self.index)
             self.limits = [cupy.cuda.runtime.deviceGetAttribute(attribute, here.id) for attribute in _LIMITS]
-        self.upload_indices()
+        self.set_up_memory()
         self._kernels: dict[bool, Kernel] = {}  # with and without polling
 
     def kernel_for(self, batch: Batch) -> Kernel:
@@ -83,7 +83,7 @@ class CupyEngine(KernelEngine):
             except OSError:  # the cache cannot be read or written
                 os.environ["CUPY_CACHE_IN_MEMORY"] = "1"
             function = compiled.kernel.ptr
-            self.gpu.allow_shared_memory(function, self.shared_bytes)
+            self.gpu.allow_shared_memory(function, source.shared_bytes)
             if source.refills:
                 blocks, threads = resident_grid(self.block_size, compiled.local_size_bytes, *self.limits)
                 return Kernel(function, compiled, threads, source.lanes, blocks)

@@ -122,6 +122,19 @@ class Gradient:
                 changes[key] = self._as_value(key, runner.xp.where(rates == 0, 0.0, terms).sum(1), 0.0)
         return changes
 
+    def jacobians(self, inputs: Mapping[str, Any] | None) -> tuple[Linearisation, dict[Key, Any]]:
+        """The values, and their derivatives as trajectories x numbers x directions. It always uses forward mode."""
+        replaced = self._replaced(inputs)
+        run, n, jacobians = self._run(self._with_tangents, replaced), self._request.n, {}
+        with self.engine.context():
+            for key, value in run.solve.values.items():
+                rows = value.read(run.outputs, run.solve.copies)[:, 1:].swapaxes(1, 2)
+                rows = self._with_gaps(key, rows.reshape(len(rows), -1, n), 0.0)
+                jacobians[key] = self._runner.xp.moveaxis(rows, -1, 0).reshape(
+                    self._request.n, -1, run.solve.copies - 1
+                )
+        return self._linearisation(run, functools.partial(self._pull_back, replaced, None)), jacobians
+
     def _replaced(self, inputs: Mapping[str, Any] | None) -> dict[str, Any]:
         first = numbers(first_trajectory=self._request.first_trajectory)
         return first | replacements(inputs or {}, self._request, self._model, self._runner)

@@ -74,11 +74,11 @@ class BlockPool:
 
 class Loan:
     def __init__(self, pool: BlockPool, size: int, block: Any) -> None:
-        self._pool, self._size, self._block = pool, size, block
+        self._pool, self._size, self._block, self._is_kept = pool, size, block, size <= _MOST_KEPT
         self.ptr = int(block.device_pointer_value)
 
     def __del__(self) -> None:
-        if self._size <= _MOST_KEPT:
+        if self._is_kept:
             self._pool.idle.append((self._size, self._block))
 
 
@@ -103,7 +103,7 @@ class CudaEngine(KernelEngine):
         self.gpu = Gpu(self.index)
         with compiling("numba"):
             self._kernel = interruptibly(self._compiled)
-        self.upload_indices()
+        self.set_up_memory()
 
     def _compiled(self) -> Kernel:
         from solvers.numba_kernel.cuda_compiling import cached_kernel
@@ -113,7 +113,7 @@ class CudaEngine(KernelEngine):
             dispatcher = cached_kernel(source, here.compute_capability)
             (compiled,) = dispatcher.overloads.values()
             function = self.gpu.function_of(int(compiled.library.get_cufunc().handle))
-            self.gpu.allow_shared_memory(function, self.shared_bytes)
+            self.gpu.allow_shared_memory(function, source.shared_bytes)
             if not source.refills:
                 return Kernel(function, dispatcher, source.threads, source.rows)
             limits = here.MULTIPROCESSOR_COUNT, here.MAX_SHARED_MEMORY_PER_MULTIPROCESSOR

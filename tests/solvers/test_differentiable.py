@@ -74,15 +74,19 @@ def place(request):
     return caller, inputs, differentiable(DECAY, backend=backend, device=device, backend_options=options, **steps)
 
 
-@pytest.fixture
-def f():
-    return differentiable(DECAY, outputs=["flux"], **SETTINGS, **ON_CPU)
+@pytest.fixture(params=["forward", "reverse"])
+def f(request):
+    return differentiable(DECAY, outputs=["flux"], mode=request.param, **SETTINGS, **ON_CPU)
 
 
 @pytest.mark.parametrize("transform", [lambda function: function, jax.jit], ids=["eager", "jit"])
 def test_jax_differentiates_every_back_end(place, transform):
     caller, inputs, f = place
     ours = transform(jax.value_and_grad(loss_of(solved(f)), (0, 1, 2)))
+    if transform is jax.jit and caller == "cuda" and f._settings["backend"] == "jax":
+        with pytest.raises(NotImplementedError, match="cannot run inside jit"):
+            ours(*jax.device_put(inputs, jax.devices(caller)[0]))
+        return
     for scale in (1, 1.5):
         inputs = [scale * x for x in inputs]
         with jax.default_device(device := jax.devices(caller)[0]):
@@ -200,6 +204,16 @@ def test_a_failed_trajectory_spoils_a_shared_gradient_unless_it_is_masked(f):
     assert_close(torch.autograd.grad(sol.u[sol.ok, 1].sum(), w, retain_graph=True), [-DECAY.u0 / np.e])
     with pytest.warns(SolverWarning, match="NaN"):
         assert torch.autograd.grad(sol.u.sum(), w)[0].isnan().all()
+
+
+@pytest.mark.filterwarnings("ignore::solvers.SolverWarning")
+@pytest.mark.parametrize("mode", ["forward", "reverse"])
+@pytest.mark.parametrize(("on_failure", "weight", "spoilt"), [("nan", 1, True), ("nan", 0, False), ("skip", 1, False)])
+def test_a_failed_trajectory_under_jax(mode, on_failure, weight, spoilt):
+    f = differentiable(DECAY, outputs=["flux"], mode=mode, on_failure=on_failure, **SETTINGS, **ON_CPU)
+    gradient = jax.jit(jax.grad(lambda k, w: f({"k": k, "w": w})[:, 1].sum(1) @ np.array([1, weight]), (0, 1)))
+    lost = np.nan if spoilt else 0
+    assert_close(gradient(np.array([1, np.nan]), np.ones(2)), [np.array([-3 / np.e, lost]), lost - DECAY.u0 / np.e])
 
 
 def test_what_cannot_be_done_is_refused(f):

@@ -130,3 +130,13 @@ def test_only_a_kernel_that_is_surely_brief_does_without_polling(stand_in, chang
     prepared = prepare(SPRINGS, **(arguments | {"n": 4}), **stand_in(create))
     batch = dataclasses.replace(prepared._first, n=arguments["n"])
     assert is_brief(prepared._engine.lowered, batch, multiprocessors=132) == brief
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("backend", ["cupy", "numba"])
+@pytest.mark.parametrize("n", [4, 2**21], ids=["scratch memory", "overlapped parts"])
+def test_ctrl_c_stops_a_solve_that_goes_straight_to_the_host(backend, n):
+    arguments = SWEEP | {"params": {"k": np.ones(n)}, "backend": backend, "device": "cuda"}
+    for _ in range(2):
+        assert_allclose(solve(SPRINGS, **arguments).u[:, 0, 0], np.sin(1), atol=1e-4)
+        assert_stops(lambda: solve(SPRINGS, **arguments, tspan=(0, 1e7)))

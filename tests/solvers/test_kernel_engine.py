@@ -1,6 +1,7 @@
 """The memory and launches of the GPU kernels, with a driver whose device is the host."""
 
 import ctypes
+import functools
 from types import SimpleNamespace
 
 import numpy as np
@@ -19,11 +20,15 @@ class HostDriver:
     """It runs a kernel to its end within the launch."""
 
     def __init__(self):
-        self.launches, self.functions = 0, {}
+        self.functions, self.memory = {}, []
 
     def cuLaunchKernel(self, function, blocks, *rest):
-        self.launches += 1
         self.functions[function.value](ctypes.c_void_p.from_address(rest[-2].value), blocks)
+        return 0
+
+    def cuMemAlloc_v2(self, address, size):
+        self.memory.append(np.full(size.value, 77, np.uint8))
+        address._obj.value = self.memory[-1].ctypes.data
         return 0
 
     def copy(self, target, source, size, _):
@@ -45,7 +50,7 @@ class EngineOnHost(KernelEngine):
         driver.functions[id(built)] = built.library.launch
         blocks = MOST_REFILLED_BLOCKS if self.source.refills else 2**31
         self.kernel = Kernel(id(built), built, self.source.threads, self.source.lanes, blocks)
-        self.upload_indices()
+        self.set_up_memory()
 
     def kernel_for(self, batch):
         return self.kernel
@@ -74,7 +79,7 @@ def where(request, stand_in):
         return {"backend": request.param, "device": "cuda"}
     request.getfixturevalue("kernel_on_host")
     driver = request.getfixturevalue("driver")
-    return stand_in(lambda program: EngineOnHost(program, driver))
+    return stand_in(functools.cache(lambda program: EngineOnHost(program, driver)))
 
 
 @pytest.fixture
@@ -87,10 +92,17 @@ def small_parts(monkeypatch):
     return sizes
 
 
-@pytest.mark.parametrize("n", [3, 9001])
+@pytest.mark.parametrize("n", [3, 100_001])
 def test_small_and_large_batches_arrive_and_return(where, n):
     rates = np.linspace(0, 2, n)
     assert_allclose(solve(DECAY, params={"k": rates}, **where).u[:, 0], np.outer(np.exp(-rates), [1, 2]), rtol=1e-5)
+
+
+def test_small_solves_share_their_memory_and_nothing_else(where):
+    cases = [(rates, end) for end in (1, 2) for rates in ([1.0, 2.0], [3.0, 0.5], np.linspace(0, 1, 99))]
+    solutions = [solve(DECAY, params={"k": rates}, tspan=(0, end), **where) for rates, end in cases]
+    for sol, (rates, end) in zip(solutions, cases, strict=True):
+        assert_allclose(sol.u[:, 0, 0], np.exp(-end * np.array(rates)), rtol=1e-5)
 
 
 @pytest.mark.parametrize("keep_paths", [True, False])
