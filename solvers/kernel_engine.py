@@ -94,9 +94,8 @@ class KernelEngine(Engine):
         try:
             with self.gpu.current():
                 key = (batch.n, batch.slots, batch.steps, *[array.shape for array in arrays])
-                launch = self._small_launches.get(key) or self._small_launches.keep(
-                    key, _SmallLaunch(self, batch, scratch)
-                )
+                if (launch := self._small_launches.get(key)) is None:
+                    launch = self._small_launches.keep(key, _SmallLaunch(self, batch, scratch))
                 return launch.solve(batch, arrays) if launch.fits else None
         finally:
             scratch.lock.release()

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from solvers.autodiff.call import Call
+from solvers.independents import event_value_named
 from solvers.problem import SDE
 
 
@@ -22,9 +23,12 @@ class Layout:
         self.n, self.results = request.n, call.gradient(request, gpu).shapes
         labels = {_label(name): name for name in call.names}
         self.swept = {labels[label] for label in request.per_trajectory if label in labels}
-        self.replaceable = {name for name in self.swept if name in request.values or name.partition(".")[0] == "u0"}
+        self.replaceable = set(self.swept)
         # Constants with a row for each trajectory would have to be repeated, and noise depends on the row.
         self.can_fold = len(self.swept) == len(request.per_trajectory) and not isinstance(call.problem, SDE)
+        self.swept |= {
+            x for x, shape in self.shapes.items() if len(shape) == 2 and event_value_named(x, request.events)
+        }
 
     def mode(self, by: Sequence[str]) -> str:
         """It also refuses what cannot be differentiated, now and not once the program runs."""

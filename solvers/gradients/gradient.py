@@ -130,9 +130,7 @@ class Gradient:
             for key, value in run.solve.values.items():
                 rows = value.read(run.outputs, run.solve.copies)[:, 1:].swapaxes(1, 2)
                 rows = self._with_gaps(key, rows.reshape(len(rows), -1, n), 0.0)
-                jacobians[key] = self._runner.xp.moveaxis(rows, -1, 0).reshape(
-                    self._request.n, -1, run.solve.copies - 1
-                )
+                jacobians[key] = self._runner.xp.moveaxis(rows, -1, 0).reshape(n, -1, run.solve.copies - 1)
         return self._linearisation(run, functools.partial(self._pull_back, replaced, None)), jacobians
 
     def _replaced(self, inputs: Mapping[str, Any] | None) -> dict[str, Any]:
