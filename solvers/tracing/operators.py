@@ -10,9 +10,10 @@ import numpy as np
 
 from solvers.tracing import branches
 from solvers.tracing.complexes import Complex
+from solvers.tracing.conversion import from_value, to_node, to_value
 from solvers.tracing.dispatch import call_numpy
 from solvers.tracing.ufuncs import apply_rule, are_numbers, result_kind
-from solvers.tracing.values import NUMBERS, Scalar, Traced, from_value, plain, shape_of, to_node, to_value
+from solvers.tracing.values import NUMBERS, Scalar, Traced, plain, shape_of
 
 _UFUNCS: dict[Callable[..., Any], np.ufunc] = {
     operator.add: np.add,

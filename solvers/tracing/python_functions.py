@@ -13,14 +13,19 @@ import numpy as np
 
 from solvers.tracing import branches, special
 from solvers.tracing.complexes import COMPLEX_RULES
+from solvers.tracing.conversion import to_node
 from solvers.tracing.elementwise import RULES
 from solvers.tracing.indexing import List, Tuple, common_kind, make_complex
 from solvers.tracing.selections import is_open
 from solvers.tracing.tables import searchsorted
 from solvers.tracing.ufuncs import choose, elementwise
-from solvers.tracing.values import Scalar, Traced, as_kind, as_traced, is_traced, plain, to_node, whole
+from solvers.tracing.values import Scalar, Traced, as_kind, as_traced, is_traced, plain, whole
 
 _OVERFLOWING = ("exp", "exp2", "expm1", "sinh", "cosh", "pow", "gamma")  # an infinity elsewhere is a domain error
+
+
+def _rounding(rule: str) -> Callable[[Any], Scalar]:
+    return lambda number: whole(rule, to_node(number))
 
 
 def _number(x: Any, kind: type = float) -> Any:
@@ -75,7 +80,7 @@ _NUMBER_TYPES = (float, int, np.float64, np.float32, np.longdouble, np.int64, np
 # For calls with a traced argument.
 TRANSLATIONS: dict[Any, Callable[..., Any]] = {
     **{getattr(math, name): _math(name, rule) for name, rule in _MATH_RULES.items()},
-    **{getattr(math, name): functools.partial(whole, name) for name in ("floor", "ceil", "trunc")},
+    **{getattr(math, name): _rounding(name) for name in ("floor", "ceil", "trunc")},
     math.log: lambda x, base=None: _log(x) if base is None else _log(x) / (_log if is_traced(base) else math.log)(base),
     math.hypot: _hypot,
     math.dist: lambda p, q: _hypot(*(a - b for a, b in zip(p, q, strict=True))),

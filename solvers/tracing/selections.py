@@ -13,8 +13,9 @@ from typing import Any
 import numpy as np
 
 from solvers.tracing import branches
+from solvers.tracing.conversion import to_node
 from solvers.tracing.ufuncs import choose
-from solvers.tracing.values import NUMBERS, Scalar, Traced, adopt, as_traced, is_traced, to_node
+from solvers.tracing.values import NUMBERS, Scalar, Traced, adopt, as_traced, is_traced
 
 _REDUCTIONS = ("sum", "prod", "any", "all", "mean", "max", "min")
 

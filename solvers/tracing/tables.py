@@ -10,12 +10,13 @@ from typing import Any
 import numpy as np
 
 from solvers.tracing.complexes import by_parts
+from solvers.tracing.conversion import from_value, to_real, to_value
 from solvers.tracing.elementwise import seam
 from solvers.tracing.graph import Node, cast, const, stack, take, where
 from solvers.tracing.interpreter import evaluate
 from solvers.tracing.operations import INT, REAL, Op
 from solvers.tracing.ufuncs import choose
-from solvers.tracing.values import as_traced, from_value, is_traced, shape_of, to_real, to_value
+from solvers.tracing.values import as_traced, is_traced, shape_of
 
 MOST_DIMENSIONS = 3
 

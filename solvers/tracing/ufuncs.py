@@ -14,22 +14,12 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from solvers.tracing import branches, graph
 from solvers.tracing.branches import refuse
 from solvers.tracing.complexes import COMPLEX_RULES, Complex, Value, by_parts, pair
+from solvers.tracing.conversion import from_value, to_value
 from solvers.tracing.elementwise import BOOLEAN_RULES, RULES
 from solvers.tracing.graph import Node
 from solvers.tracing.operations import REAL, Op
 from solvers.tracing.special import SPECIAL_RULES
-from solvers.tracing.values import (
-    NUMBERS,
-    Scalar,
-    Traced,
-    adopt,
-    as_traced,
-    from_value,
-    plain,
-    shape_of,
-    to_value,
-    wrapped_around,
-)
+from solvers.tracing.values import NUMBERS, Scalar, Traced, adopt, as_traced, plain, shape_of, wrapped_around
 
 _REDUCTIONS = {"add": Op.ADD, "multiply": Op.MUL, "maximum": Op.MAXIMUM, "minimum": Op.MINIMUM}
 _BOOLEAN_REDUCTIONS = {

@@ -22,14 +22,13 @@ from numpy.lib.stride_tricks import as_strided
 
 from solvers.tracing import branches, frames, graph
 from solvers.tracing.branches import refuse
-from solvers.tracing.complexes import Complex, Value, by_parts, pair
+from solvers.tracing.complexes import Complex, Value
 from solvers.tracing.elementwise import RULES, truth
 from solvers.tracing.graph import Node
-from solvers.tracing.operations import BOOL, REAL
+from solvers.tracing.operations import REAL
 from solvers.validation import Array
 
 NUMBERS = (float, int, np.bool_, numbers.Number)  # the first two only since they are quicker to test
-_BOOLEAN = np.dtype(bool)
 PLAIN_BOOLEANS = "plain booleans"  # a lesson: the model tests `is True`, so Python's Booleans must be real ones
 TRACED_SUBSCRIPTS = "traced subscripts"  # a lesson: the model indexes something of its own with a traced value
 
@@ -128,7 +127,7 @@ class Scalar(_Operand):
         return _late("operators").part_of(self, "imag")
 
     def __bool__(self) -> bool:
-        return branches.decide(to_node(as_kind(self, np.bool_)))
+        return branches.decide(as_kind(self, np.bool_).value)
 
     def __float__(self) -> float:
         if frames.is_formatting():
@@ -154,14 +153,14 @@ class Scalar(_Operand):
 
     def __round__(self, digits: int | None = None) -> Any:
         if digits is None:
-            return whole("rint", self)
+            return whole("rint", self.value)
         return as_kind(np.round(self, digits), type(round(self.kind(1), digits)))
 
     def __floor__(self) -> Any:
-        return whole("floor", self)
+        return whole("floor", self.value)
 
     def __ceil__(self) -> Any:
-        return whole("ceil", self)
+        return whole("ceil", self.value)
 
     def __trunc__(self) -> Any:
         return as_kind(self, int)
@@ -315,9 +314,9 @@ class Traced(_Operand):
             return self
         result = adopt(self.data.astype(dtype))
         if self.marks is not None:
-            convert = functools.cache(lambda value: _convert(value, self.dtype, result.dtype))
+            cast = functools.cache(lambda value: convert(value, self.dtype, result.dtype))
             marked = self.marks.astype(bool)
-            result.marks[marked] = [Element(convert(mark.value), mark.index) for mark in self.marks[marked]]
+            result.marks[marked] = [Element(cast(mark.value), mark.index) for mark in self.marks[marked]]
         return result
 
     def stand_for_view_of(self, source: Traced) -> Traced:
@@ -355,7 +354,7 @@ class Traced(_Operand):
         return Traced(view if whole is None else window(base.data), window(base.marks), base)
 
 
-def _convert(value: Value, source: np.dtype[Any], target: np.dtype[Any]) -> Value:
+def convert(value: Value, source: np.dtype[Any], target: np.dtype[Any]) -> Value:
     if target.kind == "c":
         return Complex.of(value)
     if isinstance(value, Complex):
@@ -385,15 +384,21 @@ def as_kind(number: Any, kind: type) -> Any:
     source, target = np.dtype(number.kind), np.dtype(kind)
     element = number.element
     if source != target:
-        element = Element(_convert(element.value, source, target), element.index)
+        element = Element(convert(element.value, source, target), element.index)
     if kind is bool and PLAIN_BOOLEANS in branches.current().lessons:
         return bool(Scalar(element, kind))
     return Scalar(element, kind)
 
 
-def whole(rule: str, number: Any) -> Any:
+def whole(rule: str, value: Value) -> Scalar:
     """One of Python's integers, rounded by `rule`."""
-    return from_value(RULES[rule](to_node(number)), (), int)
+    return Scalar(Element(graph.cast(RULES[rule](real_only(value)), REAL)), int)
+
+
+def real_only(value: Value) -> Node:
+    if isinstance(value, Complex):
+        refuse("expected real numbers, but found complex ones; take `.real` or `abs`, or make u0 complex")
+    return value
 
 
 def is_traced(value: Any) -> bool:
@@ -477,59 +482,3 @@ def shape_of(value: Any) -> tuple[int, ...]:
 
 def is_complex(value: Any) -> bool:
     return bool(as_traced(value).dtype.kind == "c")
-
-
-def to_value(value: Any) -> Value:
-    """All elements of `value`, in row-major order."""
-    if isinstance(value, Scalar):
-        return value.value
-    if type(value) in (float, int):
-        return graph.const(value)
-    array = as_traced(value)
-    marks = array.marks.ravel().tolist() if is_traced(array) else []  # type: ignore[union-attr]
-    sources = {mark and mark.value for mark in marks}
-    if len(sources) == 1 and 0 not in sources:
-        return by_parts(lambda part: graph.gather(part, [mark.index for mark in marks]), sources.pop())
-    constants: Value = graph.const(array.data.real, BOOL if array.dtype == bool else REAL)
-    if array.dtype.kind == "c":
-        constants = Complex(graph.const(array.data.real), graph.const(array.data.imag))
-    if len(sources) <= 1:
-        return constants
-    elements: list[Any] = [(mark.value, mark.index) if mark else (constants, i) for i, mark in enumerate(marks)]
-    if isinstance(constants, Complex):
-        return Complex(*(graph.pack([(getattr(x, part), i) for x, i in elements]) for part in ("real", "imag")))
-    return graph.pack(elements)
-
-
-def to_node(value: Any) -> Node:
-    node = to_value(value)
-    if isinstance(node, Complex):
-        refuse("expected real numbers, but found complex ones; take `.real` or `abs`, or make u0 complex")
-    return node
-
-
-def to_real(value: Any) -> Node:
-    return graph.cast(to_node(value), REAL)
-
-
-def to_parts(value: Any) -> tuple[Node, Node]:
-    parts = Complex.of(to_value(value))
-    return parts.real, parts.imag
-
-
-def from_value(value: Value, shape: tuple[int, ...], kind: Any = None) -> Any:
-    """A number or an array of `kind`, a type or a dtype. The value must be one that `kind` can hold."""
-    if kind is None:
-        kind = np.complex128 if isinstance(value, Complex) else np.bool_ if value.dtype == BOOL else np.float64
-    dtype = np.dtype(kind)
-    value = _convert(value, _BOOLEAN, dtype)  # which never truncates
-    if not shape:
-        number = Scalar(Element(value), kind if isinstance(kind, type) else dtype.type)
-        return as_kind(number, bool) if kind is bool else number
-    data = np.ones(shape, dtype)
-    indices = range(value.size) if value.size == data.size else [0] * data.size
-    return Traced(data, np.fromiter((Element(value, i) for i in indices), object, data.size).reshape(shape))
-
-
-def from_parts(real: Node, imag: Node, shape: tuple[int, ...], kind: Any = None) -> Any:
-    return from_value(pair(real, imag), shape, kind)

@@ -7,13 +7,13 @@ import numpy as np
 from numpy.testing import assert_allclose
 
 from solvers.tracing import branches
+from solvers.tracing.conversion import from_value, to_parts
 from solvers.tracing.derivatives import differentiate
 from solvers.tracing.graph import concat, const, stack
 from solvers.tracing.interpreter import evaluate
 from solvers.tracing.rebinding import rebind
 from solvers.tracing.scalarize import scalarize
 from solvers.tracing.trace import TIME, state
-from solvers.tracing.values import from_value, to_parts
 
 
 def script(source, scope):
