@@ -9,7 +9,7 @@ from functools import cached_property
 from harness.figures import arrays, ceiling, further, gain, growth, paper, precision, scaling, summary, sweeps, words
 from harness.figures.chart import ON_DEVICE, PER_TRAJECTORY, TIME, Chart, Table
 from harness.figures.corpus import Corpus, Stored
-from harness.figures.timings import Machine, Timing, machines_of
+from harness.figures.timings import Machine, Timing, grouped, machines_of
 from harness.results.records import Run
 
 VERDICT_HEADINGS = ("Claim", "Made by", "Verdict", "Evidence", "Figure")
@@ -35,9 +35,11 @@ class Findings:
 
     @property
     def verdicts(self) -> Table:
-        """Those for which there are measurements."""
-        tested = [(verdict, chart) for chart in self.charts for verdict in chart.verdicts if verdict.tested]
-        return Table(VERDICT_HEADINGS, [[v.claim, v.source, v.outcome, v.evidence, c.name] for v, c in tested])
+        """Those for which there are measurements, each with the first figure that gives it."""
+        tested = grouped(((v, c.name) for c in self.charts for v in c.verdicts if v.tested), lambda pair: pair[0])
+        return Table(
+            VERDICT_HEADINGS, [[v.claim, v.source, v.outcome, v.evidence, own[0][1]] for v, own in tested.items()]
+        )
 
     @property
     def sections(self) -> dict[str, Table]:

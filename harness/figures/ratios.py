@@ -24,6 +24,10 @@ class Comparison:
     basis: str
     fair: bool = False  # the faster is also about as accurate, or more so
 
+    @property
+    def factor(self) -> str:
+        return self.ratio.as_factor() if self.ratio else "–"
+
     def __str__(self) -> str:
         first, second = self.first, self.second
         errors = " and ".join(words.error(timing.record.error_worst) for timing in (first, second))

@@ -76,9 +76,9 @@ def _at_largest_size(timings: Sequence[Timing]) -> Iterator[Standing]:
     comparisons = against_each(timings, lambda timing: timing.peer)
     ours = [timing for timing in timings if timing.ours]
     if not comparisons and (pair := largest_pair(ours, ours)):
-        yield Standing(words.workload(pair[0].workload), pair[0], None, [_side(pair[0]), "none measured", "–", "–"])
+        yield Standing(words.workload(pair[0].workload), pair[0], None, [pair[0].result, "none measured", "–", "–"])
     for found in (c for c in comparisons if c is comparisons[0] or c.second.guest):
-        cells = [_side(found.first), _side(found.second), found.ratio.as_factor() if found.ratio else "–", found.basis]
+        cells = [found.first.result, found.second.result, found.factor, found.basis]
         title = words.workload(found.first.workload)
         place = f"{title}, {words.trajectories(found.first.n)}"
         yield Standing(title, found.first, found.second, cells, found.ratio if found.fair else None, place)
@@ -93,7 +93,10 @@ def _on_curves(held: Sequence[precision.Contest]) -> Iterator[Standing]:
             error, ratio = found.least
             title = f"{words.task(ours.workload)}, {ours.workload.dtype}, at error {words.error(found.error)}"
             basis = f"same error, read off the curves; least {words.digits(ratio.value)}×, at {words.error(error)}"
-            times = [f"{_name(side.timing)}: {side.time.as_time()}" for side in (found.first, found.second)]
+            times = [
+                f"{side.timing.name.removeprefix('odefleet ')}: {side.time.as_time()}"
+                for side in (found.first, found.second)
+            ]
             place = f"{words.task(ours.workload)}, at error {words.error(error)}"
             yield Standing(title, ours, peer, [*times, found.ratio.as_factor(), basis], ratio, place, on_curves=True)
 
@@ -102,14 +105,6 @@ def _order(standing: Standing) -> tuple[object, ...]:
     """The rows of one task stay together, so that a row without a ratio has its curves beside it."""
     ours = standing.ours
     return standing.peer is None, ours.workload.problem != "lorenz", words.task(ours.workload), standing.on_curves
-
-
-def _name(timing: Timing) -> str:
-    return timing.name.removeprefix("odefleet ")
-
-
-def _side(timing: Timing) -> str:
-    return f"{_name(timing)}: {timing.time.as_time()}, error {words.error(timing.record.error_worst)}"
 
 
 def _row(machine: Machine, standing: Standing) -> list[str]:

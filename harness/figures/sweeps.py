@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from harness.experiments import EXPERIMENTS
 from harness.figures import style, words
-from harness.figures.chart import TIME, TRAJECTORIES, Axis, Chart, Panel, Point, Table, curves, label, row
+from harness.figures.chart import TIME, TRAJECTORIES, Axis, Chart, Curve, Panel, Point, Table, curves, label, row
 from harness.figures.ratios import Comparison, compare
 from harness.figures.spread import Spread
 from harness.figures.timings import (
-    ARRAYS,
     HANDWRITTEN,
     KERNELS,
     SMALL,
@@ -28,7 +28,7 @@ from harness.figures.verdicts import OURS, PAPER, Verdict, all_hold, judge
 
 MATCHES = 1.1  # a kernel matches the hand-written one if it takes at most this much of its time
 CALLED = ("lorenz_adaptive", "lorenz_tight", "robertson_rodas5p")
-HEADINGS = ("Workload", "Trajectories", "odefleet", "Time", "Error", "Against", "Time", "Error")
+HEADINGS = ("Workload", "Device", "Trajectories", "odefleet", "Against", "Their time ÷ ours", "Basis")
 
 
 def title_of(experiment: str) -> str:
@@ -56,36 +56,27 @@ def against_each(timings: Sequence[Timing], rivals: Callable[[Timing], bool]) ->
 
 def table(workloads: Sequence[Sequence[Timing]]) -> Table:
     """For the timings of each workload, us against everyone else on the same device."""
-    on_devices = [found for timings in workloads for found in grouped(timings, lambda t: t.hardware).values()]
+    on_devices = [own for timings in workloads for own in _by_device(timings)]
     return ratio_table([c for timings in on_devices for c in against_each(timings, lambda t: not t.ours)])
 
 
 def ratio_table(comparisons: Sequence[Comparison]) -> Table:
-    return Table((*HEADINGS, "Their time ÷ ours", "Basis"), [_row(c) for c in comparisons])
+    return Table(HEADINGS, [_row(c) for c in comparisons])
 
 
 def charts(machine: Machine) -> Iterator[Chart]:
     def on_main_device(timing: Timing) -> bool:
         return timing.device == machine.device
 
+    def ours_or_cpu(timing: Timing) -> bool:
+        return timing.ours or timing.device == "cpu"
+
     fixed, adaptive = ("lorenz_fixed", "lorenz_rk4"), ("lorenz_adaptive", "lorenz_tight")
-    for name, title, experiments in (
-        ("Lorenz_unadaptive", "Lorenz with fixed steps", fixed),
-        ("Lorenz_adaptive", "Lorenz with adaptive steps", adaptive),
-    ):
-        chart = _chart(machine, name, title, experiments, on_main_device)
-        verdicts = [*chart.verdicts, _beats_peers(machine, experiments[0], latency=True)]
-        verdicts += [_matches_handwritten(machine, e) for e in experiments if machine.device == "cuda"]
-        yield replace(chart, verdicts=verdicts)
-    for name, steps, chosen in (
-        ("CPU_Lorenz_unadaptive", "fixed", fixed[:1]),
-        ("CPU_Lorenz_adaptive", "adaptive", adaptive),
-    ):
-        chart = _chart(
-            machine, name, f"Kernels, arrays and threads with {steps} steps", chosen, lambda timing: timing.ours
-        )
-        yield replace(chart, verdicts=(), ratios=None)
     stiff = ("robertson_rodas5p", "robertson_rosenbrock23", "robertson_rodas4")
+    yield _chart(machine, "Lorenz_unadaptive", "Lorenz with fixed steps", fixed, on_main_device)
+    yield _chart(machine, "Lorenz_adaptive", "Lorenz with adaptive steps", adaptive, on_main_device)
+    yield _chart(machine, "CPU_Lorenz_unadaptive", "Kernels, arrays and threads: fixed steps", fixed[:1], ours_or_cpu)
+    yield _chart(machine, "CPU_Lorenz_adaptive", "Kernels, arrays and threads: adaptive steps", adaptive, ours_or_cpu)
     yield _chart(machine, "CPU_Rober_adaptive", "A stiff problem", stiff)
     yield _chart(machine, "CPU_SDE_Linear", "A linear SDE", ("linear_sde",))
     yield _chart(machine, "CPU_SDE_MTK", "A reaction network SDE", ("reaction_sde",))
@@ -93,34 +84,36 @@ def charts(machine: Machine) -> Iterator[Chart]:
 
 
 def devices(machines: Sequence[Machine]) -> Chart:
-    """The one figure that spans machines."""
-    lines = [
-        (machine, line)
-        for machine in machines
-        for line in series(by(machine.timings("lorenz_fixed", any_device=True), *KERNELS))
-    ]
-    places = list(dict.fromkeys(line[0].hardware for _, line in sorted(lines, key=lambda x: x[1][0].device == "cpu")))
-    found = []
-    for machine, line in sorted(lines, key=lambda x: (places.index(x[1][0].hardware), style.rank(x[1][0]))):
-        (curve,), first = panel(line).curves, line[0]
-        twins = sum((other[0].name, other[0].hardware) == (first.name, first.hardware) for _, other in lines)
-        look = replace(curve.look, dashes=style.DASHES[places.index(first.hardware) % len(style.DASHES)])
-        name = f"{first.name}, {first.hardware}" + (f" of {machine.name}" if twins > 1 else "")
-        found.append(replace(curve, label=name, look=look))
+    """The one figure that spans machines, with a pattern of dashes for each device."""
+    found: list[Curve] = []
+    kernels = [by(machine.timings("lorenz_fixed", any_device=True), *KERNELS) for machine in machines]
+    on_devices = [own for timings in kernels for own in _by_device(timings)]
+    for own, dashes in zip(on_devices, itertools.cycle(style.DASHES)):
+        has_twin = sum(other[0].hardware == own[0].hardware for other in on_devices) > 1
+        place = own[0].hardware + (f" of {own[0].run.provenance.machine}" if has_twin else "")
+        found += [Curve(f"{c.label}, {place}", replace(c.look, dashes=dashes), c.points) for c in panel(own).curves]
     panels = [Panel(title_of("lorenz_fixed"), TRAJECTORIES, TIME, found, "lorenz_fixed")]
     failures = [cell for machine in machines for cell in by(machine.failures("lorenz_fixed"), *KERNELS)]
     return Chart("Multi_GPU_unadaptive", "One generated kernel on different devices", panels, failures=failures)
 
 
+def _by_device(timings: Sequence[Timing]) -> list[list[Timing]]:
+    return sorted(grouped(timings, lambda timing: timing.hardware).values(), key=lambda own: own[0].device == "cpu")
+
+
 def _chart(
     machine: Machine, name: str, title: str, experiments: Sequence[str], keep: Callable[[Timing], bool] = lambda _: True
 ) -> Chart:
-    panels = [panel(list(filter(keep, machine.timings(e, any_device=True))), e) for e in experiments]
-    with_peers = [e for e in experiments if any(x.contender not in KERNELS + ARRAYS for x in EXPERIMENTS[e].entrants)]
-    ratios = table([machine.timings(experiment) for experiment in experiments])
-    verdicts = [_beats_peers(machine, experiment) for experiment in with_peers]
+    """Its ratios and verdicts come from the times that it draws, and from no others."""
+    drawn = {e: list(filter(keep, machine.timings(e, any_device=True))) for e in experiments}
+    verdicts = []
+    for own in (own for timings in drawn.values() for own in _by_device(timings)):
+        subject = words.workload(own[0].workload) + ("" if own[0].device == machine.device else ", on the CPU")
+        verdicts += [_beats_peers(own, subject), _beats_peers(own, subject, latency=True)]
+        verdicts += [_matches_handwritten(own, subject)]
+    panels = [panel(timings, experiment) for experiment, timings in drawn.items()]
     failures = list(filter(keep, machine.failures(*experiments)))
-    return Chart(name, title, panels, verdicts=verdicts, ratios=ratios, failures=failures)
+    return Chart(name, title, panels, verdicts=verdicts, ratios=table(list(drawn.values())), failures=failures)
 
 
 def _calls(machine: Machine) -> Iterator[Chart]:
@@ -139,19 +132,14 @@ def _calls(machine: Machine) -> Iterator[Chart]:
     yield Chart("first_answer", "The first answer", firsts, note)
 
 
-def _row(comparison: Comparison) -> list[str]:
-    sides = [
-        cell
-        for side in (comparison.first, comparison.second)
-        for cell in (side.name, side.time.as_time(), words.error(side.record.error_worst))
-    ]
-    ratio = comparison.ratio.as_factor() if comparison.ratio else "–"
-    return [words.workload(comparison.first.workload), words.size(comparison.first.n), *sides, ratio, comparison.basis]
+def _row(found: Comparison) -> list[str]:
+    place = [words.workload(found.first.workload), found.first.device, words.size(found.first.n)]
+    return [*place, found.first.result, found.second.result, found.factor, found.basis]
 
 
-def _beats_peers(machine: Machine, experiment: str, latency: bool = False) -> Verdict:
-    claim = f"odefleet beats every peer in {'latency' if latency else 'throughput'} ({title_of(experiment)})"
-    timings = [timing for timing in machine.timings(experiment) if timing.n == SMALL or not latency]
+def _beats_peers(timings: Sequence[Timing], subject: str, latency: bool = False) -> Verdict:
+    claim = f"odefleet beats every peer in {'latency' if latency else 'throughput'} ({subject})"
+    timings = [timing for timing in timings if timing.n == SMALL or not latency]
     comparisons = against_each(timings, lambda timing: timing.peer)
     if not any(latency or large([comparison.first]) for comparison in comparisons):
         return Verdict(claim, OURS)
@@ -161,10 +149,7 @@ def _beats_peers(machine: Machine, experiment: str, latency: bool = False) -> Ve
     return Verdict(claim, OURS, all_hold(outcomes.values()), f"{' '.join(map(str, shown))} Peers: {peers}.")
 
 
-def _matches_handwritten(machine: Machine, experiment: str) -> Verdict:
-    def matches(ratio: Spread) -> bool | None:
-        return ratio.exceeds(1 / MATCHES)
-
-    timings = large(machine.timings(experiment))
-    claim = f"A generated kernel is at most {MATCHES - 1:.0%} slower than hand-written CUDA ({title_of(experiment)})"
-    return judge(claim, PAPER, largest_pair(by(timings, *KERNELS), by(timings, HANDWRITTEN)), matches)
+def _matches_handwritten(timings: Sequence[Timing], subject: str) -> Verdict:
+    claim = f"A generated kernel is at most {MATCHES - 1:.0%} slower than hand-written CUDA ({subject})"
+    pair = largest_pair(by(large(timings), *KERNELS), by(timings, HANDWRITTEN))
+    return judge(claim, PAPER, pair, lambda ratio: ratio.exceeds(1 / MATCHES))

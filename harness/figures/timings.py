@@ -88,6 +88,11 @@ class Timing:
         """The same, with the method too where it is not the workload's."""
         return self._named([words.proper(self.method)] * (self.method not in (self.workload.method, self.contender)))
 
+    @property
+    def result(self) -> str:
+        error = words.error(self.record.error_worst)
+        return f"{self.name.removeprefix('odefleet ')}: {self.time.as_time()}, error {error}"
+
     def _named(self, more: list[str]) -> str:
         details = [self.variant] * (self.variant != "default") + more
         name = f"odefleet {self.contender}" if self.ours else words.proper(self.contender)

@@ -21,13 +21,14 @@ def summary(*records, **more):
 
 
 def verdict(words, *records, **more):
-    (only,) = [v for chart in found(*records, **more).charts for v in chart.verdicts if words in v.claim]
+    alike = {v for chart in found(*records, **more).charts for v in chart.verdicts if words in v.claim}
+    (only,) = {v for v in alike if v.tested} or alike
     return only
 
 
 def test_without_data_every_verdict_is_undecided():
     verdicts = [verdict for chart in findings([])[0].charts for verdict in chart.verdicts]
-    assert len(verdicts) > 20 and {verdict.outcome for verdict in verdicts} == {OPEN}
+    assert len(verdicts) > 15 and {verdict.outcome for verdict in verdicts} == {OPEN}
 
 
 @pytest.mark.parametrize(("peer", "outcome"), [(2.0, YES), (0.5, NO), ((0.9, 1.5, 1.6), OPEN)])
