@@ -97,10 +97,8 @@ class Prepared:
         """The three steps, for a caller who then has no more use for this object, which spares a copy."""
         engine = cast(KernelEngine, self._engine)
         if self._later_parts:
-            batches, unwanted = (
-                itertools.chain([self._first], self._later_parts),
-                () if self._request.keep_paths else ("saved",),
-            )
+            batches = itertools.chain([self._first], self._later_parts)
+            unwanted = () if self._request.keep_paths else ("saved",)
             arrays, all_succeeded = engine.solve_in_parts(batches, self.n, unwanted)
             return self._report.solution(Results(arrays, {}, all_succeeded), on_device)
         if self._is_small and (outputs := engine.solve_small(self._first)):
@@ -155,10 +153,8 @@ class Prepared:
         starts, copies = range(0, self.n, size), collections.deque[Callable[[], Column]]()
         for start, column in itertools.product(starts, engine.lowered.columns):
             array, n = self._inputs[column.name], min(size, self.n - start)
-            source, dtype = (
-                array[:, start : start + n] if array.shape[1] > 1 else array,
-                engine.lowered.types[column.dtype],
-            )
+            source = array[:, start : start + n] if array.shape[1] > 1 else array
+            dtype = engine.lowered.types[column.dtype]
             if isinstance(source, np.ndarray):
                 copies.append(start_copying(source, n, dtype, engine.host_buffer))
             else:

@@ -39,7 +39,11 @@ def loss_of(paths):
     return lambda *inputs: (paths(*inputs) ** 2).sum()
 
 
-EXACT_GRADIENT = jax.jit(jax.value_and_grad(loss_of(exact), (0, 1, 2)))
+def by_euler(k, w, u0):
+    return u0[:, None] * (1 - k[:, None, None] * w / 8) ** (8 * TIMES[:, None])
+
+
+EULER_GRADIENT = jax.jit(jax.value_and_grad(loss_of(by_euler), (0, 1, 2)))
 
 
 def assert_close(found, expected, rtol=1e-6):
@@ -68,7 +72,7 @@ def place(request):
     if reason := why_unavailable(backend, device or "cuda"):
         pytest.skip(reason)
     options = {"compile": False} if backend == "torch" else None
-    steps = {"saveat": TIMES, "method": "rk4", "dt": 0.02}
+    steps = {"saveat": TIMES, "method": "euler", "dt": 0.125}
     copies = 1 if caller == "cpu" else 2000  # enough to stay on the device
     inputs = np.tile(RATES, copies), np.array([1.0, 0.5]), np.tile(STARTS, (copies, 1))
     return caller, inputs, differentiable(DECAY, backend=backend, device=device, backend_options=options, **steps)
@@ -76,7 +80,7 @@ def place(request):
 
 @pytest.fixture(params=["forward", "reverse"])
 def f(request):
-    return differentiable(DECAY, outputs=["flux"], mode=request.param, **SETTINGS, **ON_CPU)
+    return differentiable(DECAY, mode=request.param, **SETTINGS, **ON_CPU)
 
 
 @pytest.mark.parametrize("transform", [lambda function: function, jax.jit], ids=["eager", "jit"])
@@ -92,7 +96,7 @@ def test_jax_differentiates_every_back_end(place, transform):
         with jax.default_device(device := jax.devices(caller)[0]):
             found = ours(*jax.device_put(inputs, device))
         assert all(x.devices() == {device} for x in jax.tree.leaves(found))
-        assert_close(found, EXACT_GRADIENT(*inputs), 1e-5)
+        assert_close(found, EULER_GRADIENT(*inputs), 1e-10)
 
 
 def test_torch_differentiates_every_back_end(place):
@@ -102,7 +106,7 @@ def test_torch_differentiates_every_back_end(place):
         loss = loss_of(solved(f))(*tensors)
         loss.backward()
         assert loss.device.type == caller
-        assert_close([loss, *(x.grad for x in tensors)], EXACT_GRADIENT(*inputs), 1e-5)
+        assert_close([loss, *(x.grad for x in tensors)], EULER_GRADIENT(*inputs), 1e-10)
 
 
 TRANSFORMS = {
@@ -119,9 +123,12 @@ TRANSFORMS = {
 
 
 @pytest.mark.parametrize("name", TRANSFORMS)
-def test_transformations_compose(f, name):
-    inputs = jnp.array(RATES), jnp.array([1.0, 0.5]), jnp.array(STARTS)
-    assert_close(*(jax.jit(TRANSFORMS[name](paths))(*inputs) for paths in (solved(f), exact)))
+def test_transformations_compose(name):
+    inputs = RATES, np.array([1.0, 0.5]), STARTS
+    expected = jax.jit(TRANSFORMS[name](exact))(*inputs)
+    for mode in ("forward", "reverse") if "grad" in name or "jac" in name else ("auto",):
+        f = differentiable(DECAY, mode=mode, **SETTINGS, **ON_CPU)
+        assert_close(jax.jit(TRANSFORMS[name](solved(f)))(*inputs), expected)
 
 
 def test_vmap_gives_each_member_the_same_noise():
@@ -210,13 +217,14 @@ def test_a_failed_trajectory_spoils_a_shared_gradient_unless_it_is_masked(f):
 @pytest.mark.parametrize("mode", ["forward", "reverse"])
 @pytest.mark.parametrize(("on_failure", "weight", "spoilt"), [("nan", 1, True), ("nan", 0, False), ("skip", 1, False)])
 def test_a_failed_trajectory_under_jax(mode, on_failure, weight, spoilt):
-    f = differentiable(DECAY, outputs=["flux"], mode=mode, on_failure=on_failure, **SETTINGS, **ON_CPU)
+    f = differentiable(DECAY, mode=mode, on_failure=on_failure, **SETTINGS, **ON_CPU)
     gradient = jax.jit(jax.grad(lambda k, w: f({"k": k, "w": w})[:, 1].sum(1) @ np.array([1, weight]), (0, 1)))
     lost = np.nan if spoilt else 0
     assert_close(gradient(np.array([1, np.nan]), np.ones(2)), [np.array([-3 / np.e, lost]), lost - DECAY.u0 / np.e])
 
 
-def test_what_cannot_be_done_is_refused(f):
+def test_what_cannot_be_done_is_refused():
+    f = differentiable(DECAY, **SETTINGS, **ON_CPU)
     rate = torch.ones((), dtype=torch.float64, requires_grad=True)
     with pytest.raises(NotImplementedError, match="second derivatives"):
         torch.autograd.grad(f({"k": rate}).sum(), rate, create_graph=True)
@@ -235,7 +243,7 @@ def test_what_cannot_be_done_is_refused(f):
     with pytest.raises(TypeError, match="use saveat="):
         differentiable(DECAY, t_eval=TIMES)
     with pytest.raises(KeyError, match=r"outputs=\['flux'\]"):
-        differentiable(DECAY, **SETTINGS, **ON_CPU).solution()["flux"]
+        f.solution()["flux"]
 
 
 def test_the_manual_prints_what_it_says(capsys):
