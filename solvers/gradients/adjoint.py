@@ -64,6 +64,10 @@ class Adjoint(NamedTuple):
     factored: list[Factored]
     passes: int  # the slots for each entry
 
+    @property
+    def reached(self) -> list[Node]:
+        return [*self.summed, *(each.matrix for each in self.factored)]
+
 
 def cotangent_name(value: Value) -> str:
     return "cotangent" if value.summary is None else f"cotangent{value.summary}"

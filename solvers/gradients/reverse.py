@@ -27,6 +27,7 @@ from solvers.tracing.adjoints import pull_back
 from solvers.tracing.graph import Node, given
 from solvers.tracing.interpreter import Schedule
 from solvers.translation import Translation
+from solvers.validation import Array
 
 
 @functools.lru_cache(maxsize=32)
@@ -41,8 +42,9 @@ class _Programs:
         self.tape = tape_program(builder, solve, self.adjoint.entry)
         self.lengths: dict[Program, int] = {}  # that served each tape last
 
-        reached = [*self.adjoint.summed, *(each.matrix for each in self.adjoint.factored)]
-        seeds = [(node, given(f"reached{i}", size=node.size)) for i, node in enumerate(reached) if node.shared]
+        seeds = [
+            (node, given(f"reached{i}", size=node.size)) for i, node in enumerate(self.adjoint.reached) if node.shared
+        ]
         self.on_host = pull_back(seeds, model.varied).of
         self.schedule = Schedule(list(self.on_host.values()))
 
@@ -65,32 +67,51 @@ class Reverse:
         self, plain: Translation, replaced: Inputs, values: Mapping[Key, Value], cotangents: Mapping[Key, Any]
     ) -> tuple[dict[str, Any], Statuses]:
         """Each as elements x (1 or trajectories), without the failed trajectories."""
-        request, runner, timetable, size = self.request, self.runner, plain.timetable, self.model.system.size
+        request, runner, timetable = self.request, self.runner, plain.timetable
         used = tuple((key, value) for key, value in values.items() if key in cotangents)
         programs = _Programs(self.model, request.method, timetable.timing, request.u0_leaf, used)
         inputs = plain.inputs | replaced | numbers(save_slots=timetable.slots, save_count=len(timetable.saves))
         with runner.engine.context():
             inputs |= {cotangent_name(value): cotangents[key].reshape(-1, request.n) for key, value in used}
-        sums = self._sums(programs, programs.tape, inputs)
-        if sums.length == RESTED:
-            inputs |= tolerance_inputs(request.tolerances, size, 2, 2 * size)
-            sums = self._sums(programs, programs.probing_tape, inputs)
+        sums = self._sums(programs, programs.tape, inputs, request.n, self._wanted)
         with runner.engine.context():
-            return self._by_name(programs, sums.cotangents, inputs), Statuses.of(sums.status)
+            if self._solved is not None:
+                status = self._solved["status"][0]
+                sums = sums._replace(status=runner.xp.where(succeeded(status), sums.status, status))
+            statuses = Statuses.of(sums.status)
+            rested = np.flatnonzero(to_numpy(sums.status) == RESTED) if statuses.any_failed else np.empty(0, int)
+        if rested.size:
+            sums = self._with_rested(programs, inputs, sums, rested)
+        with runner.engine.context():
+            return self._by_name(programs, sums.cotangents, inputs), Statuses.of(
+                sums.status
+            ) if rested.size else statuses
 
-    def _sums(self, programs: _Programs, tape: Program, inputs: Inputs) -> Sums:
+    def _sums(self, programs: _Programs, tape: Program, inputs: Inputs, n: int, wanted: Callable[[], Any]) -> Sums:
         """The last length is tried first, which may spare the plain solve."""
-        runner, xp = self.runner, self.runner.xp
-        sweeps = Sweeps(runner, tape, programs.adjoint, self.request.n, self.request.first_trajectory)
+        sweeps = Sweeps(self.runner, tape, programs.adjoint, n, self.request.first_trajectory)
         length = programs.lengths.get(tape) or self._estimated_length()
-        while (sums := sweeps.run(inputs | {"wanted": self._wanted()}, length)).length == UNFINISHED:
+        while (sums := sweeps.run(inputs | {"wanted": wanted()}, length)).length == UNFINISHED:
             length = max(length + length // 2, self._estimated_length())
-        programs.lengths[tape] = length if sums.length == RESTED else _allowing_for(sums.length, length)
-        if sums.length == RESTED or self._solved is None:
-            return sums
+        programs.lengths[tape] = _allowing_for(sums.length, length)
+        return sums
+
+    def _with_rested(self, programs: _Programs, inputs: Inputs, sums: Sums, rows: Array) -> Sums:
+        """Adds the trajectories `rows` from a probing tape. Their number is rounded up, as JAX compiles for it."""
+        runner, xp, size, n = self.runner, self.runner.xp, self.model.system.size, self.request.n
+        padded = np.resize(rows, min(1 << (len(rows) - 1).bit_length(), n))
+        wanted = (np.arange(len(padded)) < len(rows))[None].astype(np.int32)
         with runner.engine.context():
-            status = self._solved["status"][0]
-            return sums._replace(status=xp.where(succeeded(status), sums.status, status))
+            inputs = {name: x[:, padded] if x.shape[1] > 1 else x for name, x in inputs.items()}
+        inputs |= tolerance_inputs(self.request.tolerances, size, 2, 2 * size)
+        more = self._sums(programs, programs.probing_tape, inputs, len(padded), lambda: wanted)
+
+        source = np.arange(n)
+        source[rows] = n + np.arange(len(rows))
+        with runner.engine.context():
+            pairs = zip(programs.adjoint.reached, sums.cotangents, more.cotangents, strict=True)
+            cotangents = [a + b if node.shared else xp.concatenate([a, b], 1)[:, source] for node, a, b in pairs]
+            return Sums(sums.length, cotangents, xp.concatenate([sums.status, more.status])[source])
 
     def _wanted(self) -> Any:
         """Trajectories that have failed once are not run again, which might take them long."""

@@ -16,9 +16,10 @@ from solvers.gradients.adjoint import Adjoint
 from solvers.gradients.outer_products import summed_products
 from solvers.gradients.running import Inputs, Runner, numbers
 from solvers.gradients.tape import UNFINISHED, resumable
+from solvers.host_memory import usable_cores
 from solvers.stepping.program import Program
 
-MOST_BYTES = {"cpu": 2**27, "cuda": 2**33}  # of tape and factors at one time
+MOST_BYTES = {"cpu": 2**23 * max(usable_cores(), 2), "cuda": 2**33}  # of tape and factors at one time
 FEWEST_ROWS = {"cpu": 64, "cuda": 2**13}  # below which checkpoints cost less than an idle device
 _SURELY_FITS = 2**28  # bytes
 _LONGEST_IN_FLOAT32 = 2**24  # entries, which the tape counts in its own precision
@@ -31,8 +32,8 @@ class Plan(NamedTuple):
 
 
 class Sums(NamedTuple):
-    length: int  # of the longest tape; from `UNFINISHED` on, there is nothing else
-    cotangents: list[Any]  # of the adjoint's `summed` and then its `factored`: elements x (1 or trajectories)
+    length: int  # of the longest tape; if that is `UNFINISHED`, there is nothing else
+    cotangents: list[Any]  # of what the adjoint has `reached`: elements x (1 or trajectories)
     status: Any
 
 
@@ -68,13 +69,11 @@ class Sweeps:
                 own = {name: x[:, start : start + rows] for name, x in inputs.items() if rows < n == x.shape[1]}
             own |= numbers(first_trajectory=self.first + start)
             parts.append(self._chunk(inputs | own, plan._replace(rows=rows)))
-            if parts[-1].length >= UNFINISHED or rows == n:
+            if parts[-1].length == UNFINISHED or rows == n:
                 return parts[-1]
-        summed, cotangents = self.adjoint.summed, []
         with self.runner.engine.context():
-            for i, pieces in enumerate(zip(*(part.cotangents for part in parts), strict=True)):
-                is_swept = i < len(summed) and not summed[i].shared
-                cotangents.append(xp.concatenate(pieces, 1) if is_swept else sum(pieces))
+            pieces = zip(self.adjoint.reached, zip(*(part.cotangents for part in parts), strict=True), strict=True)
+            cotangents = [sum(each) if node.shared else xp.concatenate(each, 1) for node, each in pieces]
             return Sums(max(part.length for part in parts), cotangents, xp.concatenate([part.status for part in parts]))
 
     def _chunk(self, inputs: Inputs, plan: Plan) -> Sums:
@@ -89,7 +88,7 @@ class Sweeps:
             with runner.engine.context():
                 if (length := int(taped["entries"].max())) != UNFINISHED:
                     break
-        if taped is None or length >= UNFINISHED:
+        if taped is None or length == UNFINISHED:
             return Sums(length, [], None)
 
         with runner.engine.context():

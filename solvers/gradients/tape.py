@@ -34,7 +34,8 @@ from solvers.tracing.operations import BOOL, INT, REAL, ROUGH, Op
 RECORDED = ("advance", "cross", "switch", "fire")  # an entry's `KIND` counts them from 1, and is 0 for none
 KIND, SAVES_PASSED = variable("kind", INT), variable("saves_passed", INT)
 SLOTS = given("save_slots", INT)
-UNFINISHED, RESTED = 2**31 - 2, 2**31 - 1  # in place of a number of entries
+UNFINISHED = 2**31 - 1  # in place of a number of entries
+RESTED = 100  # in place of a status: the steps were too long to vouch for the gradient
 _WANTS_STEP, _WANTS_SAVE = variable("wants_step", BOOL), variable("wants_save", BOOL)
 _IS_FREE, _HAS_BEGUN = variable("entry_is_free", BOOL), variable("has_begun", BOOL)
 _PASSING, _HAS_RESTED, _ENTRIES = variable("passing", BOOL), variable("has_rested", BOOL), variable("entries", INT)
@@ -85,10 +86,8 @@ def tape_program(builder: Builder, solve: Program, entry: Sequence[Node]) -> Pro
 
     (status,), length, solved = solve.outputs["status"], variable("tape_length", INT), variable("is_solved", INT)
     is_solved = is_wanted & (apply(Op.EQ, status, Status.SUCCESS) | apply(Op.EQ, status, Status.STOPPED))
-    results = {
-        length: where(_HAS_RESTED, RESTED, where(unfinished, UNFINISHED, _ENTRIES)),
-        solved: cast(is_solved, INT),
-    }
+    results = {status: where(is_solved & _HAS_RESTED, RESTED, status), solved: cast(is_solved & ~_HAS_RESTED, INT)}
+    results[length] = where(unfinished, UNFINISHED, _ENTRIES)
     blocks = {
         "start": gated("start", zeros | old["start"], old["aim"], first),
         "aim": then(early | opening, gates),

@@ -161,10 +161,15 @@ def test_a_failed_trajectory_never_spoils_a_shared_gradient_silently(mode):
     assert_allclose(found["k"], by_k, rtol=1e-6)
 
 
-def test_a_solution_at_rest_still_has_accurate_gradients():
-    problem = ODE(lambda t, u, source=0.0: [source - 10 * u[0], 1], [0, 0], (0, 10))
-    found = gradient_of(problem, "reverse", sensitivities=["source", "u0"]).pull_back(None, {"u": np.ones((1, 1, 2))})
-    assert_allclose([found["source"], *found["u0"]], [0.1, 0, 1], atol=1e-5)
+def test_a_solution_at_rest_still_has_accurate_gradients(kernel):
+    problem, starts = (
+        ODE(lambda t, u, source=0.0: [source - 10 * u[0], 1], [0, 0], (0, 10)),
+        [[0, 0], [1, 0], [0, 1], [0, 2]],
+    )
+    gradient = gradient_of(problem, "reverse", kernel, u0=starts, sensitivities=["source", "u0"])
+    found = gradient.pull_back(None, {"u": np.arange(8.0).reshape(4, 1, 2)})
+    assert_allclose(on_host(found["source"]), 1.2, rtol=1e-4)
+    assert_allclose(on_host(found["u0"]), [[0, 1], [0, 3], [0, 5], [0, 7]], atol=1e-5)
 
 
 def test_a_tape_grows_when_the_inputs_need_more_steps():

@@ -7,7 +7,9 @@ from scipy.integrate import solve_ivp
 from scipy.linalg import expm, expm_frechet
 
 from solvers import ODE, SDE, Event, Summary, solve
+from solvers.lowering.teams.specialised import lower_specialised
 from solvers.methods import rosenbrock
+from tests.solvers.stand_ins import TEAM_LANES, HostEngine
 
 CPU = {"backend": "numba", "device": "cpu"}
 TIGHT = {"rtol": 1e-10, "atol": 1e-12, **CPU}
@@ -123,6 +125,14 @@ def test_stiff_sensitivities_count_towards_no_limit(problem, by_scales, monkeypa
     sol = solve(problem, method="rodas5p", saveat=[1, 40], sensitivities="scales", rtol=1e-8, atol=1e-12, **CPU)
     assert_allclose(sol.sensitivities["scales"][0], by_scales, rtol=1e-4)
     assert sol.n_accepted[0] < 300
+
+
+@pytest.mark.parametrize(("warps", "by_copy"), [(2, False), (3, True)])
+def test_warps_share_stiff_sensitivities(by_scales, stand_in, kernel_on_host, warps, by_copy):
+    team = stand_in(lambda program: HostEngine(lower_specialised(program.rolled(), warps, TEAM_LANES, by_copy=by_copy)))
+    settings = {"method": "rodas4", "saveat": [1, 40], "rtol": 1e-8, "atol": 1e-12, **team}
+    sol = solve(ODE(robertson, [1, 0, 0], (0, 40)), sensitivities="scales", **settings)
+    assert_allclose(sol.sensitivities["scales"][0], by_scales, rtol=1e-4)
 
 
 def test_an_algebraic_state_has_its_sensitivity_from_the_start():

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import heapq
 from collections import Counter
+from itertools import islice
 
 import numpy as np
 
@@ -34,6 +35,22 @@ def team_for(plan: Plan, members: int) -> Team:
             heapq.heappush(pending, (-tree.sizes[child], child))
     dealt = [hands[position % members][position // members] for position in range(plan.size)]
     return Team(members, cyclic=True, order=tuple(plan.order[dealt].tolist()))
+
+
+def team_for_copies(plan: Plan, members: int, copies: int, by_copy: bool) -> Team:
+    """For a state and its tangents. A member gets whole copies, or else the same states of every copy."""
+    size = plan.size * copies
+    if by_copy:
+        wanted = np.arange(size) // plan.size % members
+    else:
+        first = team_for(plan, members)
+        wanted = np.tile([first.place(plan.size, state)[0] for state in range(plan.size)], copies)
+    hands = [np.flatnonzero(wanted == member).tolist() for member in range(members)]
+    rooms = [len(range(member, size, members)) for member in range(members)]
+    spare = iter([state for hand, room in zip(hands, rooms, strict=True) for state in hand[room:]])
+    hands = [[*hand[:room], *islice(spare, max(room - len(hand), 0))] for hand, room in zip(hands, rooms, strict=True)]
+    order = tuple(hands[position % members][position // members] for position in range(size))
+    return Team(members, cyclic=True, order=order)
 
 
 class _Tree:
