@@ -14,7 +14,8 @@ from solvers.device_arrays import address_of
 from solvers.device_memory import SCRATCH_BYTES, Arena, Memory, Output, Scratch
 from solvers.engine import Engine, Outputs, Run
 from solvers.lowering.lower import Batch
-from solvers.lowering.warps import SIGNALS, whole_warps
+from solvers.lowering.teams.board import whole_warps
+from solvers.lowering.warps import SIGNALS
 from solvers.memo import Memo
 from solvers.validation import Array
 

@@ -207,6 +207,9 @@ class CudaSource(PooledWriter):
     def index_table(self, position: str) -> str:
         return f"__ldg(&in.indices[{position}])"
 
+    def short_index(self, position: str) -> str:
+        return f"__ldg(&((const unsigned short*)in.indices)[{position}])"
+
     def declaration(self, name: str, dtype: str, value: str) -> str:
         return f"{self.types[dtype]} {name} = {value};"
 

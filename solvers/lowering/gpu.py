@@ -11,7 +11,7 @@ from solvers.lowering.counting import cost_of
 from solvers.lowering.lower import Lowered, lower, size_of
 from solvers.lowering.statements import lower_for_kernel
 from solvers.lowering.teams.board import MOST_BYTES, WARP
-from solvers.lowering.teams.choice import lower_for_team
+from solvers.lowering.teams.choice import SHARED_FACTORS, lower_for_team
 from solvers.lowering.teams.dealing import UnsuitedError
 from solvers.lowering.teams.specialised import lower_specialised
 from solvers.stepping.program import Program
@@ -37,7 +37,7 @@ def lower_for_gpu(
         return lower_for_team(program, FLAT_BUDGET, team, lanes) or lower_for_kernel(program, FLAT_BUDGET)
     if team is None and (rolled := _rolled_in_registers(program, program.rolled(), lanes, shared_bytes)):
         return rolled
-    if size_of(program) > FLAT_BUDGET and len(_nodes(program, "advance")) > _MOST_UNROLLED_VECTORS:
+    if size_of(program) > FLAT_BUDGET and _is_slow_to_compile(_nodes(program, "advance")):
         program = program.rolled()
     return lower_for_team(program, FLAT_BUDGET, team, lanes) or lower_for_kernel(program, FLAT_BUDGET)
 
@@ -60,6 +60,10 @@ def _rolled_in_registers(unrolled: Program, rolled: Program, lanes: int, shared_
     with contextlib.suppress(UnsuitedError):
         return lower_specialised(rolled, warps, lanes, shared_bytes // np.dtype(rolled.dtype).itemsize // lanes)
     return None
+
+
+def _is_slow_to_compile(step: list[Node]) -> bool:
+    return len(step) > _MOST_UNROLLED_VECTORS or any(n.op == Op.LU_FACTOR and n.size > SHARED_FACTORS for n in step)
 
 
 def _nodes(program: Program, block: str) -> list[Node]:

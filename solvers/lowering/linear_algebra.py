@@ -51,9 +51,11 @@ def _matvec(w: Writer, node: Node, result: Result) -> None:
 def _sparse_matvec(w: Writer, node: Node, result: Result) -> None:
     entries, vector = node.args
     starts, columns = node.sparsity.starts.tolist(), node.sparsity.columns.tolist()
+    is_in_order, is_plain_sum = columns == list(range(len(columns))), entries.equals(1)
 
     def add_product(total: str, k: str) -> None:
-        w.set(total, f"{total} + {w.at(entries, k)} * {w.at(vector, w.listed(columns, k))}")
+        term = w.at(vector, k if is_in_order else w.listed(columns, k))
+        w.set(total, f"{total} + {term}" if is_plain_sum else f"{total} + {w.at(entries, k)} * {term}")
 
     def finish(row: str, total: str, first: str) -> None:
         with w.loop(first, w.listed(starts, f"{row} + 1")) as k:

@@ -154,7 +154,7 @@ def lower(program: Program, flat: bool, sparse: bool = False) -> Lowered:
     """Unless `flat` or `sparse`, sparse matrices of a modest size become dense, which suits the array libraries."""
     if flat:
         return hoisted(_flattened(program), flat)
-    program = program.rewritten(lambda nodes: fold(nodes, _single_gather))
+    program = program.rewritten(lambda nodes: fold(nodes, single_gather))
     if not sparse:
         program = program.rewritten(lambda nodes: fold(nodes, _dense_product))
     return hoisted(program, flat)
@@ -170,7 +170,7 @@ def _flattened(program: Program) -> Program:
     return dataclasses.replace(program, blocks=blocks, outputs=outputs).pruned()
 
 
-def _single_gather(node: Node, args: list[Node]) -> Node:
+def single_gather(node: Node, args: list[Node]) -> Node:
     """Gathers from the sources of joined gathers, if those are shorter, as a network's species are."""
     if node.op != Op.GATHER or args[0].op != Op.CONCAT or node.shared:
         return rebuild(node, args)
@@ -180,8 +180,9 @@ def _single_gather(node: Node, args: list[Node]) -> Node:
         source, picks = part, np.arange(part.size)
         if part.op == Op.GATHER:
             source, picks = part.args[0], np.array(part.picks)
-        elif part.op == Op.CONST and part.attr == part[0].attr * part.size:
-            source, picks = part[0], np.zeros_like(picks)
+        elif part.op == Op.CONST:
+            _, firsts, picks = np.unique(part.values.view(f"V{part.values.itemsize}"), True, True)
+            source = gather(part, firsts)
         if source not in starts:
             starts[source], size = size, size + source.size
         places.append(starts[source] + picks)

@@ -17,7 +17,7 @@ import numpy as np
 from solvers.lowering import linear_algebra
 from solvers.lowering.lower import Lowered, lower, size_of
 from solvers.stepping.program import Block, Program
-from solvers.tracing.graph import Node, ordered, runs
+from solvers.tracing.graph import Node, ordered
 from solvers.tracing.operations import INT, MEANING, Op
 from solvers.validation import Array
 
@@ -35,6 +35,7 @@ class Writer(abc.ABC):
 
     rows_at_once = 8  # of a matrix product; they share each load of the vector
     sparse_rows_at_once = 1
+    team_size = 1  # the threads that share out the loops
     gathers_again = False  # at each use, rather than keep a copy
 
     def __init__(self, lowered: Lowered) -> None:
@@ -82,11 +83,15 @@ class Writer(abc.ABC):
 
     def listed(self, numbers: Sequence[int] | Array, position: str) -> str:
         """`numbers[position]`."""
-        packed = np.asarray(numbers, np.int32).tobytes()
+        return self.index_table(f"{self.offset_of(np.asarray(numbers, np.int32))} + {position}")
+
+    def offset_of(self, words: Array) -> int:
+        """Where `indices` has these."""
+        packed = words.tobytes()
         if packed not in self._offsets:
             self._offsets[packed] = self._listed
-            self._listed += len(numbers)
-        return self.index_table(f"{self._offsets[packed]} + {position}")
+            self._listed += len(words)
+        return self._offsets[packed]
 
     def emit(self, statement: str) -> None:
         self._lines.append("    " * self._depth + statement)
@@ -114,7 +119,7 @@ class Writer(abc.ABC):
         if footer:
             self.emit(footer)
 
-    # For one thread, these four are trivial. A team whose vectors are in memory gives them their meaning.
+    # For one thread, these are trivial. A team whose vectors are in memory gives them their meaning.
 
     def shared_loop(self, start: int | str, stop: int | str, axis: int | None = None) -> AbstractContextManager[str]:
         """A loop whose passes may go to different threads. Two that are nested each name an `axis`."""
@@ -126,6 +131,10 @@ class Writer(abc.ABC):
     def set_once(self, target: str, value: str) -> None:
         """Store a value that every thread has."""
         self.set(target, value)
+
+    def set_if(self, condition: str, target: str, value: str) -> None:
+        """Only a team has a use for it."""
+        raise NotImplementedError
 
     def total(self, op: Op, dtype: str, count: int, term: Callable[[str], str]) -> str:
         """The terms combined with `op`, for every thread."""
@@ -206,7 +215,8 @@ class Writer(abc.ABC):
         source, picks = node.args[0], node.picks
         if len(set(picks)) == 1:
             return self.at(source, picks[0])
-        return self.at(source, f"{picks[0]} + {index}" if len(runs(picks)) == 1 else self.listed(picks, str(index)))
+        is_run = picks == tuple(range(picks[0], picks[0] + len(picks)))
+        return self.at(source, f"{picks[0]} + {index}" if is_run else self.listed(picks, str(index)))
 
     def compute(self, node: Node) -> str:
         """Write the statements for a node, and give its name."""

@@ -71,10 +71,6 @@ def burst(lowered: Lowered) -> int:
     return min(16, steps_per_poll(lowered))
 
 
-def whole_warps(threads: int) -> int:
-    return -(-threads // WARP) * WARP
-
-
 def ring_slots(lowered: Lowered, block_size: int) -> int:
     """How many saves a thread may be ahead of its warp; 0 if there is no use or no room for a ring."""
     program = lowered.program

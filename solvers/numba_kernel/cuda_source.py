@@ -154,6 +154,10 @@ class CudaPythonSource(PythonWriter, PooledWriter):
         self.set(", ".join(names), f"load_wide(table{table.attr}, {index})")
         return names
 
+    def short_index(self, position: str) -> str:
+        self.functions.add("load_short")
+        return f"load_short(indices, {position})"
+
     def wait(self) -> str:
         if not self.is_specialised:
             return "cuda.syncthreads()"

@@ -12,7 +12,8 @@ import numpy as np
 from solvers.cupy_fused.source import CudaSource
 from solvers.engine import Engine
 from solvers.lowering.gpu import lower_for_gpu
-from solvers.lowering.warps import SIGNALS, STOP, whole_warps
+from solvers.lowering.teams.board import whole_warps
+from solvers.lowering.warps import SIGNALS, STOP
 
 BLOCK_SIZE, TEAM_LANES, MOST_REFILLED_BLOCKS = 4, 2, 2
 SHIM = Path(__file__).with_name("cuda_on_host.h").read_text()

@@ -29,6 +29,7 @@ class Board:
     team: Team
     lanes: int  # trajectories in a block
     places: int  # numbers for each of them
+    resident: int = MOST_THREADS  # threads that should share a multiprocessor, and so its registers
     specialised: tuple[str, ...] = ()  # the blocks after which each member runs one of its own; all come masked
 
     @property
@@ -38,7 +39,11 @@ class Board:
     @property
     def blocks_at_once(self) -> int:
         """How many blocks should share a multiprocessor, so that one can work while another waits."""
-        return 1 if self.specialised else MOST_THREADS // self.threads
+        return max(1, self.resident // self.threads)
+
+
+def whole_warps(threads: int) -> int:
+    return -(-threads // WARP) * WARP
 
 
 def block_name(name: str, member: int) -> str:

@@ -11,7 +11,7 @@ import numpy as np
 from solvers.lowering.counting import cost_of
 from solvers.lowering.lower import Lowered, hoisted, size_of
 from solvers.lowering.teams import registers
-from solvers.lowering.teams.board import MOST_THREADS, WARP, posted, rounds, with_board
+from solvers.lowering.teams.board import MOST_THREADS, WARP, posted, rounds, whole_warps, with_board
 from solvers.lowering.teams.dealing import Dealer, Team, UnsuitedError, dealt
 from solvers.lowering.teams.pooled import lower_pooled
 from solvers.stepping.program import Block, Program
@@ -26,7 +26,8 @@ _TRIP, _WAIT = 6, 40  # the cost of a trip to or from the board and of a wait
 _SPILLING, _SLOWEST = 450, 16  # beyond these registers one thread slows about as their square, up to this factor
 _SIZES_TRIED = 3
 _POOLED_BLOCK = 128  # threads
-_SHARED_FACTORS = 4096  # numbers
+SHARED_FACTORS, _HUGE_FACTORS = 4096, 2**16  # numbers
+_FEW_SCALARS, _CROWDED = 400, 1152  # a program with so few can do with 56 registers, so this many threads fit
 
 
 @functools.lru_cache(maxsize=128)
@@ -66,22 +67,32 @@ def _factors(program: Program) -> list[Node]:
 def _in_memory(program: Program, budget: int, threads: int | None, most_lanes: int) -> Lowered | None:
     if threads is None and size_of(program) <= budget:
         return None
-    members, lanes = (threads, max(1, _POOLED_BLOCK // threads)) if threads else _pooled_shape(program)
-    return lower_pooled(program, members, min(lanes, most_lanes))
+    members, lanes, resident = _pooled_shape(program)
+    if threads:
+        members, lanes = threads, max(1, _POOLED_BLOCK // threads)
+    return lower_pooled(program, members, min(lanes, most_lanes), resident)
 
 
-def _pooled_shape(program: Program) -> tuple[int, int]:
-    """Members of a team, and teams in a block. Teams of one block share their indices, and its shared memory."""
+def _pooled_shape(program: Program) -> tuple[int, int, int]:
+    """Members of a team, teams in a block, and threads on a multiprocessor.
+
+    Teams of one block share their indices. A member for each state keeps the stages in registers.
+    """
+    states = next(whole.size for whole in program.variables if whole.name == "u")
+    one_each = min(whole_warps(states), MOST_THREADS)
     if factors := _factors(program):
         plan = factors[0].plan
-        if plan.slots > _SHARED_FACTORS:
-            return 64 if plan.slots > 16 * _SHARED_FACTORS else 32, 4
+        if plan.slots > _HUGE_FACTORS:
+            return 128, 2, 2 * MOST_THREADS
+        if plan.slots > SHARED_FACTORS:
+            return 32, 4, MOST_THREADS
         is_mostly_dense = plan.tail**3 / 3 > plan.operations / 2 and plan.tail >= WARP
-        return (64, 1) if is_mostly_dense else (16, 8)
-    nodes = ordered(program.blocks["advance"].values(), _is_shared)
-    longest = max(node.size for node in nodes if not node.shared)
-    members = int(np.clip(2 ** (longest // 8).bit_length(), 16, 256))
-    return members, max(1, _POOLED_BLOCK // members)
+        return (one_each, 1, MOST_THREADS) if is_mostly_dense else (16, 8, MOST_THREADS)
+    nodes = [node for node in ordered(program.expressions(), _is_shared) if not node.shared]
+    longest = max(node.size for node in nodes)
+    members = max(int(np.clip(2 ** (longest // 16).bit_length(), 16, 256)), one_each if states > WARP else 0)
+    has_few_scalars = sum(node.size == 1 for node in nodes) < _FEW_SCALARS
+    return members, max(1, _POOLED_BLOCK // members), _CROWDED if has_few_scalars else MOST_THREADS
 
 
 def _best(program: Program, budget: int, threads: int | None) -> tuple[Team, int] | None:

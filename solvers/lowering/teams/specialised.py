@@ -15,6 +15,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from solvers.compiling import no_garbage_collection
 from solvers.lowering.lower import Lowered, hoisted
 from solvers.lowering.teams.board import Board, block_name, places_needed, scheduled, with_member_tables
 from solvers.lowering.teams.dealing import Dealer, Team, UnsuitedError
@@ -31,6 +32,7 @@ _FEW = 12  # elements that a dealt block may rearrange
 
 
 @functools.lru_cache(maxsize=128)
+@no_garbage_collection()
 def lower_specialised(
     program: Program, members: int, lanes: int, most_places: float = np.inf, by_copy: bool = False
 ) -> Lowered:
@@ -49,7 +51,7 @@ def lower_specialised(
     places = max(*(places_needed(block, team) for block in dealt.values()), *(x.places for x in split.values()), 1)
     if places > most_places:
         raise UnsuitedError("what they exchange does not fit in shared memory")
-    board = Board(team, lanes, places, specialised=tuple(split))
+    board = Board(team, lanes, places, resident=0, specialised=tuple(split))
     blocks = {name: scheduled(block, board) for name, block in dealt.items()}
     blocks |= {block_name(name, m): phases.block_of(m) for name, phases in split.items() for m in range(members)}
     whole = dataclasses.replace(program, blocks=blocks)

@@ -14,6 +14,7 @@ from solvers.lowering.teams.board import block_name
 from solvers.stepping.program import Block
 from solvers.tracing.graph import Node
 from solvers.tracing.operations import INT, REAL, Op
+from solvers.validation import Array
 
 WIDE_LOAD = 16  # bytes
 _MOST_LOCAL_BYTES = 2**16  # CUDA sets this much aside for every thread that the device can hold, and allows 2**19
@@ -37,6 +38,18 @@ class TeamWriter(Writer):
     @abc.abstractmethod
     def read_wide(self, table: Node, index: str, count: int) -> list[str]:
         """Load `WIDE_LOAD` bytes, which start at a multiple of that."""
+
+    @abc.abstractmethod
+    def short_index(self, position: str) -> str:
+        """An element of `indices`, taken as 16-bit numbers."""
+
+    def listed(self, numbers: Sequence[int] | Array, position: str) -> str:
+        """In half the room where they fit, which decides whether a network's tables stay in the cache."""
+        halves = np.asarray(numbers).astype(np.uint16)
+        if not np.array_equal(halves, numbers):
+            return super().listed(numbers, position)
+        words = np.pad(halves, (0, len(halves) % 2)).view(np.int32)
+        return self.short_index(f"{2 * self.offset_of(words)} + {position}")
 
     @property
     def is_specialised(self) -> bool:

@@ -73,6 +73,13 @@ def _read_only_load(table: Array, index: Value, count: int) -> list[Value]:
     return [function.value(table.dtype, 1, f"extractvalue {result} {loaded}, {i}") for i in range(count)]
 
 
+def _load_short(words: Array, index: Value) -> Value:
+    function = words.function
+    first = function.named(f"bitcast {words.pointer_type} {words.pointer} to i16*")
+    place = function.named(f"getelementptr i16, i16* {first}, {index.typed}")
+    return function.value("int32", 1, f"zext i16 {function.named(f'load i16, i16* {place}')} to i32")
+
+
 ON_CUDA: Operations = {
     **COMMON,
     **{name: functools.partial(_from_libdevice, name) for name in (*FUNCTIONS, *SPECIAL_FUNCTIONS)},
@@ -84,5 +91,6 @@ ON_CUDA: Operations = {
     "mulhi": lambda a, b: (_wide_product(a, b) >> 32).cast("uint32"),
     "mullo": lambda a, b: _wide_product(a, b).cast("uint32"),
     "load": lambda table, index: _read_only_load(table, index, 1)[0],
+    "load_short": _load_short,
     "load_wide": lambda table, index: _read_only_load(table, index, 8 * WIDE_LOAD // BIT_COUNTS[table.dtype]),
 }
