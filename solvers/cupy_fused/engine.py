@@ -16,6 +16,7 @@ from solvers.cupy_fused.source import CudaSource
 from solvers.device_memory import Memory, Output
 from solvers.engine import Device, Engine, read_options
 from solvers.kernel_engine import Kernel, KernelEngine
+from solvers.lowering.fast_math import with_fast_math
 from solvers.lowering.gpu import lower_for_gpu
 from solvers.lowering.lower import Batch, Lowered
 from solvers.lowering.teams.choice import TEAM_SIZES
@@ -43,7 +44,10 @@ def _find_a_cache_folder() -> None:
 
 
 def create(program: Program, device: Device, options: Mapping[str, Any]) -> Engine:
-    options = read_options(options, block_size=range(32, 1025, 32), team=TEAM_SIZES, refill=(True, False))
+    options = read_options(
+        options, block_size=range(32, 1025, 32), team=TEAM_SIZES, refill=(True, False), fast_math=(True, False)
+    )
+    program = with_fast_math(program) if options.get("fast_math") else program
     lowered = lower_for_gpu(program, options.get("team"), shared_bytes=Gpu(device.index).most_shared_bytes)
     return CupyEngine(lowered, device, options.get("block_size", 128), options.get("refill"))
 

@@ -1,0 +1,62 @@
+"""The option `fast_math`: a step's float32 functions of the state, as a GPU's approximate instructions.
+
+Functions of time and the parameters alone stay exact, and so do the conditions of events and the search for switches.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable
+
+from solvers.stepping.program import Block, Program
+from solvers.tracing.graph import Node, apply, fold, rebuild, where
+from solvers.tracing.operations import REAL, Op
+
+_STEPS = ("cruise", "advance", "stage")
+_STATES = ("u", "argument")
+
+
+def _power(base: Node, exponent: Node) -> Node:
+    if exponent.op == Op.CONST and (exponent.values % 1).all():
+        return apply(Op.FAST_EXP2, exponent * apply(Op.FAST_LOG2, base))
+    size = apply(Op.FAST_EXP2, exponent * apply(Op.FAST_LOG2, abs(base)))
+    rest = exponent - 2 * apply(Op.FLOOR, 0.5 * exponent)
+    sign = where(apply(Op.EQ, rest, 0), 1, where(apply(Op.EQ, rest, 1), -1, math.nan))
+    return where(apply(Op.EQ, exponent, 0), 1, where(base < 0, sign * size, size))
+
+
+_APPROXIMATIONS: dict[Op, Callable[..., Node]] = {
+    Op.TRUEDIV: lambda a, b: a * apply(Op.FAST_RECIPROCAL, b),
+    Op.SQRT: lambda x: apply(Op.FAST_SQRT, x),
+    Op.EXP: lambda x: apply(Op.FAST_EXP2, x * math.log2(math.e)),
+    Op.LOG: lambda x: apply(Op.FAST_LOG2, x) * math.log(2),
+    Op.LOG2: lambda x: apply(Op.FAST_LOG2, x),
+    Op.LOG10: lambda x: apply(Op.FAST_LOG2, x) * math.log10(2),
+    Op.POW: _power,
+    Op.SIN: lambda x: apply(Op.FAST_SIN, x),  # a GPU takes any angle, with an error that grows with it
+    Op.COS: lambda x: apply(Op.FAST_COS, x),
+}
+
+
+@functools.lru_cache(maxsize=64)
+def with_fast_math(program: Program) -> Program:
+    if program.dtype != "float32":
+        raise ValueError("backend_options['fast_math'] needs dtype='float32', since a GPU approximates only those")
+    blocks = {name: _approximated(block) if name in _STEPS else block for name, block in program.blocks.items()}
+    exact = program.rolled
+    return dataclasses.replace(program, blocks=blocks, rolled=exact and (lambda: with_fast_math(exact())))
+
+
+def _approximated(block: Block) -> Block:
+    of_state: set[Node] = set()
+
+    def rule(node: Node, args: list[Node]) -> Node:
+        if not (of_state.intersection(node.args) or (node.op == Op.VARIABLE and node.name in _STATES)):
+            return node
+        of_state.add(node)
+        is_approximate = node.op in _APPROXIMATIONS and node.dtype == REAL
+        return _APPROXIMATIONS[node.op](*args) if is_approximate else rebuild(node, args)
+
+    return dict(zip(block, fold(list(block.values()), rule), strict=True))
