@@ -32,13 +32,15 @@ def pytest_collection_modifyitems(items):
     ]
 )
 def target(request):
-    """Arguments for `solve`, once for each back end and device. torch is eager here, since compiling it is slow."""
+    """Arguments for `solve`, once for each back end and device. Compiling is slow, so torch is eager and JAX hasty."""
     if request.param == "kernel-on-host":
         return request.getfixturevalue("kernel_on_host")
     backend, device = request.param.split("-")
     if reason := why_unavailable(backend, device):
         pytest.skip(reason)
     options = {"compile": False, "cuda_graphs": True} if backend == "torch" else None
+    if request.param == "jax-cpu":
+        options = {"optimize": False}
     return {"backend": backend, "device": device, "backend_options": options}
 
 

@@ -14,7 +14,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from solvers.array_style import ARRAY_OPTIONS, Style, choose_style
+from solvers.array_style import ARRAY_OPTIONS, Budgets, Style, choose_style
 from solvers.compiling import compiling, interruptibly
 from solvers.cuda_driver import Gpu
 from solvers.engine import Device, Engine, Run, array_working_bytes, read_options
@@ -26,10 +26,16 @@ from solvers.lowering.scattering import for_saves, scatters
 from solvers.stepping.program import Program
 from solvers.validation import Array
 
-COMPONENT_BUDGET = 2500  # scalar operations in a block
+BUDGETS = {"cuda": Budgets(components=2500, stiff_components=8000, lu=4000), "cpu": Budgets(2500, 2500, 0, matrix=64)}
 ORDERS = ("jit(vmap)", "vmap(jit)", "jit(vmap(jit))")
 _PREALLOCATE = "XLA_PYTHON_CLIENT_PREALLOCATE"
 _BRIEF_SECONDS = 0.5
+# Whole loops become CUDA graphs, so that the host need not fetch each pass's condition.
+_LOOPS_ON_DEVICE = {
+    "xla_gpu_enable_command_buffer": "FUSION,WHILE,CONDITIONAL,CUBLAS,CUSTOM_CALL",
+    "xla_gpu_graph_min_graph_size": 1,
+}
+_QUICK_TO_COMPILE = {"xla_backend_optimization_level": 0, "xla_cpu_use_fusion_emitters": False}
 
 
 def why_unavailable(device: Device) -> str | None:
@@ -51,18 +57,19 @@ def _without_preallocation() -> Iterator[None]:
 
 
 def create(program: Program, device: Device, options: Mapping[str, Any]) -> Engine:
-    options = read_options(options, order=ORDERS, **ARRAY_OPTIONS)
-    style = choose_style(program, device, options, "jax", COMPONENT_BUDGET, fuses_steps=device.kind == "cuda")
-    return JaxEngine(program, device, style, options.get("order", ORDERS[0]))
+    options = read_options(options, order=ORDERS, optimize=(True, False), **ARRAY_OPTIONS)
+    style = choose_style(program, device, options, "jax", BUDGETS[device.kind], fuses_steps=device.kind == "cuda")
+    return JaxEngine(program, device, style, options.get("order", ORDERS[0]), options.get("optimize", True))
 
 
 @functools.lru_cache(maxsize=64)
 class JaxEngine(Engine):
     xp = jnp
 
-    def __init__(self, program: Program, device: Device, style: Style, order: str) -> None:
+    def __init__(self, program: Program, device: Device, style: Style, order: str, optimize: bool) -> None:
         self.lowered, self.style, self.order = lower(program, style.flat), style, order
         self.device = jax.devices(device.kind)[device.index]
+        self.options = (_LOOPS_ON_DEVICE if device.kind == "cuda" else {}) | ({} if optimize else _QUICK_TO_COMPILE)
         self.gpu = Gpu(self.device.local_hardware_id) if device.kind == "cuda" else None
         self.working_bytes = array_working_bytes(self.lowered)
         self._compiled: dict[tuple[Any, ...], Callable[..., Any]] = {}
@@ -119,8 +126,7 @@ class JaxEngine(Engine):
         with self._standard_settings():
             place = jax.device_put(np.int32(0), self.device).sharding
             shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=place), _arguments(batch))
-            solver: Callable[..., Any] = jax.jit(solve_all).lower(*shapes).compile()
-        return solver
+            return _compiled(jax.jit(solve_all).lower(*shapes), self.options)
 
     def upload(self, batch: Batch) -> Run:
         solver, is_brief, was_stopped = self._solver(batch), False, False
@@ -180,6 +186,18 @@ class JaxEngine(Engine):
             if stats and "bytes_limit" in stats
             else super().free_memory()
         )
+
+
+def _compiled(lowered: Any, options: Mapping[str, Any]) -> Callable[..., Any]:
+    """XLA's options come and go, and no answer depends on them, so one that it does not know is left out."""
+    try:
+        solver: Callable[..., Any] = lowered.compile(dict(options))
+    except jax.errors.JaxRuntimeError as error:
+        known = {name: value for name, value in options.items() if name not in str(error)}
+        if len(known) == len(options):
+            raise
+        return _compiled(lowered, known)
+    return solver
 
 
 def _arguments(batch: Batch) -> tuple[Any, ...]:

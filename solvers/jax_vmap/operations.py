@@ -60,7 +60,9 @@ class JaxInterpreter(Interpreter):
 
     def lu_solve(self, node: Node, factors: Any, right_side: Any) -> Any:
         if self.unrolls_lu:
-            return _function(routines(node.plan)[1], self.dtype)(factors, right_side)
+            return lax.optimization_barrier(
+                jnp.stack(_function(routines(node.plan)[1], self.dtype)(factors, right_side))
+            )
         return linalg.lu_solve(factors, jnp.atleast_1d(right_side))
 
     def lu_sound(self, _: Node, factors: Any) -> Any:
@@ -71,11 +73,10 @@ class JaxInterpreter(Interpreter):
 
 @functools.lru_cache(maxsize=32)
 def _function(routine: Routine, dtype: str) -> Any:
-    """Barriers keep its kernels the same at every call, so XLA compiles them once."""
+    """It gives a list of elements. Barriers keep its kernels the same at every call, so XLA compiles them once."""
 
     def function(*vectors: Any) -> Any:
         known = dict(zip(routine.arguments, lax.optimization_barrier(vectors), strict=True))
-        elements = lax.optimization_barrier(fold(routine.results, JaxInterpreter(dtype), known))
-        return lax.optimization_barrier(jnp.stack(elements))
+        return lax.optimization_barrier(fold(routine.results, JaxInterpreter(dtype), known))
 
     return jax.jit(function)

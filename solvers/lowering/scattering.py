@@ -6,7 +6,7 @@ many steps as there are saves. A scattering program has the block `save` in plac
     start, with `slots` set to their number
     aim
     while unfinished:
-        advance, and the detours
+        advance, if `save` does not include it, and the detours
         save
         store each equal part of `saved` in the slot that `places` gives
     finish
@@ -18,12 +18,13 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import itertools
 
-from solvers.stepping.program import BEHIND, Block, Program, then
+from solvers.stepping.program import BEHIND, SLOT, Block, Program, then
 from solvers.tracing.graph import Node, const, ordered, variable, where
 from solvers.tracing.operations import BOOL, INT
 
-SLOTS, UNFINISHED, _SLOT = variable("slots", INT), variable("unfinished", BOOL), variable("slot", INT)
+SLOTS, UNFINISHED = variable("slots", INT), variable("unfinished", BOOL)
 _FEWEST_SLOTS, _MANY_SLOTS = 12, 64
 _MOST_AT_ONCE, _MOST_NUMBERS = 4, 32  # saves in one pass, and numbers in them
 
@@ -49,15 +50,18 @@ def _scattering(program: Program, count: int) -> Program:
     sample, parts = blocks.pop("sample"), program.outputs["saved"]
     saved = [[variable(f"{part.name}_pass{i}", part.dtype, part.size) for part in parts] for i in range(count)]
     places = [variable(f"place{i}", INT) for i in range(count)]
-    due, is_last = UNFINISHED & ~BEHIND, _SLOT + 1 >= SLOTS
+    due, is_last = UNFINISHED & ~BEHIND, SLOT + 1 >= SLOTS
     # Tables of saves are read even where the result is not wanted, so the index must stay inside them.
-    aim = then({_SLOT: where(is_last, _SLOT - 1, _SLOT)}, blocks["aim"])
+    aim = then({SLOT: where(is_last, SLOT - 1, SLOT)}, blocks["aim"])
     passes = []
     for place, copies in zip(places, saved, strict=True):
         stored = {copy: sample.get(part, part) for copy, part in zip(copies, parts, strict=True)}
-        passes.append(_masked(sample, due) | stored | {place: where(due, _SLOT, SLOTS)})
+        passes.append(_masked(sample, due) | stored | {place: where(due, SLOT, SLOTS)})
         passes.append(_masked(aim, due & ~is_last) | {UNFINISHED: UNFINISHED & ~(due & is_last)})
     blocks["save"] = then(*passes)
+    if program.adaptive and not program.detours:
+        readers = [*blocks["aim"].values(), *blocks["finish"].values(), *itertools.chain(*program.outputs.values())]
+        blocks["save"] = _retracing(blocks.pop("advance"), blocks["save"], readers)
     blocks["start"] = blocks["start"] | {UNFINISHED: const(True, BOOL)}
     outputs = {**program.outputs, "saved": tuple(x for copies in saved for x in copies), "places": tuple(places)}
     program = dataclasses.replace(program, blocks=blocks, outputs=outputs).pruned()
@@ -75,6 +79,19 @@ def _with_dense_in_steps(program: Program) -> dict[str, Block]:
         if not read.isdisjoint(blocks[name]):
             blocks[name] = then(blocks[name], dense)
     return blocks
+
+
+def _retracing(advance: Block, save: Block, readers: list[Node]) -> Block:
+    """A step and its saves. A trajectory with more saves due goes back, and takes the same step in the next pass.
+
+    A batch works that step out anyway, and so the interpolant need not pass through memory. `readers` are the other
+    expressions that read variables.
+    """
+    lasting = {BEHIND, *ordered([*advance.values(), *readers])}
+    kept = {target: value for target, value in advance.items() if target in lasting}
+    block = then(advance | _masked(kept, BEHIND), save)
+    goes_back = block[UNFINISHED] & ~block[BEHIND]
+    return block | {target: where(goes_back, target, block[target]) for target in kept}
 
 
 def _masked(block: Block, flag: Node) -> Block:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from solvers.array_style import ARRAY_OPTIONS, Style, choose_style
+from solvers.array_style import ARRAY_OPTIONS, Budgets, Style, choose_style
 from solvers.compiling import Lock, compiling
 from solvers.cuda_driver import Gpu
 from solvers.engine import Device, Engine, Outputs, Run, array_working_bytes, read_options
@@ -23,11 +23,12 @@ from solvers.torch_batched.loop import GraphedLoop, Loop
 from solvers.tracing.graph import ROW, make, ordered
 from solvers.tracing.operations import Op
 
-COMPONENT_BUDGET = {True: 900, False: 60}  # scalar operations in a block, compiled and eager
+BUDGETS = {"cuda": Budgets(components=900, stiff_components=900, lu=1000), "cpu": Budgets(900, 900, 0)}
+EAGER_BUDGETS = Budgets(60, 60, 0)
 MOST_GRAPHED = 2**22  # trajectories; beyond this the kernels outlast their launches
 _SURELY_FREE = 2**26  # bytes
 # The compiler shapes its kernels for the first size that it sees. The least gives a GPU thread one trajectory.
-_TYPICAL_BATCH, _LEAST_BATCH = {"cuda": 2**16 + 8, "cpu": 4096 + 8}, 128 - 5
+_TYPICAL_BATCH, _LEAST_BATCH = {"cuda": 2**16 + 8, "cpu": 4096 + 8}, 2**14 + 8
 _IN_TURN = Lock()  # torch's precision, its compiler and the capture of a graph each concern the whole process
 
 
@@ -38,7 +39,8 @@ def why_unavailable(device: Device) -> str | None:
 def create(program: Program, device: Device, options: Mapping[str, Any]) -> Engine:
     options = read_options(options, compile=(True, False), cuda_graphs=(True, False), **ARRAY_OPTIONS)
     compiled = options.get("compile", True)
-    style = choose_style(program, device, options, "torch", COMPONENT_BUDGET[compiled], fuses_steps=compiled)
+    budgets = BUDGETS[device.kind] if compiled else EAGER_BUDGETS
+    style = choose_style(program, device, options, "torch", budgets, fuses_steps=compiled)
     graphs = device.kind == "cuda" and options.get("cuda_graphs", compiled)
     return TorchEngine(program, device, style, compiled, graphs)
 

@@ -24,7 +24,7 @@ _ROUTINES: list[Callable[[Sequence[Any]], Any]] = []
 
 
 class Functions:
-    """`start` includes the first `aim`. Without detours, a scattering program's `save` includes `advance`."""
+    """`start` includes the first `aim`."""
 
     def __init__(self, program: Program, device: Any, style: Style, compiled: bool) -> None:
         self.program, self.device, self.style, self.compiled = program, device, style, compiled
@@ -37,8 +37,6 @@ class Functions:
         if "dense" in blocks:
             blocks["sample"] = then(blocks.pop("dense"), blocks["sample"])
             repeated.add("sample")
-        if self.scatters and not program.detours:
-            blocks["save"] = then(blocks.pop("advance"), blocks["save"])
         self._batched = _batched(list(blocks.values()))
         self.blocks = {name: self._function(block, name in repeated) for name, block in blocks.items()}
 

@@ -17,8 +17,8 @@ TORCH, JAX = (pytest.param((backend, "cpu"), id=f"{backend}-cpu") for backend in
 
 
 def on(place, **options):
-    eager = {"compile": False, "cuda_graphs": True} if place[0] == "torch" else {}
-    return available(*place, **eager, **options)
+    quick = {"compile": False, "cuda_graphs": True} if place[0] == "torch" else {"optimize": place[1] == "cuda"}
+    return available(*place, **quick, **options)
 
 
 @pytest.mark.parametrize("place", [TORCH, JAX, *ON_GPU])
