@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from solvers import backends
+from solvers.lowering.gpu import is_too_long_for_registers
 from solvers.lowering.lower import size_of
 from solvers.memo import MOST_BYTES, Memo
 from solvers.methods import METHODS, Method
@@ -31,7 +32,7 @@ _ROWS = 16
 _FIRST_LIMIT = 2000  # steps
 _LOOSER = 100  # which would spare a method that is held back by accuracy 60% of its steps
 _FUNCTION = 15  # operations
-_IN_REGISTERS, _WORST_SPILLING = 150, 8  # numbers that a GPU thread holds, and how far more of them slow it
+_IN_MEMORY = 8  # how much slower a GPU's operations are where a step's vectors are not in registers
 _CHOSEN = Memo[Method]()
 
 
@@ -122,6 +123,5 @@ def _cost(program: Program, on_gpu: bool) -> float:
     """Of a step, in operations."""
     nodes = ordered(program.blocks["advance"].values(), lambda node: node.shared)
     functions = sum(node.size for node in nodes if not node.shared and node.op in (*FUNCTIONS, Op.TRUEDIV))
-    held = sum(node.size for node in nodes if node.op in (Op.LU_FACTOR, Op.LU_SOLVE))
-    spilling = float(np.clip(held / _IN_REGISTERS, 1, _WORST_SPILLING)) if on_gpu else 1
-    return (size_of(program) + _FUNCTION * functions) * spilling
+    is_in_memory = on_gpu and program.rolled is not None and is_too_long_for_registers(program.rolled())
+    return (size_of(program) + _FUNCTION * functions) * (_IN_MEMORY if is_in_memory else 1)

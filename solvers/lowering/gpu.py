@@ -50,9 +50,7 @@ def _rolled_in_registers(unrolled: Program, rolled: Program, lanes: int, shared_
         return None
     if not factors and _is_regular(_nodes(rolled, "stage")):
         return None
-    # The model is there three times: in the stage, and twice where the first step is chosen.
-    code = 3 * scalar_cost(rolled.blocks["stage"].values()) + sum(2 * node.plan.operations for node in factors)
-    if code > _SPECIALISED_BUDGET:
+    if is_too_long_for_registers(rolled):
         return None
     warps = next((warps for warps in _WARPS if words <= warps * _ROLLED), _WARPS[-1])
     if warps == 1:
@@ -60,6 +58,13 @@ def _rolled_in_registers(unrolled: Program, rolled: Program, lanes: int, shared_
     with contextlib.suppress(UnsuitedError):
         return lower_specialised(rolled, warps, lanes, shared_bytes // np.dtype(rolled.dtype).itemsize // lanes)
     return None
+
+
+def is_too_long_for_registers(rolled: Program) -> bool:
+    """Whether its code as scalars would be past the budget, so that its vectors stay in memory."""
+    factoring = sum(2 * node.plan.operations for node in rolled.blocks["advance"].values() if node.op == Op.LU_FACTOR)
+    # Besides the stage there are the probe of the first step and, at about its length again, the Jacobian.
+    return (3 if factoring else 2) * scalar_cost(rolled.blocks["stage"].values()) + factoring > _SPECIALISED_BUDGET
 
 
 def _is_slow_to_compile(step: list[Node]) -> bool:

@@ -15,6 +15,7 @@ from solvers.tracing.operations import REAL, ROUGH, Op
 SAFETY, SMALLEST_FACTOR = 0.9, 0.2
 # A remembered error below this would only slow the growth from a cautious first step.
 LOG_ERROR_FLOOR = math.log2(0.05)
+_HUNDREDTH = math.log2(0.01)
 # Gains on this error and the last, times the error's order, and the largest factor.
 _CONTROLLERS = {"explicit": (0.7, 0.4, 10.0), "stiff": (1.0, 0.0, 6.0)}
 
@@ -43,18 +44,26 @@ def step_factor(method: Method, log_error: Node, last_log_error: Node, accepted:
     return cast(apply(Op.FMIN, apply(Op.FMAX, apply(Op.FAST_EXP2, exponent), SMALLEST_FACTOR), largest), REAL)
 
 
-def first_step(system: System, method: Method, t: Node, u: Node, direction: Node, longest: Node) -> Node:
-    def log_size(x: Node) -> Node:
-        return log_norm(squared_norm(x, abs(u)), u.size)
+class FirstStep:
+    """It needs the model at the start, where it is `slope`, and at the `probe`: the end of a trial Euler step."""
 
-    def length(logarithm: Node) -> Node:
-        return cast(apply(Op.FAST_EXP2, logarithm), REAL)
+    def __init__(self, system: System, t: Node, u: Node, slope: Node, direction: Node, longest: Node) -> None:
+        self._system, self._u, self._slope, self._longest = system, u, system.times_mass(slope), longest
+        state, self._speed = self._log_size(u), self._log_size(self._slope)
+        is_telling = apply(Op.FMIN, state, self._speed) > math.log2(1e-5)
+        self._trial = where(is_telling, _HUNDREDTH + state - self._speed, math.log2(1e-6))
+        h = direction * apply(Op.FMIN, _length(self._trial), longest)
+        self.probe = t + h, u + h * self._slope
 
-    slope = system.times_mass(system.f(t, u))
-    state, speed, hundredth = log_size(u), log_size(slope), math.log2(0.01)
-    trial = where(apply(Op.FMIN, state, speed) > math.log2(1e-5), hundredth + state - speed, math.log2(1e-6))
-    h = apply(Op.FMIN, length(trial), longest)
-    bend = log_size(system.times_mass(system.f(t + direction * h, u + (direction * h) * slope)) - slope) - trial
-    accurate = (hundredth - apply(Op.FMAX, bend, speed)) * (1 / (method.error_order + 1))
-    chosen = length(apply(Op.FMIN, accurate, trial - hundredth))
-    return where(chosen > 0, chosen, 1e-6 * longest)  # a norm can overflow float32
+    def chosen(self, method: Method, at_probe: Node) -> Node:
+        bend = self._log_size(self._system.times_mass(at_probe) - self._slope) - self._trial
+        accurate = (_HUNDREDTH - apply(Op.FMAX, bend, self._speed)) * (1 / (method.error_order + 1))
+        h = _length(apply(Op.FMIN, accurate, self._trial - _HUNDREDTH))
+        return where(h > 0, h, 1e-6 * self._longest)  # a norm can overflow float32
+
+    def _log_size(self, x: Node) -> Node:
+        return log_norm(squared_norm(x, abs(self._u)), self._u.size)
+
+
+def _length(logarithm: Node) -> Node:
+    return cast(apply(Op.FAST_EXP2, logarithm), REAL)

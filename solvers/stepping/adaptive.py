@@ -26,12 +26,18 @@ class AdaptiveClock(Clock):
         self.switches.start(v)
 
     def launch(self, v: Frame) -> None:
-        system, t0 = self.this_leg(v), self.of_span("t0")
-        v.slope = system.f(t0, v.u)
-        if self.timing.chooses_first_step:
-            h = control.first_step(system, self.method, t0, v.u, self.of_span("direction"), self.of_leg(v, "leg_end"))
-        else:
-            h = given("first_step")
+        system = self.this_leg(v)
+        v.slope = system.f(self.of_span("t0"), v.u)
+        self.set_out(v, system.f(*self.first_step(v).probe))
+
+    def first_step(self, v: Frame) -> control.FirstStep:
+        t0, direction = self.of_span("t0"), self.of_span("direction")
+        return control.FirstStep(self.system, t0, v.u, v.slope, direction, self.of_leg(v, "leg_end"))
+
+    def set_out(self, v: Frame, at_probe: Node) -> None:
+        """The rest of `launch`, given the model at the start and at the first step's probe."""
+        chooses = self.timing.chooses_first_step
+        h = self.first_step(v).chosen(self.method, at_probe) if chooses else given("first_step")
         usable = reduce(Op.AND, is_finite(v.u) & is_finite(v.slope))
         v.h = where(usable, apply(Op.FMIN, h, given("max_step")), 0)
         v.error = where(usable, 0, np.nan, ROUGH)

@@ -11,6 +11,7 @@ After a step, these detours run in this order, each only where the model has a u
     fire            apply one event
     resume          take in what the events did, or go on scanning if they only recorded
     launch          choose the first step, once the events at the start are done
+    probe           evaluate the model for `launch`, if the stages are a loop
 """
 
 from __future__ import annotations
@@ -109,6 +110,8 @@ class Builder:
             detours["resume"] = "resuming", self.resume
         if self.launches:
             detours["launch"] = "launching", self.launch
+        if self.stages:
+            detours["probe"] = "probing", self.probe
         return detours
 
     def _passes(self) -> dict[str, Part]:
@@ -175,6 +178,8 @@ class Builder:
         if self.shifts:
             self.shifts.start(v)
         self.clock.start(v)
+        if self.stages:
+            self.stages.start(v)
         if not self.launches:
             self.clock.launch(v)
         self._attend(v, stop=apply(Op.EQ, v.halt, 0), crossing=FALSE)
@@ -302,8 +307,13 @@ class Builder:
         self._look_ahead(v)
 
     def launch(self, v: Frame) -> None:
-        self.clock.launch(v)
+        (self.stages or self.clock).launch(v)
         v.launching = FALSE
+        self._look_ahead(v)
+
+    def probe(self, v: Frame) -> None:
+        assert self.stages
+        self.stages.probe(v)
         self._look_ahead(v)
 
     def prepare_dense(self, v: Frame) -> None:

@@ -14,8 +14,9 @@ from solvers.methods.method import Step, combine
 from solvers.methods.rosenbrock import Rosenbrock
 from solvers.methods.runge_kutta import RungeKutta
 from solvers.stepping.adaptive import AdaptiveClock
+from solvers.stepping.clock import FALSE, TRUE, ZERO
 from solvers.stepping.program import Frame
-from solvers.tracing.graph import Node, apply, const, spread
+from solvers.tracing.graph import Node, apply, const, spread, where
 from solvers.tracing.operations import Op
 from solvers.tracing.sparse_lu import lu_sound
 
@@ -28,6 +29,21 @@ class StageLoop(abc.ABC):
 
     def __init__(self, clock: AdaptiveClock) -> None:
         self.clock = clock
+
+    def start(self, v: Frame) -> None:
+        v.probes, v.solution = ZERO, spread(const(0), self.clock.system.size)
+
+    def launch(self, v: Frame) -> None:
+        """`Clock.launch` in three rounds with a `probe` between them, which compiles the model once and not twice."""
+        v.slope = where(apply(Op.EQ, v.probes, 1), v.solution, v.slope)
+        (t, u), is_first = self.clock.first_step(v).probe, apply(Op.EQ, v.probes, 0)
+        v.stage_time, v.argument = where(is_first, self.clock.of_span("t0"), t), where(is_first, v.u, u)
+        self.clock.set_out(v, v.solution)
+        v.probing = v.probes < 2
+
+    def probe(self, v: Frame) -> None:
+        v.solution = self.clock.this_leg(v).f(v.stage_time, v.argument)
+        v.probes, v.probing, v.launching = v.probes + 1, FALSE, TRUE
 
     def begin(self, v: Frame) -> None:
         # The last attempt's stages would otherwise count as alive until they are replaced.

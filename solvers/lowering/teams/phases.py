@@ -20,6 +20,7 @@ from solvers.tracing.operations import BITS, BOOL, INT, REAL, Op
 
 LAST_POST = variable("last_post", INT)  # a member's block sets it, so that it reaches every barrier
 _WORTH_POSTING, _PER_PHASE = 6, 4  # operations saved; and how much more it takes for each phase that this adds
+_LONG_FUNCTION = {Op.EXP: 2, Op.SIN: 3, Op.COS: 3, Op.LOG: 3, Op.TANH: 4, Op.POW: 10}  # beside a division
 
 
 class Held(NamedTuple):
@@ -70,13 +71,13 @@ class Phases:
         return computers
 
     def _work_behind(self, homes: Mapping[Node, int]) -> dict[Node, float]:
-        """For the nodes that depend on a held variable: their operations, with an even share of their arguments'."""
+        """For the nodes that depend on a variable: their operations, with an even share of their arguments'."""
         uses = Counter(arg for node in self._nodes for arg in node.args)
         work: dict[Node, float] = {}
         for node in self._nodes:
-            if node in self._held or any(arg in work for arg in node.args):
+            if node.op == Op.VARIABLE or any(arg in work for arg in node.args):
                 shares = (work[arg] / uses[arg] for arg in node.args if arg in work and arg not in homes)
-                work[node] = cost_of(node) + sum(shares)
+                work[node] = cost_of(node) * _LONG_FUNCTION.get(node.op, 1) + sum(shares)
         return work
 
     def _schedule(self) -> None:
