@@ -218,8 +218,6 @@ def _trace(request: Request) -> tuple[Model, list[Trace]]:
             matrix, rhs = mass.reduced(weights, rhs)
     events = [trace_event(name, event, request, tracer) for name, event in request.events.items()]
     summaries = tuple(_trace_summary(name, summary, request, tracer) for name, summary in request.summaries.items())
-    if matrix is not None and any(event.action is not None and event.test is None for event in events):
-        raise ValueError("events: an action could break a DAE's algebraic equations, so it needs a regular mass matrix")
     initial = None
     if request.initial is not None:
         computed = tracer.of_states("the initial values", request.initial, request.binding(request.initial))

@@ -81,7 +81,9 @@ class Builder:
         self.acts_at_stops = any(event.condition is None for event in events)
         self.has_stops = timing.has_stops or bool(self.switches)
         checks_interpolant = timing.adaptive and demands.reads_between_steps  # which a rough start would fail
-        self.projects = bool(system.algebraic) and (self.has_stops or self.acts_at_stops or checks_interpolant)
+        self.projects = bool(system.algebraic) and (
+            self.has_stops or self.acts_at_stops or self.events.looks_again or checks_interpolant
+        )
         self.launches = timing.adaptive and (self.acts_at_stops or self.projects or bool(self.switches) or rolled)
         self.halts = bool(watched) or self.projects
         keeps_in_step = not (timing.adaptive or timing.spans_vary or timing.saves_vary or self.watches_steps)
@@ -293,7 +295,7 @@ class Builder:
         v.firing, v.resuming = more, ~more
         if self.switches.read_states:
             self.switches.look_again(v, v.interrupted, v.now)
-        if self.projects and self.events.has_tests:
+        if self.projects and self.events.looks_again:
             v.projecting, v.fire_next = more & v.interrupted, more
             v.firing = more & ~v.projecting
         self._look_ahead(v)

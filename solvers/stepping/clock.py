@@ -13,7 +13,7 @@ from solvers.methods import Method
 from solvers.methods.method import Step
 from solvers.methods.system import System
 from solvers.stepping.program import Frame
-from solvers.stepping.switches import Switches
+from solvers.stepping.switches import Switches, with_clocks_as_time
 from solvers.tracing.graph import OPEN, Node, apply, const, given, take
 from solvers.tracing.operations import BOOL, INT, REAL, Op
 
@@ -37,7 +37,7 @@ class Timing:
 class Demands:
     """What the model and its events ask of a clock."""
 
-    expressions: tuple[Node, ...]  # whose switches in time no step may cross
+    expressions: tuple[Node, ...]  # whose switches in time no step may cross; the right-hand side first
     rewinds: bool  # an event may cut a step short
     reads_between_steps: bool
 
@@ -47,7 +47,10 @@ class Clock(abc.ABC):
 
     def __init__(self, system: System, method: Method, timing: Timing, demands: Demands) -> None:
         self.system, self.method, self.timing, self.demands = system, method, timing, demands
-        self.switches = Switches(system, demands.expressions, *map(self.of_span, ("t0", "t1", "direction")))
+        rhs, *others = demands.expressions
+        # A stop does not keep a state off its edge as it keeps time, so step control has to do the rest.
+        rhs = with_clocks_as_time(system, rhs) if timing.adaptive else rhs
+        self.switches = Switches(system, [rhs, *others], *map(self.of_span, ("t0", "t1", "direction")))
         self.stage_count = 0
 
     def of_span(self, name: str, dtype: str = REAL) -> Node:

@@ -28,6 +28,10 @@ class Events:
         self.shifts = shifts
         self.events, self.clock, self.crossings, self.logged_states = events, clock, crossings, logged
         self.has_tests = any(event.test is not None for event in events)
+        # Whether there is another pass after every event: for tests, or since a DAE's states are solved for first.
+        self.looks_again = self.has_tests or (
+            bool(clock.system.algebraic) and any(x.action is not None for x in events)
+        )
         *self._starts, self._spare = log_starts(event.record for event in events)
         self.log_entries = self._spare + 1 if self._spare else 0
 
@@ -68,7 +72,7 @@ class Events:
             more = more | (happens if event.test is not None else self._is_due(v, i))
         v.logged = concat([time, gather(u, range(self.logged_states))])
         if not self.has_tests:
-            return more
+            return taken if self.looks_again else more
         v.passes = where(taken, v.passes + 1, 0)
         endless = v.passes > _LONGEST_CASCADE * len(self.events)
         v.halt = where(endless, Status.EVENTS_PILE_UP, v.halt)

@@ -11,6 +11,7 @@ off the edges by as much as rounding can move them.
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -29,6 +30,7 @@ from solvers.tracing.trace import TIME, state
 from solvers.tracing.vectorize import vectorize
 
 _FAR = variable("far")  # the other end of the scout's window
+_HERE = variable("time_of_state")
 _MOST_LOOKS = 256  # after which the scout's position serves as an edge, so that `max_steps` bounds the work
 
 
@@ -46,7 +48,7 @@ class Switches:
         self.start_time, self.end_time = direction * t0, direction * t1
         self.thresholds, self.others = _found_in(system, expressions)
         leaves = [node for node in ordered([*self.thresholds, *(s.x for s in self.others)]) if not node.args]
-        self.read_states = state(system.size) in leaves
+        self.read_states = state(system.size) in leaves or _HERE in leaves
         tables = {node.args[0] for node in ordered(self.thresholds) if node.op == Op.TAKE}
         self.fixed_times = tuple(x for x in self.thresholds if all(n.op != Op.VARIABLE for n in ordered([x])))
         self.knots = sum(table.size for table in tables)
@@ -119,7 +121,8 @@ class Switches:
         parts += self._of_others()
         ends = {TIME: self.direction * v.scout, _FAR: self.direction * (v.scout + v.window)}
         whole = vectorize([concat(field) for field in zip(*parts, strict=True)])
-        return _Reach(*substitute(whole, ends | {state(self.system.size): v.u}))
+        here = {state(v.u.size): v.u, _clocks(v.u.size): v.u, _HERE: self.direction * v.here}
+        return _Reach(*substitute(whole, ends | here))
 
     def _of_thresholds(self) -> _Reach:
         distance = self.direction * (stack(self.thresholds) - TIME)
@@ -156,6 +159,21 @@ def _time_to_cover(gap: Node, speed: Node) -> Node:
 
 def _least(x: Node) -> Node:
     return reduce(Op.MINIMUM, x)
+
+
+def _clocks(size: int) -> Node:
+    return variable("clocks", REAL, size)
+
+
+@functools.lru_cache(maxsize=64)
+def with_clocks_as_time(system: System, expression: Node) -> Node:
+    """A state with a constant slope tells the time too, so the scout can find where the model switches on it."""
+    size, nodes = system.size, ordered([expression], lambda node: node.shared)
+    if system.noise is not None or system.mass is not None or not any(may_switch(node.op) for node in nodes):
+        return expression
+    slopes = {i: slope for i in range(size) if (slope := system.rhs[i]).op == Op.CONST and not slope.equals(0)}
+    told = {i: _clocks(size)[i] + slope * (TIME - _HERE) for i, slope in slopes.items()}
+    return substitute([expression], {state(size): stack([told.get(i, state(size)[i]) for i in range(size)])})[0]
 
 
 def _scalar_switches(expressions: Sequence[Node]) -> list[Node]:

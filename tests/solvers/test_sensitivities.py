@@ -142,6 +142,20 @@ def test_an_algebraic_state_has_its_sensitivity_from_the_start():
     assert_allclose(sol.sensitivities["c"][0], expected, atol=1e-7)
 
 
+def test_a_dae_takes_doses_and_resets():
+    def rhs(t, u, c=2.0):
+        return [-u[0], u[1] - c * u[0] ** 2]
+
+    problem, dose = ODE(rhs, [1, 2], (0, 1), mass=[1, 0]), Event.at([0.3], lambda t, u, size=1.0: [u[0] + size, u[1]])
+    sol = solve(problem, method="rodas4", saveat=SAVES[1:], events={"dose": dose}, sensitivities="size", **TIGHT)
+    x, left = np.exp(-SAVES[1:]) * (1 + np.exp(0.3)), np.exp(0.3 - SAVES[1:])
+    assert_allclose(sol.u[0], np.c_[x, 2 * x**2], rtol=1e-7)
+    assert_allclose(sol.sensitivities["size"][0], np.c_[left, 4 * x * left], rtol=1e-7)
+    refill = Event(lambda t, u: u[1] - 1, direction=-1, action=lambda t, u: [1, u[1]], record=3)
+    log = solve(problem, method="rodas4", events={"refill": refill}, **TIGHT).events["refill"]
+    assert_allclose(log.t[0], np.log(2) / 2 * np.array([1, 2, np.nan]), rtol=1e-7)
+
+
 def test_a_noisy_path_is_differentiated_with_its_noise_held():
     problem = SDE(lambda t, u, rate=0.3: rate * u, lambda t, u, spread=0.4: spread * u, [1, 2], (0, 1))
     settings = {"dt": 0.01, "n": 3, "saveat": [0.505, 1], "method": "siea", **CPU}

@@ -26,6 +26,14 @@ def test_each_trajectory_meets_its_own_pulse(target, steps):
     assert_allclose(expected[:2], [21.50, 39.17], atol=0.005)
 
 
+@pytest.mark.parametrize("method", ["tsit5", "rodas5p"])
+def test_a_pulse_timed_by_a_state_that_is_a_clock(method):
+    problem = ODE(lambda t, u: [2, 100 * (u[0] % 60 > 59.98)], [0, 0], (0, 100))
+    reset = {"reset": Event.at([70], lambda t, u: [0, u[1]])}
+    sol = solve(problem, u0=[[5, 0], [45, 0]], events=reset, tspan=(0, 101), method=method, rtol=1e-9, **CPU)
+    assert_allclose(sol.u[:, 0], [[62, 3], [62, 4]], rtol=1e-5)
+
+
 # Each with its integral from 0 to 100.
 SIGNALS = {
     "remainder": (lambda t: t % 7 < 0.01, 0.15),
