@@ -18,6 +18,7 @@ from solvers.engine import Device, Engine, Outputs, Run, array_working_bytes, re
 from solvers.lowering.lower import Batch, lower
 from solvers.lowering.scattering import SLOTS, for_saves
 from solvers.stepping.program import Program
+from solvers.torch_batched.compiler import TWO_EACH
 from solvers.torch_batched.functions import PACKED, Functions, State, functions_of
 from solvers.torch_batched.loop import GraphedLoop, Loop
 from solvers.tracing.graph import ROW, make, ordered
@@ -27,8 +28,7 @@ BUDGETS = {"cuda": Budgets(components=900, stiff_components=900, lu=1000), "cpu"
 EAGER_BUDGETS = Budgets(60, 60, 0)
 MOST_GRAPHED = 2**22  # trajectories; beyond this the kernels outlast their launches
 _SURELY_FREE = 2**26  # bytes
-# The compiler shapes its kernels for the first size that it sees. The least gives a GPU thread one trajectory.
-_TYPICAL_BATCH, _LEAST_BATCH = {"cuda": 2**16 + 8, "cpu": 4096 + 8}, 2**14 + 8
+_TYPICAL_BATCH = {"cuda": 2**16 + 8, "cpu": 4096 + 8}  # the compiler tunes its kernels for the first size that it sees
 _IN_TURN = Lock()  # torch's precision, its compiler and the capture of a graph each concern the whole process
 
 
@@ -101,7 +101,7 @@ class TorchEngine(Engine):
             return
         n = max(2, min(_TYPICAL_BATCH[self.device.type], 2**28 // self.working_bytes))
         if self.gpu and self.style.flat:
-            n = _LEAST_BATCH
+            n = TWO_EACH
         with compiling("torch"), self.context():
             functions.compile(self._inputs(batch.resized(n)))
 

@@ -42,10 +42,10 @@ def test_a_float32_save_at_the_end_is_filled(target):
 
 
 def test_float32_time_does_not_drift_over_a_million_steps(target):
-    if target["backend"] == "torch":
-        target["backend_options"] = None  # eager, this takes minutes
-    sol = solve(ODE(lambda t, y: np.cos(t), [0], (0, 1000)), method="rk4", dt=1e-3, dtype="float32", **target)
-    assert_allclose(sol.u[0, 0], 0.8268795, atol=1e-2)
+    # Eager torch would take minutes. Adding up 20,000 steps would already put it wrong by 1e-3.
+    end, allowed = (20, 1e-4) if target["backend"] == "torch" else (1000, 1e-2)
+    sol = solve(ODE(lambda t, y: np.cos(t), [0], (0, end)), method="rk4", dt=1e-3, dtype="float32", **target)
+    assert_allclose(sol.u[0, 0], np.sin(end), atol=allowed)
 
 
 @pytest.mark.parametrize("steps", [{"dt": 1e-3}, {"rtol": 1e-6}])
