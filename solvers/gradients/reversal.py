@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from fractions import Fraction
 from typing import NamedTuple
 
 from solvers.gradients.tape import afterwards
@@ -69,7 +70,7 @@ def _stage_by_stage(method: RungeKutta, system: System, v: Frame, bars: Sequence
         points.append(point)
         stages += [system.f(time, point)] if i == len(stages) else []
 
-    def of_pass(by_stage: Sequence[float]) -> Node:
+    def of_pass(by_stage: Sequence[Fraction]) -> Node:
         return take(const([float(by_stage[i]) if i < len(by_stage) else 0 for i in reversed(range(count))]), PASS)
 
     # The cotangents of the later stages' states, the nearest first.

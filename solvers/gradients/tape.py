@@ -104,7 +104,8 @@ def tape_program(builder: Builder, solve: Program, entry: Sequence[Node]) -> Pro
 
 def _in_own_variables(parts: Block, declared: dict[str, Node]) -> tuple[Block, Block]:
     """Those of the slot's start, and those of its end. This program's state may have a tangent after it."""
-    early, late = {}, {}
+    early: Block = {}
+    late: Block = {}
     for part, value in parts.items():
         leaves = [node for node in ordered([value]) if node.op == Op.VARIABLE]
         own = {leaf: {**declared, "kind": KIND}.get(leaf.name.removeprefix("afterwards_"), leaf) for leaf in leaves}

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from solvers.methods.system import System
 from solvers.stepping.switches import reads_moving_state
-from solvers.tracing.graph import Node, apply, fold, ordered, rebuild, where
+from solvers.tracing.graph import Node, any_of, apply, fold, ordered, rebuild, where
 from solvers.tracing.jumps import jumps_with, switches_of
 from solvers.tracing.operations import BOOL, COMPARISONS, REAL, Op
 from solvers.tracing.scalarize import scalarize
@@ -48,7 +48,7 @@ class Discontinuities:
     def any_change(self, before: Point, after: Point) -> Node:
         branches = [_branch(node, node.args) for node in self.operations]
         old, new = (self.system.at(*point, *branches) for point in (before, after))
-        return functools.reduce(Node.__or__, map(_differ, old, new))
+        return any_of(map(_differ, old, new))
 
     def changes(self, before: Point, after: Point) -> Iterator[Change]:
         ends = self.system.at(*after, *(_branch(node, node.args) for node in self.operations))

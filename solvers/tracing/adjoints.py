@@ -63,8 +63,8 @@ def pull_back(
     seeds = list(seeds)
     nodes = ordered(node for node, _ in seeds)
     sweep = _Sweep(nodes, sources, is_factored)
-    for node, cotangent in seeds:
-        sweep.add(node, cotangent)
+    for node, seed in seeds:
+        sweep.add(node, seed)
     found = {}
     for node in reversed(nodes):
         if (cotangent := sweep.total(node)) is None:

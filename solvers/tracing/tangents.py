@@ -56,7 +56,8 @@ def _tangent(node: Node, tangents: list[Node | None]) -> Node | None:
 
 def _rule(node: Node, tangents: list[Node | None]) -> Node:
     if node.op in CHOICES:
-        return where(choice_of(node), *(0 if x is None else x for x in tangents[-2:]))
+        yes, no = (0 if x is None else x for x in tangents[-2:])
+        return where(choice_of(node), yes, no)
     if node.op in MEANING:
         moving = [(x, slope) for x, slope in zip(tangents, partials_of(node), strict=True) if x is not None]
         terms = [finite_product(node, x, slope, tangents[-1] is not None) for x, slope in moving if not slope.equals(0)]

@@ -115,7 +115,7 @@ def _in_phases(blocks: Mapping[str, Block], program: Program, team: Team, by_cop
         name: {part: value for target in block for part, value in zip(components(target), next(values), strict=True)}
         for name, block in blocks.items()
     }
-    held = {}
+    held: dict[Node, Held] = {}
     for whole in program.variables:
         source = program.blocks["advance"].get(whole, whole)
         if source.op == Op.LU_FACTOR:
