@@ -15,12 +15,13 @@ import numpy as np
 from solvers.api import prepare
 from solvers.events import Event
 from solvers.fields import fields_of
-from solvers.model import Model, trace_model
+from solvers.model import trace_model
 from solvers.problem import ODE, SDE, event_functions
 from solvers.request import Request
 from solvers.signatures import REQUIRED, parameter_defaults, signature_of
 from solvers.stepping.timetable import timetable_of
 from solvers.summaries import ALONG_PATH
+from solvers.traced_model import Model
 from solvers.tracing.graph import Node, apply, const, fold, ordered, substitute
 from solvers.tracing.operations import COMPARISONS, HOST_TYPES, MEANING, REAL, Op
 from solvers.tracing.scalarize import scalar_cost, scalarize

@@ -10,11 +10,12 @@ import numpy as np
 
 from solvers.independents import by_independent
 from solvers.methods.tangent_system import tangents
-from solvers.model import Model, tracer_of
+from solvers.model import tracer_of
 from solvers.request import Request
 from solvers.rows import from_pairs
 from solvers.sensitivities import Directions
 from solvers.solution import on_host
+from solvers.traced_model import Model
 from solvers.tracing.batched import evaluate_batch
 from solvers.tracing.graph import Node, ordered
 from solvers.tracing.trace import TIME, state

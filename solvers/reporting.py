@@ -15,13 +15,13 @@ from solvers.engine import Engine, Outputs
 from solvers.errors import warn
 from solvers.events import EventLog
 from solvers.independents import by_independent
-from solvers.model import Model
 from solvers.outputs import NamedOutputs
 from solvers.request import Request
 from solvers.rows import from_pairs
 from solvers.solution import Solution, Status, on_host, succeeded
 from solvers.summaries import OF_ENSEMBLE
 from solvers.traced_events import log_starts
+from solvers.traced_model import Model
 from solvers.validation import Array
 
 

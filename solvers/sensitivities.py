@@ -16,7 +16,7 @@ from solvers.tracing.tangents import along, along_each
 from solvers.tracing.trace import state
 
 if TYPE_CHECKING:
-    from solvers.model import Model
+    from solvers.traced_model import Model
 
 
 @dataclass(frozen=True)

@@ -17,10 +17,10 @@ from solvers.lowering.gpu import is_too_long_for_registers
 from solvers.lowering.lower import size_of
 from solvers.memo import MOST_BYTES, Memo
 from solvers.methods import METHODS, Method
-from solvers.model import Model
 from solvers.request import DEFAULT_MAX_STEPS, Request
 from solvers.solution import Status, succeeded
 from solvers.stepping.program import Program
+from solvers.traced_model import Model
 from solvers.tracing.checking import telling_rows
 from solvers.tracing.graph import ordered
 from solvers.tracing.operations import FUNCTIONS, Op

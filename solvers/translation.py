@@ -9,13 +9,13 @@ import numpy as np
 
 from solvers import ensemble
 from solvers.errors import warn
-from solvers.model import Model
 from solvers.problem import SDE
 from solvers.request import Request
 from solvers.stepping.build import build_program
 from solvers.stepping.program import Program
 from solvers.stepping.timetable import Timetable, timetable_of
 from solvers.tolerances import tolerance_inputs
+from solvers.traced_model import Model
 from solvers.tracing.batched import evaluate_batch
 from solvers.tracing.checking import at_row, telling_rows
 from solvers.tracing.graph import Node, ordered, stack

@@ -12,9 +12,10 @@ import numpy as np
 from harness.jobs.inputs import Input, unique
 from solvers import Solution
 from solvers.loaded import LoadedODE
-from solvers.model import Model, tracer_of
+from solvers.model import tracer_of
 from solvers.request import Request
 from solvers.summaries import PER_TRAJECTORY
+from solvers.traced_model import Model
 from solvers.tracing.graph import Node
 from solvers.validation import Array
 

@@ -10,8 +10,8 @@ import numpy as np
 
 from harness.jobs.sweep import Sweep
 from solvers.inspection import digest_of, digest_of_model
-from solvers.model import Model
 from solvers.request import Request
+from solvers.traced_model import Model
 
 _LONGEST_LISTED = 32  # times
 

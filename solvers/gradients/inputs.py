@@ -10,8 +10,8 @@ import numpy as np
 
 from solvers.device_arrays import is_foreign, to_numpy
 from solvers.gradients.running import Runner
-from solvers.model import Model
 from solvers.request import Request
+from solvers.traced_model import Model
 from solvers.validation import unknown_name
 
 

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from solvers.model import Model
 from solvers.request import Request
+from solvers.traced_model import Model
 from solvers.tracing.scalarize import scalar_cost
 from solvers.validation import unknown_name
 

@@ -15,7 +15,6 @@ from solvers.gradients.sweeps import Sums, Sweeps
 from solvers.gradients.tape import RESTED, UNFINISHED, tape_program
 from solvers.gradients.values import Key, Value
 from solvers.methods import Method
-from solvers.model import Model
 from solvers.request import Request
 from solvers.sensitivities import with_probe
 from solvers.solution import succeeded
@@ -23,6 +22,7 @@ from solvers.stepping.build import Builder
 from solvers.stepping.clock import Timing
 from solvers.stepping.program import Program
 from solvers.tolerances import tolerance_inputs
+from solvers.traced_model import Model
 from solvers.tracing.adjoints import pull_back
 from solvers.tracing.graph import Node, given
 from solvers.tracing.interpreter import Schedule

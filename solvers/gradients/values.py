@@ -8,9 +8,9 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from solvers.model import Model
 from solvers.request import Request
 from solvers.summaries import AT_SAVES, Summary
+from solvers.traced_model import Model
 from solvers.validation import unknown_name
 
 Key = str | tuple[str, str]  # "u", ("summary", name) or ("output", name)

@@ -23,7 +23,6 @@ from collections.abc import Callable
 import numpy as np
 
 from solvers.methods import Method
-from solvers.model import Model
 from solvers.solution import Status
 from solvers.stepping import constraints
 from solvers.stepping.adaptive import AdaptiveClock
@@ -36,6 +35,7 @@ from solvers.stepping.program import Block, Frame, Program, block_of
 from solvers.stepping.shifts import Shifts
 from solvers.stepping.stages import can_loop, stage_loop
 from solvers.stepping.summaries import Summaries
+from solvers.traced_model import Model
 from solvers.tracing.graph import Node, any_of, apply, concat, const, gather, given, is_finite, reduce, where
 from solvers.tracing.operations import INT, Op
 

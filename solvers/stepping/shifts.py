@@ -11,11 +11,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from solvers.model import Model
 from solvers.stepping.clock import FALSE, Clock
 from solvers.stepping.crossings import Crossings
 from solvers.stepping.discontinuities import Point, in_time_and_state
 from solvers.stepping.program import Frame
+from solvers.traced_model import Model
 from solvers.tracing.graph import Node, apply, concat, const, gather, reduce, spread, stack, where
 from solvers.tracing.operations import Op
 from solvers.tracing.tangents import along, zeros

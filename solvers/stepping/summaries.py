@@ -7,11 +7,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from solvers.model import TracedSummary, in_window
 from solvers.statistics import LARGEST, SMALLEST
 from solvers.stepping.dense import DenseOutput
 from solvers.stepping.program import Frame
 from solvers.summaries import ALONG_PATH, AT_SAVES, OF_ENSEMBLE
+from solvers.traced_model import TracedSummary, in_window
 from solvers.tracing.graph import (
     OPEN,
     Node,

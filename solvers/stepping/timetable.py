@@ -11,10 +11,10 @@ import numpy as np
 
 from solvers.errors import warn
 from solvers.memo import by_value
-from solvers.model import Model
 from solvers.request import DEFAULT_MAX_STEPS, MOST_STEPS, Request
 from solvers.stepping.clock import Timing
 from solvers.stepping.legs import NEVER, Legs
+from solvers.traced_model import Model
 from solvers.tracing.graph import ordered
 from solvers.tracing.trace import TIME
 from solvers.validation import Array
