@@ -28,9 +28,13 @@ FEATURES = {
     "float64": "integrates in float32 only",
     "saves": "keeps the end state only",
     "mass matrix": "takes no mass matrix",
+    "algebraic equations": "takes no singular mass matrix",
     "tstops": "takes no tstops",
     "timed events": "takes no timed events",
     "state events": "takes no events that depend on the state",
+    "logical events": "takes no Event.whenever",
+    "terminal events": "takes no events that end a trajectory",
+    "event values": "takes no values for each occurrence of an event",
     "own times": "takes no times that differ between trajectories",
     "swept arrays": "takes no array parameter that differs between trajectories",
     "complex states": "takes no complex states",
@@ -127,16 +131,21 @@ class Workload:
 
     def needs(self) -> set[str]:
         """The `FEATURES` that a contender must have."""
-        from solvers.inspection import events_of
+        from solvers.inspection import events_of, kind_of
 
         problem, rows = self.benchmark.problem, replace(self, n=2).rows()
-        timed = [event.times is not None for event in events_of(problem, rows.extras).values()]
+        events, mass = events_of(problem, rows.extras).values(), getattr(problem, "compact_mass", None)
+        kinds = set(map(kind_of, events))
         optional = {
             "saves": self.keeps_saves,
-            "mass matrix": getattr(problem, "compact_mass", None) is not None,
+            "mass matrix": mass is not None,
+            "algebraic equations": mass is not None and _is_singular(mass),
             "tstops": "tstops" in rows.extras,
-            "timed events": any(timed),
-            "state events": not all(timed),
+            "timed events": "timed" in kinds,
+            "state events": bool(kinds - {"timed"}),
+            "logical events": "whenever" in kinds,
+            "terminal events": any(event.terminal for event in events),
+            "event values": any(event.values for event in events),
             "own times": rows.has_own_times,
             "swept arrays": any(values.ndim > 1 for values in rows.given("params")[1].values()),
             "complex states": np.iscomplexobj(problem.u0),
@@ -157,6 +166,11 @@ class Workload:
         saves = f" saves={self.saves}" if self.saves else ""
         gradient = f" gradient={self.gradient}" if self.gradient else ""
         return f"{self.problem} {self.method} {self.dtype} {steps}{ensemble}{saves}{gradient}"
+
+
+def _is_singular(mass: NDArray[Any]) -> bool:
+    """`mass` is a matrix or its diagonal."""
+    return not mass.all() if mass.ndim == 1 else bool(np.linalg.matrix_rank(mass) < len(mass))
 
 
 class Unsupported(Exception):

@@ -25,6 +25,7 @@ from solvers.traced_model import Model
 from solvers.tracing.graph import Node, apply, const, fold, ordered, substitute
 from solvers.tracing.operations import COMPARISONS, HOST_TYPES, MEANING, REAL, Op
 from solvers.tracing.scalarize import scalar_cost, scalarize
+from solvers.tracing.sparse_jacobian import sparse_jacobian
 from solvers.tracing.trace import TIME, state
 from solvers.validation import Array
 
@@ -137,6 +138,24 @@ class Inspection:
         """The new state after each event that has an action."""
         traced = zip(self._request.events, self._model.events, strict=True)
         return {name: self._scalars([event.action]) for name, event in traced if event.action is not None}
+
+    def conditions(self) -> dict[str, Scalars]:
+        """What crosses zero at each event that has a condition."""
+        traced = zip(self._request.events, self._model.events, strict=True)
+        return {name: self._scalars([event.condition]) for name, event in traced if event.condition is not None}
+
+    def jacobian(self) -> tuple[list[int], list[int], Scalars]:
+        """The rows, columns and values of the nonzero derivatives of `rhs` by the state."""
+        entries = sparse_jacobian(self._model.system.rhs, [self._state])
+        if entries is None:
+            return [], [], Scalars([])
+        return entries.rows.tolist(), entries.columns.tolist(), self._scalars([entries.values])
+
+    @property
+    def mass(self) -> Array | None:
+        """The singular matrix that goes with `rhs`. A regular one is already divided out of it."""
+        system = self._model.system
+        return None if system.mass is None else system.mass.values.reshape(system.size, system.size)
 
     def forcing(self) -> tuple[Scalars, Scalars]:
         """What depends on time alone: the levels that change at each jump or kink, and the terms that states meet."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -42,6 +42,12 @@ def stops_of(problem: ODE | SDE, trajectory: Trajectory, more: Any = ()) -> list
         if stops[-1] + rounding < time < max(tspan) - rounding:
             stops.append(time)
     return sorted([*stops, max(tspan)], reverse=tspan[1] < tspan[0])
+
+
+def legs_of(saves: Array, stops: Sequence[float]) -> Array:
+    """The last stop before each save, or -1 for NaN. A save at a stop sees the actions there."""
+    direction, rounding = np.sign(stops[-1] - stops[0]), time_rounding((stops[0], stops[-1]))
+    return np.where(np.isnan(saves), -1, np.searchsorted(direction * np.array(stops), direction * saves + rounding) - 1)
 
 
 def occurrences(event: Event, t: float, tspan: tuple[float, float]) -> Iterator[dict[str, Any]]:

@@ -16,7 +16,7 @@ DEFAULT_ERROR, DEFAULT_WEAK_ERROR = 1e-4, 2e-2
 # The options of `odefleet bench` that only a suite has, and those that only a recommendation has.
 _FOR_SUITES = (
     *("experiment", "sizes", "max_size", "checkpoint", "resume", "only_missing", "results"),
-    *("no_check", "no_record", "list"),
+    *("no_check", "no_record", "list", "processes"),
 )
 _FOR_ADVICE = ("error", "floor", "full")
 _FOR_MODELS = ("method", "dtype")

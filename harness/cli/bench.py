@@ -35,6 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     flag = parser.add_argument
     flag("--peers", action=argparse.BooleanOptionalAction, help="time other packages too")
     flag("--budget", type=options.positive, metavar="SECONDS", help="skip a size whose solve would take longer")
+    flag("--processes", type=options.whole, metavar="N", help="time each cell in this many (default: 3; quick 1)")
     flag("--time-limit", type=options.positive, metavar="SECONDS", help="then stop, and store what was measured")
     flag("--checkpoint", type=Path, metavar="FOLDER", help="where each record is kept as soon as it is measured")
     flag("--resume", action="store_true", help="go on from the checkpoint, trying failed cells again")
@@ -111,7 +112,7 @@ def _say_who_is_left_out(selection: Selection, tasks: Sequence[Task]) -> None:
 
 def _prepare(arguments: argparse.Namespace, selection: Selection) -> tuple[Run, list[Task], Path]:
     suite, facts = SUITES[arguments.suite], provenance.collect()
-    suite = replace(suite, budget=arguments.budget or suite.budget)
+    suite = replace(suite, budget=arguments.budget or suite.budget, processes=arguments.processes or suite.processes)
     tasks = plan(suite, selection, options.device_of(arguments, facts.gpu))
     if not tasks:
         raise ValueError("no cell matches this selection; `odefleet bench --all --list` shows them all")
@@ -157,8 +158,8 @@ def _measure(
     start: float,
     modules: Mapping[str, str],
 ) -> None:
-    done = {record.cell for record in measured.records if record.status == "ok"}
-    tasks = [task for task in tasks if task.cell not in done]
+    done = {record.cell: record.processes for record in measured.records}
+    tasks = [task for task in tasks if done.get(task.cell, 0) < task.processes]
     facts = measured.provenance
     printing.say(f"{len(tasks)} cells on {facts.machine}, commit {facts.short_commit}")
     if not arguments.no_check:

@@ -25,11 +25,11 @@ from harness.workers.entrants import Entrant
 from harness.workers.pool import Options
 from solvers.cache import cache_folder
 
-PEERS = ("roadrunner", "cubie", "diffrax")  # the quickest to compile first, in case time runs out
+PEERS = ("roadrunner", "cvode", "heyoka", "cubie", "diffrax")  # the quickest to compile first, in case time runs out
 OWN_OPTIONS = ("models", "states", "stratified", "end", "references", "references_only")
 _FOREIGN = (
     *("problems", "problem", "experiment", "max_size", "checkpoint", "only_missing", "no_record", "floor", "dtype"),
-    *("full", "set", "grid", "sample", "n", "params"),
+    *("full", "set", "grid", "sample", "n", "params", "processes"),
 )
 
 

@@ -49,6 +49,7 @@ DIFFRAX, GRADSOLVE, CUBIE = Entrant("diffrax"), Entrant("gradsolve"), Entrant("c
 TORCHDIFFEQ, TORCHODE = Entrant("torchdiffeq", sparse=True), Entrant("torchode", sparse=True)
 HANDWRITTEN = Entrant("handwritten", only="cuda")
 SCIPY = Entrant("scipy", only="cpu", beside_gpu=True, sparse=True, max_n=128)
+HEYOKA, CVODE = (Entrant(name, only="cpu", beside_gpu=True) for name in ("heyoka", "cvode"))
 STIFF_PEERS = (CUBIE, GRADSOLVE, DIFFRAX)
 LORENZ_PEERS = (HANDWRITTEN, *STIFF_PEERS, TORCHDIFFEQ, TORCHODE)
 
@@ -68,12 +69,22 @@ def _sweep(name: str, title: str, workload: Workload, *entrants: Entrant, **more
     return Experiment(name, title, (workload,), entrants, **{"sizes": PAPER_SIZES, "sweep": True, **more})
 
 
-def _precision(base: Workload, exponents: tuple[int, ...], shift: int, log2_n: int, *peers: Entrant) -> Experiment:
+def _tolerances(base: Workload, exponents: tuple[int, ...], shift: int) -> tuple[Workload, ...]:
     """rtol = 10^-k for each exponent, and atol smaller by 10^shift."""
-    workloads = tuple(replace(base, rtol=float(f"1e-{k}"), atol=float(f"1e-{k + shift}")) for k in exponents)
-    title = f"Time against achieved error on {base.problem}"
-    entrants = (*OURS, *peers, replace(SCIPY, max_n=32))
+    return tuple(replace(base, rtol=float(f"1e-{k}"), atol=float(f"1e-{k + shift}")) for k in exponents)
+
+
+def _precision(base: Workload, exponents: tuple[int, ...], shift: int, log2_n: int, *peers: Entrant) -> Experiment:
+    title, entrants = f"Time against achieved error on {base.problem}", (*OURS, *peers, replace(SCIPY, max_n=32))
+    workloads = _tolerances(base, exponents, shift)
     return Experiment(f"precision_{base.problem}", title, workloads, entrants, powers(log2_n), powers(7))
+
+
+def _on_the_cpu(base: Workload, exponents: tuple[int, ...], shift: int, log2_n: int, peer: Entrant) -> Experiment:
+    """With enough trajectories for every core."""
+    title, entrants = f"Time against achieved error on {base.problem}, on the CPU", (replace(THREADS, only="cpu"), peer)
+    workloads = _tolerances(base, exponents, shift)
+    return Experiment(f"precision_cpu_{base.problem}", title, workloads, entrants, powers(log2_n), takes_guests=False)
 
 
 def _states(problem: str, dt: float, title: str) -> Experiment:
@@ -94,14 +105,14 @@ _ALL = (
         "lorenz_adaptive",
         "Lorenz, Tsit5, tolerance 1e-5, float32",
         LORENZ_ADAPTIVE,
-        *(*OURS_AND_CPU, SCALAR, *LORENZ_PEERS),
+        *(*OURS_AND_CPU, SCALAR, *LORENZ_PEERS, HEYOKA),
         patient=("diffrax", "torchdiffeq"),
     ),
     _sweep(
         "robertson_rodas5p",
         "Robertson, Rodas5P, rtol 1e-6, atol 1e-10, float64",
         RODAS5P,
-        *(*OURS_AND_CPU, *STIFF_PEERS, SCIPY),
+        *(*OURS_AND_CPU, *STIFF_PEERS, CVODE, SCIPY),
         sizes=ROBERTSON_SIZES,
     ),
     _sweep(
@@ -121,7 +132,7 @@ _ALL = (
         "lorenz_tight",
         "Lorenz, Tsit5, tolerance 1e-8, float64",
         LORENZ_TIGHT,
-        *(*OURS_AND_CPU, *LORENZ_PEERS, SCIPY),
+        *(*OURS_AND_CPU, *LORENZ_PEERS, HEYOKA, SCIPY),
         patient=("diffrax", "torchdiffeq"),
     ),
     Experiment(
@@ -174,6 +185,11 @@ _ALL = (
     ),
     _precision(LORENZ_TIGHT, (4, 6, 8, 10), 0, 19, *LORENZ_PEERS),
     _precision(RODAS5P, (3, 4, 6, 8), 4, 17, *STIFF_PEERS),
+    _on_the_cpu(replace(LORENZ_TIGHT, method="vern7"), (4, 6, 8, 10, 12), 0, 17, HEYOKA),
+    _on_the_cpu(replace(PLEIADES, method="vern7"), (6, 8, 10, 12), 0, 11, HEYOKA),
+    _on_the_cpu(RODAS5P, (4, 6, 8, 10), 4, 11, CVODE),
+    _on_the_cpu(HIRES, (4, 6, 8, 10), 4, 11, CVODE),
+    _on_the_cpu(replace(RODAS5P, problem="pollu"), (4, 6, 8, 10), 4, 11, CVODE),
     _states("lorenz96", 1e-2, "Lorenz-96 from 4 to 256 states"),
     _states("neural", 5e-2, "A neural right-hand side from 4 to 256 states"),
     Experiment(
@@ -187,9 +203,9 @@ _ALL = (
     _precision(
         PLEIADES,
         *((6, 8, 10, 11), 0, 15),
-        *(CUBIE, DIFFRAX, TORCHDIFFEQ, TORCHODE),
+        *(*STIFF_PEERS, TORCHDIFFEQ, TORCHODE),
     ),
-    _precision(HIRES, (3, 4, 6, 8), 4, 15, CUBIE, DIFFRAX),
+    _precision(HIRES, (3, 4, 6, 8), 4, 15, *STIFF_PEERS),
     Experiment(
         "larger_systems",
         "HIRES, Pleiades and POLLU on enough trajectories to fill a GPU",
@@ -205,6 +221,14 @@ _ALL = (
         (*OURS, CUBIE, replace(DIFFRAX, max_n=2**20)),
         powers(20, 22),
         powers(11, 13),
+    ),
+    Experiment(
+        "precision_lorenz_saves",
+        "Time against achieved error on Lorenz with 100 saves",
+        _tolerances(replace(LORENZ_ADAPTIVE, saves=100), (4, 5, 6), 0),
+        (*OURS, CUBIE, DIFFRAX),
+        powers(20),
+        powers(11),
     ),
     Experiment(
         "tenfold",

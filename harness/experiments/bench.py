@@ -64,7 +64,7 @@ def fill(run: Run, tasks: Sequence[Task], options: Options, checkpoint: Path, ca
         new: list[Record] = []
 
         def keep(record: Record) -> None:
-            record = replace(record, caveats=caveats)
+            record = replace(record, caveats=tuple(dict.fromkeys((*record.caveats, *caveats))))
             new.append(record)
             print(record.to_json(), file=file, flush=True)
             progress.show(record)

@@ -1,11 +1,18 @@
-"""Measures cells: one worker for each piece of compiled code, which serves all its sizes and tolerances."""
+"""Measures cells: one worker for each piece of compiled code, which serves all its sizes and tolerances.
+
+Times differ more between processes than within one, so further workers then time the same cells again.
+"""
 
 from __future__ import annotations
 
+import contextlib
 import math
 import statistics
+import tempfile
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from concurrent.futures import Future
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from harness.experiments.plan import Task
@@ -14,8 +21,8 @@ from harness.results.provenance import scrub
 from harness.results.records import Cell, Record
 from harness.workers.entrants import Entrant
 from harness.workers.pool import Options, Pool, one_at_a_time, open_pool
-from harness.workers.worker import Stopped, Worker, WorkerError, WorkerLost
-from harness.workload import Unsupported, Workload
+from harness.workers.worker import FirstSolve, Stopped, Worker, WorkerError, WorkerLost
+from harness.workload import Unsupported
 
 __all__ = ["code_of", "entrant_of", "measure"]
 
@@ -39,7 +46,8 @@ def measure(
 ) -> None:
     """Report a record for each task, one call at a time, until the time limit. A later record replaces an earlier.
 
-    `earlier` records only help to predict times. Ctrl-C ends every worker and is raised again.
+    `earlier` records help to predict times, and count among their cell's processes.
+    Ctrl-C ends every worker and is raised again.
     """
     groups: dict[tuple[object, ...], list[Task]] = {}
     for task in tasks:
@@ -47,10 +55,13 @@ def measure(
     known = [record for record in earlier if record.samples]
     report = one_at_a_time(report)
     with open_pool(options) as pool:
-        jobs = []
-        for key, group in groups.items():
-            history = [(r.cell.workload, r.seconds) for r in known if code_of(r.cell) == key]
-            jobs.append(pool.threads.submit(_Group(pool, group, report, history).run))
+        series = [
+            _Group(pool, group, report, [r for r in known if code_of(r.cell) == key]) for key, group in groups.items()
+        ]
+        jobs = [pool.threads.submit(group.run) for group in series]
+        for _ in range(1, max((task.processes for task in tasks), default=1)):
+            # A job waits only for one that was submitted before it.
+            jobs = [pool.threads.submit(group.repeat, after=job) for group, job in zip(series, jobs, strict=True)]
         for job in jobs:
             job.result()
 
@@ -67,22 +78,29 @@ def timed_record(cell: Cell, fields: Mapping[str, Any]) -> Record:
     return Record(cell, "failed", f"wrong answer: {scrub(fields['reason'])}", (), fields["method_used"], **errors)
 
 
-@dataclass
 class _Group:
-    """The cells of one worker."""
+    """The cells that share compiled code."""
 
-    pool: Pool
-    tasks: list[Task]
-    report: Callable[[Record], None]
-    history: list[tuple[Workload, float]]
-    compile_seconds: float | None = None
-    raised: dict[str, Record] = field(default_factory=dict)  # by workload label: larger sizes would raise too
+    def __init__(self, pool: Pool, tasks: list[Task], report: Callable[[Record], None], earlier: list[Record]) -> None:
+        self.pool, self._report, self.entrant = pool, report, entrant_of(tasks[0].cell)
+        self.all_tasks = sorted(tasks, key=lambda task: (task.cell.workload.n, -(task.cell.workload.rtol or 0)))
+        self.records = {record.cell: record for record in earlier}
+        self.tasks = [task for task in self.all_tasks if task.cell not in self.records]
+        self.history = [(record.cell.workload, record.seconds) for record in earlier]
+        self.caches = Path(tempfile.mkdtemp(dir=pool.shared))  # empty for the first worker
+        self.compile_seconds: float | None = None
+        self.raised: dict[str, Record] = {}  # by workload label: larger sizes would raise too
+
+    def report(self, record: Record) -> None:
+        self.records[record.cell] = record
+        self._report(record)
 
     def run(self) -> None:
-        self.tasks.sort(key=lambda task: (task.cell.workload.n, -(task.cell.workload.rtol or 0)))
+        if not self.tasks:
+            return
         counted = []
         try:
-            with self.pool.started(entrant_of(self.tasks[0].cell)) as worker:
+            with self.pool.started(self.entrant, self.caches) as worker:
                 while self.tasks:
                     record = self._measure(worker, self.tasks[0])
                     task = self.tasks.pop(0)
@@ -97,6 +115,32 @@ class _Group:
             self._give_up("skipped", str(error), str(error))
         except WorkerError as error:
             self._give_up("failed", str(error), f"not tried after n = {self.tasks[0].cell.workload.n}: {error}")
+
+    def repeat(self, after: Future[None]) -> None:
+        """Add a process to the cells that lack one. If it is lost, their earlier times stand."""
+        after.result()
+        records = ((task, self.records.get(task.cell)) for task in self.all_tasks)
+        wanted = [(task, r) for task, r in records if r and r.samples and r.processes < task.processes]
+        if not wanted:
+            return
+        with (
+            contextlib.suppress(Stopped, Unsupported, WorkerError),
+            self.pool.started(self.entrant, self.caches) as worker,
+        ):
+            for task, record in wanted:
+                first = worker.solve(task.cell.workload)
+                samples = self._timed(worker, "samples", task, first)
+                worker.call("download")
+                if (verdict := worker.call("judge"))["reason"]:
+                    failed = timed_record(task.cell, {**verdict, "method_used": first.method})
+                    self.report(replace(failed, experiments=record.experiments))
+                else:
+                    medians = (*(record.process_seconds or [record.seconds]), statistics.median(samples))
+                    self.report(replace(record, samples=record.samples + samples, process_seconds=medians))
+
+    def _timed(self, worker: Worker, step: str, task: Task, first: FirstSolve) -> Any:
+        with self.pool.quiet(worker):
+            return worker.call(step, task.sampling, timeout=min(worker.timeout, 30) + 5 * first.running)
 
     def _give_up(self, status: Any, reason: str, reason_for_the_rest: str) -> None:
         first, *rest = self.tasks
@@ -116,14 +160,13 @@ class _Group:
             )
         try:
             first = worker.solve(workload)
-            with self.pool.quiet(worker):
-                times = worker.call("measure", task.sampling, timeout=min(worker.timeout, 30) + 5 * first.running)
+            times = self._timed(worker, "measure", task, first)
             seconds = statistics.median(times["samples"])
             self.history.append((workload, seconds))
             if self.compile_seconds is None:
-                self.compile_seconds = round(
-                    first.building + max(first.running - seconds - times["upload_seconds"], 0), 3
-                )
+                left_to_the_run = max(first.running - seconds - times["upload_seconds"], 0)
+                self.compile_seconds = round(first.building + left_to_the_run, 3)
+                times["first_answer_seconds"] = round(first.seconds, 3)
             verdict = worker.call("facts") | worker.call("judge")
         except Unsupported as error:
             return Record(cell, "skipped", scrub(str(error)))
@@ -132,9 +175,8 @@ class _Group:
         except WorkerError as error:
             self.raised[workload.label] = Record(cell, "failed", scrub(str(error)))
             return self.raised[workload.label]
-        return timed_record(
-            cell, {"peak_bytes": first.peak_bytes, **times, **verdict, "compile_seconds": self.compile_seconds}
-        )
+        times |= {"process_seconds": (seconds,), "compile_seconds": self.compile_seconds}
+        return timed_record(cell, {"peak_bytes": first.peak_bytes, **times, **verdict})
 
     def _count_launches(self, worker: Worker, record: Record) -> None:
         try:

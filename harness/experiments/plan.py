@@ -5,13 +5,16 @@ from __future__ import annotations
 import functools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
 
-from harness.experiments import EAGER, EXPERIMENTS, PAPER_SIZES, TORCH, Entrant, Experiment, powers, tailored
+from harness.experiments import EAGER, EXPERIMENTS, PAPER_SIZES, TORCH, Entrant, Experiment, powers
 from harness.peers import PEERS
 from harness.results.loading import OUR_BACKENDS
 from harness.results.records import Cell
 from harness.workers import contenders
-from problems.own.ensemble import Ensemble
+
+if TYPE_CHECKING:
+    from problems.own.ensemble import Ensemble
 
 __all__ = ["SUITES", "Selection", "Suite", "Task", "plan"]
 
@@ -28,11 +31,12 @@ class Suite:
     cpu_sweep_sizes: tuple[int, ...] | None = None
     peers: bool = False
     compile_torch: bool = True
+    processes: int = 3  # in which each cell is timed
 
 
 _CORE = ("lorenz_fixed", "lorenz_adaptive", "robertson_rodas5p", "linear_sde")
 SUITES = {
-    "quick": Suite(_CORE, 0.5, 0.03, powers(3, 15), powers(3, 9), compile_torch=False),
+    "quick": Suite(_CORE, 0.5, 0.03, powers(3, 15), powers(3, 9), compile_torch=False, processes=1),
     "default": Suite(_CORE, 1.0, 0.1, powers(3, 7, 11, 15, 19, 23), powers(3, 7, 11, 15)),
     "paper": Suite(tuple(name for name, e in EXPERIMENTS.items() if e.sweep), 1.0, 0.05, peers=True),
     "all": Suite(tuple(EXPERIMENTS), 1.0, 0.05, peers=True),
@@ -63,6 +67,7 @@ class Task:
     experiments: tuple[str, ...] = ()
     count_launches: bool = False
     sampling: float = 0.1  # seconds of samples, if it is fast
+    processes: int = 1
 
 
 def plan(suite: Suite, selection: Selection, device: str) -> list[Task]:
@@ -82,7 +87,9 @@ def plan(suite: Suite, selection: Selection, device: str) -> list[Task]:
         patient = cell.device == "cuda" and any(cell.contender in experiment.patient for experiment in experiments)
         counted = any(experiment.count_launches for experiment in experiments)
         names = tuple(dict.fromkeys(experiment.name for experiment in experiments))
-        tasks.append(Task(cell, suite.budget * (PATIENCE if patient else 1), names, counted, suite.sampling))
+        tasks.append(
+            Task(cell, suite.budget * (PATIENCE if patient else 1), names, counted, suite.sampling, suite.processes)
+        )
     return tasks
 
 
@@ -148,6 +155,8 @@ def _experiments(suite: Suite, selection: Selection, device: str) -> list[Experi
     chosen = [EXPERIMENTS[name] for name in selection.experiments or suite.experiments]
     if not (selection.problems or selection.models):
         return chosen
+    from harness.experiments import tailored  # it imports the solvers, which asv's many processes can do without
+
     narrowed = []
     for problem in selection.problems:
         own = [replace(e, workloads=tuple(w for w in e.workloads if w.problem == problem)) for e in chosen]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import statistics
 import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -15,7 +14,7 @@ from harness.results.records import Cell, Record, Run
 __all__ = ["Progress", "check_summary", "name_of", "summary"]
 
 
-_COLUMNS = ("latency", "n", "time", "spread", "solves/s", "error", "ceiling", "compile", "transfer", "solve()", "MB")
+_COLUMNS = ("latency", "n", "time", "spread", "solves/s", "error", "ceiling", "first", "transfer", "call", "MB")
 
 
 def name_of(cell: Cell) -> str:
@@ -33,12 +32,14 @@ class Progress:
         self._seen.add(record.cell)
         if record.status == "skipped":
             return
-        if repeated:
-            result = record.reason or f"{record.launches} kernel launches"
-        elif record.status == "ok":
-            result = f"{duration(record.seconds)}, error {number(record.error_worst)}"
-        else:
+        if record.status != "ok":
             result = f"FAILED: {record.reason}"
+        elif record.processes > 1:
+            result = f"{duration(record.process_seconds[-1])} in process {record.processes}"
+        elif repeated:
+            result = record.reason or f"{record.launches} kernel launches"
+        else:
+            result = f"{duration(record.seconds)}, error {number(record.error_worst)}"
         elapsed = time.monotonic() - self._start
         say(f"[{len(self._seen)}/{self._total} {elapsed:.0f} s] {name_of(record.cell)}: {result}")
 
@@ -64,7 +65,8 @@ def summary(run: Run, cells: Sequence[Cell]) -> None:
             table(label, ("", *_COLUMNS), (_row(run, measured) for measured in best_first))
     if series:
         say("\nlatency: time for 8 trajectories. The other columns are for the largest size measured, n.")
-        say("spread: interquartile range. error: worst against the reference. solve(): the whole call, NumPy to NumPy.")
+        say("spread: range over processes. error: worst against the reference. call: the whole one, NumPy to NumPy.")
+        say("first: time to the first answer, from cold caches, at the smallest size.")
         say("ceiling: share of the device's multiply-add rate or, with saves, of its memory bandwidth.")
 
     for status in ("skipped", "failed"):
@@ -92,10 +94,8 @@ def _throughput(record: Record) -> float:
 def _row(run: Run, measured: Sequence[Record]) -> list[str]:
     last, cell = measured[-1], measured[-1].cell
     latency = next((r.seconds for r in measured if r.cell.workload.n == 8), None)
-    seconds, spread = last.seconds, None
-    if len(last.samples) > 1:
-        low, _, high = statistics.quantiles(last.samples, method="inclusive")
-        spread = (high - low) / seconds
+    seconds, ends = last.seconds, last.seconds_range
+    spread = (ends[1] - ends[0]) / seconds if ends else None
     return [
         cell.entrant + ("" if last.method_used == cell.workload.method else f" ({last.method_used})"),
         duration(latency),
@@ -105,7 +105,7 @@ def _row(run: Run, measured: Sequence[Record]) -> list[str]:
         number(_throughput(last), ".2e"),
         number(last.error_worst),
         number(run.bandwidth_share(last) or run.ceiling_share(last), ".1%"),
-        duration(last.compile_seconds),
+        duration(next((r.first_answer_seconds for r in measured if r.first_answer_seconds), last.compile_seconds)),
         duration(math.fsum(filter(None, (last.upload_seconds, last.download_seconds)))),
         duration(last.solve_seconds),
         number(last.peak_bytes and last.peak_bytes / 1e6, ".1f"),

@@ -9,14 +9,14 @@ import numpy as np
 
 import problems
 from harness.accuracy.reference import PILOT_ROWS, calibrate
-from harness.experiments import JAX, KERNELS, LORENZ_PEERS, OURS, SCIPY, Entrant, Experiment
+from harness.experiments import CVODE, HEYOKA, JAX, KERNELS, LORENZ_PEERS, OURS, SCIPY, Entrant, Experiment
 from harness.workload import Workload
 from problems.own.ensemble import Ensemble
 from solvers import METHODS
 
 __all__ = ["for_catalogue", "for_file"]
 
-EVERY_PEER = (*LORENZ_PEERS, SCIPY, Entrant("roadrunner", only="cpu", beside_gpu=True, max_n=2**11))
+EVERY_PEER = (*LORENZ_PEERS, HEYOKA, CVODE, SCIPY, Entrant("roadrunner", only="cpu", beside_gpu=True, max_n=2**11))
 # The first is timed at every size, and all at each tolerance.
 METHODS_FOR = {"explicit": ("tsit5", "vern7", "bs3"), "stiff": ("rodas5p", "rodas4", "rosenbrock23")}
 RTOL = {"float64": 1e-6, "float32": 1e-5}
@@ -57,7 +57,9 @@ def for_file(
     experiments = [Experiment(name, name, (at(first, RTOL[dtype]),), (*OURS, *EVERY_PEER), sizes, sweep=True)]
     for method in (first, *others):
         # A peer has one stiff method, and torch takes a minute to compile each of ours.
-        peers = EVERY_PEER if method == first else EVERY_PEER[:-1] if METHODS[method].family == "explicit" else ()
+        peers = (
+            EVERY_PEER if method == first else (*LORENZ_PEERS, SCIPY) if METHODS[method].family == "explicit" else ()
+        )
         entrants = (*(OURS if method == first else (*KERNELS, JAX)), *peers)
         reach = LOWEST_ORDERS_REACH if METHODS[method].order < 4 else 0
         workloads = tuple(at(method, rtol) for rtol in TOLERANCES[dtype] if rtol >= reach)

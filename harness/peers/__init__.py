@@ -2,7 +2,5 @@
 
 __all__ = ["PEERS"]
 
-PEERS = {
-    name: f"{__name__}.{name}_peer"
-    for name in ("diffrax", "torchdiffeq", "torchode", "cubie", "gradsolve", "scipy", "handwritten", "roadrunner")
-}
+_NAMES = ("diffrax", "torchdiffeq", "torchode", "cubie", "gradsolve", "scipy", "handwritten")
+PEERS = {name: f"{__name__}.{name}_peer" for name in (*_NAMES, "roadrunner", "heyoka", "cvode")}

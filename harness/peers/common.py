@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from harness.accuracy.timeline import legs_of, occurrences, saves_of, stops_of
 from harness.workload import Unsupported, Workload
 from problems import own
 from solvers import ODE
@@ -17,7 +18,14 @@ from solvers.inspection import Inspection, events_of
 from solvers.validation import Array, unknown_name
 
 MAX_STEPS = 100_000  # where the workload sets no limit; several peers' own limits are too low for the stiff problems
-PLAIN = frozenset({"explicit", "adaptive steps", "fixed steps", "float32", "float64"})
+PLAIN = frozenset({"explicit", "adaptive steps", "fixed steps", "float32", "float64", "mass matrix"})
+
+
+class Timetable(NamedTuple):
+    stops: Array  # the span's ends, the tstops and the times of events
+    due: dict[str, Array]  # whether each timed event happens at each stop
+    saves: Array
+    leg_of_save: Array  # the last stop before each
 
 
 class Arrays:
@@ -32,6 +40,7 @@ class Arrays:
         self._workload, self.problem, self.rows = workload, workload.benchmark.problem, workload.rows()
         self.n, self.states, self.dtype = workload.n, len(self.problem.states), workload.dtype
         self.from_file, self.atol = own.is_file(workload.benchmark.name), atol_of(workload)
+        self.has_mass = getattr(self.problem, "compact_mass", None) is not None
         self.params, swept = self.rows.given("params")
         self.swept = {name: np.ascontiguousarray(values.T, self.dtype) for name, values in swept.items()}
         self.shared = {name: x for name, x in (self.problem.params | self.params).items() if name not in swept}
@@ -59,9 +68,22 @@ class Arrays:
     def every_u0(self) -> Array:
         return np.array(np.broadcast_to(self.u0, (self.states, self.n)), order="C")
 
+    def swept_table(self) -> Array:
+        """Parameters x trajectories."""
+        return np.array(list(self.swept.values()), self.dtype).reshape(-1, self.n)
+
     @functools.cached_property
     def inspection(self) -> Inspection:
-        return Inspection(self.problem, **self.rows.extras | self.rows.resized(2), dt=self._workload.dt)
+        how = {"dt": self._workload.dt, "method": self._workload.method}
+        return Inspection(self.problem, **self.rows.extras | self.rows.resized(2), **how)
+
+    @functools.cached_property
+    def timetable(self) -> Timetable:
+        first = self.rows.one(0)
+        stops, saves = stops_of(self.problem, first), saves_of(first)
+        timed = {name: event for name, event in self.events.items() if event.times is not None}
+        due = {name: np.array([bool([*occurrences(e, t, self.tspan)]) for t in stops]) for name, e in timed.items()}
+        return Timetable(np.array(stops), due, saves, legs_of(saves, stops))
 
 
 def atol_of(workload: Workload) -> Any:
@@ -112,3 +134,7 @@ def with_defaults(options: Mapping[str, Any], **defaults: Any) -> dict[str, Any]
 
 def why_missing(package: str, requirement: str | None = None) -> str | None:
     return None if find_spec(package) else f"{package} is not installed: pip install {requirement or package}"
+
+
+def why_not_on_cpu(device: str, package: str, requirement: str | None = None) -> str | None:
+    return why_missing(package, requirement) if device == "cpu" else "it runs on the CPU only"

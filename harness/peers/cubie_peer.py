@@ -15,7 +15,7 @@ from harness.workload import Outcome, Solve, Workload
 from solvers.cache import cache_folder
 
 FRAMEWORK, DEVICES = "numba", ("cuda",)
-SOLVES = PLAIN | {"stiff", "saves"}
+SOLVES = PLAIN | {"stiff", "saves", "algebraic equations"}
 EMBEDDED = {name: name for name in ("bs3", "dp5", "tsit5", "vern7", "rosenbrock23", "rodas4", "rodas5p")}
 FIXED = {**EMBEDDED, "euler": "euler", "rk4": "rk4"}
 ADAPTIVE = {**EMBEDDED, "vern9": "dop853"}
@@ -97,6 +97,7 @@ def _solver(workload: Workload, arrays: Arrays, method: str, options: Mapping[st
         states=dict(zip(numbered("u", arrays.states), arrays.u0[:, 0].tolist(), strict=True)),
         parameters=dict.fromkeys(parameters, 1.0),
         swept_parameters=parameters,
+        irreducible=numbered("u", arrays.states) if arrays.has_mass else None,  # or it eliminates algebraic states
     )
     start, end = arrays.tspan
     settings: dict[str, Any] = {"step_controller": "fixed", "dt": workload.dt}

@@ -43,7 +43,7 @@ def numbered(prefix: str, count: int) -> list[str]:
 
 
 def write_equations(arrays: Arrays) -> list[str]:
-    return _from_trace(arrays) if arrays.from_file else _from_symbols(arrays)
+    return _from_trace(arrays) if arrays.from_file or arrays.has_mass else _from_symbols(arrays)
 
 
 def _from_trace(arrays: Arrays) -> list[str]:
@@ -64,7 +64,13 @@ def _from_trace(arrays: Arrays) -> list[str]:
 
     states, swept = numbered("u", arrays.states), dict(zip(arrays.swept, numbered("p", len(arrays.swept)), strict=True))
     slopes = traced_rhs(arrays).evaluate("t", states, swept, operation)
-    return lines + [f"d{state} = {slope}" for state, slope in zip(states, slopes, strict=True)]
+    sides = [f"d{state}" for state in states]
+    if (mass := arrays.inspection.mass) is not None:
+        terms = (
+            [x if m == 1 else f"({m!r}) * {x}" for m, x in zip(row, sides, strict=True) if m] for row in mass.tolist()
+        )
+        sides = [" + ".join(side) or "0" for side in terms]
+    return lines + [f"{side} = {slope}" for side, slope in zip(sides, slopes, strict=True)]
 
 
 def _from_symbols(arrays: Arrays) -> list[str]:

@@ -8,22 +8,22 @@ from typing import Any
 
 import numpy as np
 
-from harness.accuracy.timeline import occurrences, saves_of, stops_of, time_rounding
 from harness.peers.common import MAX_STEPS, PLAIN, Arrays, nearest, refuse, with_defaults
-from harness.peers.equations import traced
-from harness.peers.on_jax import JaxSolve, jax_model, jax_operation, why_no_jax
-from harness.workload import Solve, Unsupported, Workload
+from harness.peers.diffrax_events import between_events
+from harness.peers.on_jax import JaxSolve, jax_model, why_no_jax
+from harness.workload import Solve, Workload
 from solvers import ODE
 
 FRAMEWORK = "jax"
 SOLVES = PLAIN | {"stiff", "stochastic", "swept arrays"}
-WITH_ADAPTIVE_STEPS = {"saves", "tstops", "timed events"}
+WITH_ADAPTIVE_STEPS = {"saves", "tstops", "timed events", "state events", "terminal events"}
 FIXED = {name: name for name in ("euler", "bs3", "dp5", "tsit5", "em")}
 ADAPTIVE = {
     **{name: name for name in ("bs3", "dp5", "tsit5")},
     **dict.fromkeys(("vern7", "vern9"), "dopri8"),
     **dict.fromkeys(("rosenbrock23", "rodas4", "rodas5p"), "kvaerno5"),
 }
+FEWEST_STEPS = 32  # with several conditions: of two that cross in one step, Diffrax takes the first that is listed
 CLASSES = {"em": "Euler", "bs3": "Bosh3", "dp5": "Dopri5"}  # the others are the method's name, capitalised
 
 
@@ -76,10 +76,12 @@ def _compiled(arrays: Arrays, method: str, layout: str, n: int, max_steps: int) 
 
     problem = arrays.problem
     solver, gains = _solver(method)
+    if sum(event.times is None for event in arrays.events.values()) > 1:
+        gains["dtmax"] = abs(arrays.tspan[1] - arrays.tspan[0]) / FEWEST_STEPS
     pack: Callable[[Any], Any] = tuple if layout == "components" else jnp.asarray
 
-    def over(span: Any, saves: Any, terms: Any, u0: Any, swept: Any, dt0: Any, controller: Any) -> tuple[Any, Any, Any]:
-        solution = diffrax.diffeqsolve(
+    def over(span: Any, saveat: Any, terms: Any, u0: Any, swept: Any, dt0: Any, controller: Any, **more: Any) -> Any:
+        return diffrax.diffeqsolve(
             terms,
             solver,
             *span,
@@ -87,15 +89,21 @@ def _compiled(arrays: Arrays, method: str, layout: str, n: int, max_steps: int) 
             pack(u0),
             swept,
             stepsize_controller=controller,
-            saveat=diffrax.SaveAt(t1=True) if saves is None else diffrax.SaveAt(ts=saves),
+            saveat=saveat,
             adjoint=diffrax.ForwardMode(),  # plain while loops: nothing is kept for a backward pass
             max_steps=max_steps,
             throw=False,
+            **more,
         )
+
+    def at_once(*arguments: Any, **control: Any) -> tuple[Any, Any, Any]:
+        saves = arrays.saveat
+        saveat = diffrax.SaveAt(t1=True) if saves is None else diffrax.SaveAt(ts=saves)
+        solution = over(arrays.tspan, saveat, *arguments, **control)
         end = jnp.asarray(jax.tree.map(lambda kept: kept[0] if saves is None else kept.T, solution.ys))
         return end, solution.result == diffrax.RESULTS.successful, solution.stats["num_steps"]
 
-    integrate = _between_events(arrays, over) if arrays.events else functools.partial(over, arrays.tspan, arrays.saveat)
+    integrate = between_events(arrays, over) if arrays.events else at_once
 
     def solve(u0: Any, swept: Any, settings: Any, seed: Any) -> tuple[Any, Any, Any]:
         u0 = jnp.broadcast_to(u0, (len(u0), n))
@@ -129,44 +137,6 @@ def _on_state(arrays: Arrays, role: str) -> Callable[..., Any]:
 
     model = jax_model(arrays, role)
     return lambda t, u, swept: model(t, jnp.asarray(u), swept)
-
-
-def _between_events(arrays: Arrays, over: Callable[..., Any]) -> Callable[..., Any]:
-    """Diffrax's events only end a solve, so a scan solves from each timed event to the next."""
-    import jax
-    import jax.numpy as jnp
-
-    first = arrays.rows.one(0)
-    if any(event.values for event in arrays.events.values()) or first.tspan[1] < first.tspan[0]:
-        raise Unsupported("its adapter takes timed events only forwards in time, and without values")
-    stops, saves = np.array(stops_of(arrays.problem, first)), saves_of(first)
-    due = {
-        name: np.array([bool(list(occurrences(e, t, first.tspan))) for t in stops]) for name, e in arrays.events.items()
-    }
-    legs = np.searchsorted(stops, saves + time_rounding(first.tspan)) - 1  # a save at an event sees its action
-    actions = {
-        name: traced(x, functools.partial(jax_operation, arrays.dtype))
-        for name, x in arrays.inspection.actions().items()
-    }
-
-    def integrate(terms: Any, u0: Any, swept: Any, **control: Any) -> tuple[Any, Any, Any]:
-        def leg(carry: Any, inputs: Any) -> tuple[Any, None]:
-            (u, kept, ok, steps), (index, start, end, happens) = carry, inputs
-            for name, action in actions.items():
-                u = jnp.where(happens[name], jnp.asarray(action(start, u, swept)), u)
-            times = jnp.append(jnp.clip(jnp.asarray(saves, arrays.dtype), start, end), end)
-            found, finished, taken = over((start, end), times, terms, u, swept, **control)
-            found = jnp.where(start == end, u[:, None], found)
-            return (found[:, -1], jnp.where(legs == index, found[:, :-1], kept), ok & finished, steps + taken), None
-
-        starts = stops.astype(arrays.dtype)
-        before = (u0, jnp.zeros((len(u0), len(saves)), u0.dtype), jnp.asarray(True), jnp.asarray(0))
-        (_, kept, ok, steps), _ = jax.lax.scan(
-            leg, before, (np.arange(len(stops)), starts, np.append(starts[1:], starts[-1]), due)
-        )
-        return kept[:, 0] if arrays.saveat is None else kept, ok, steps
-
-    return integrate
 
 
 def _noise_term(diffusion: Callable[..., Any], pack: Callable[[Any], Any], u0: Any, swept: Any, seed: Any) -> Any:

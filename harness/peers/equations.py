@@ -36,6 +36,8 @@ def model_for(
 
     `on_batch(model, t, u, swept)` evaluates a model for NumPy arrays with the trajectories on their last axis.
     """
+    if arrays.has_mass:
+        return traced(traced_rhs(arrays), operation)
     if not arrays.from_file:
         return as_written()
     with (

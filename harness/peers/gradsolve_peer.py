@@ -1,4 +1,4 @@
-"""gradsolve: its hand-written kernels for adaptive steps, and its JAX scan for fixed ones."""
+"""gradsolve: for adaptive steps its hand-written kernels or else its Warp engine, and its JAX scan for fixed ones."""
 
 from __future__ import annotations
 
@@ -11,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from harness.peers.common import MAX_STEPS, PLAIN, Arrays, nearest, refuse, whole_steps, with_defaults
+from harness.peers.common import MAX_STEPS, PLAIN, Arrays, nearest, refuse, whole_steps, why_missing, with_defaults
+from harness.peers.gradsolve_warp import WarpSolve
 from harness.peers.on_jax import JaxSolve, jax_model, why_no_jax
 from harness.workload import Solve, Workload
 from problems.lorenz import lorenz
@@ -38,7 +39,8 @@ def why_unsupported(workload: Workload) -> str | None:
     if reason := workload.beyond(PLAIN | {"stiff"}) or lack:
         return reason
     if workload.dt is None and _kernel_parameters(Arrays(replace(workload, n=2)), method) is None:
-        return "gradsolve has no built-in kernel for these equations, and its Warp engine has no adapter"
+        missing = why_missing("warp", "warp-lang")
+        return missing and f"it has no built-in kernel for these equations, and {missing}"
     return None
 
 
@@ -49,6 +51,9 @@ def build(workload: Workload, device: str, options: Mapping[str, Any]) -> Solve:
     if workload.dt is not None:
         function = _scan(arrays, whole_steps(workload))
         return JaxSolve(method, function, (arrays.every_u0(), arrays.swept), workload.dtype, device)
+    if _kernel_parameters(arrays, method) is None:
+        _import_gradsolve()
+        return WarpSolve(method, workload, arrays, device)
     start, end = arrays.tspan
     settings = (end - start, workload.rtol, workload.atol, workload.max_steps or MAX_STEPS)
     function = _kernel(method, workload.dtype, device, settings)

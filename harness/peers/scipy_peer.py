@@ -2,31 +2,26 @@
 
 from __future__ import annotations
 
-import atexit
-import contextlib
-import functools
 import itertools
-import multiprocessing
-import pickle
 import warnings
 from collections.abc import Callable, Mapping
-from multiprocessing.pool import Pool
 from typing import Any
 
 import numpy as np
 
 from harness.accuracy.integrators import Integrator, NoSolution
 from harness.accuracy.scipy_path import Path
-from harness.accuracy.timeline import occurrences, saves_of, stops_of, time_rounding
-from harness.peers.common import MAX_STEPS, atol_of, nearest, refuse, require_ode, why_missing, with_defaults
+from harness.accuracy.timeline import legs_of, occurrences, saves_of, stops_of, time_rounding
+from harness.peers.common import MAX_STEPS, atol_of, nearest, refuse, require_ode, why_not_on_cpu, with_defaults
+from harness.peers.on_cores import OnCores
 from harness.results.provenance import cores
-from harness.workload import FEATURES, Outcome, Solve, Workload
+from harness.workload import FEATURES, Solve, Workload
 from problems.own.rows import Trajectory
 from solvers.inspection import events_of
 from solvers.validation import Array
 
 FRAMEWORK, DEVICES = "numpy", ("cpu",)
-SOLVES = FEATURES.keys() - {"stochastic", "fixed steps", "float32", "mass matrix"}
+SOLVES = FEATURES.keys() - {"stochastic", "fixed steps", "float32"}
 ADAPTIVE = {
     **dict.fromkeys(("dp5", "tsit5"), "dp5"),
     **dict.fromkeys(("vern7", "vern9"), "dop853"),
@@ -38,7 +33,7 @@ PROBABLY_STIFF = -4  # dopri5 and dop853 stop with this code, and go on when cal
 
 
 def why_unavailable(device: str) -> str | None:
-    return why_missing("scipy") if device == "cpu" else "SciPy runs on the CPU only"
+    return why_not_on_cpu(device, "scipy")
 
 
 def why_unsupported(workload: Workload) -> str | None:
@@ -47,72 +42,20 @@ def why_unsupported(workload: Workload) -> str | None:
 
 def build(workload: Workload, device: str, options: Mapping[str, Any]) -> Solve:
     refuse(why_unsupported(workload))
-    return _Loop(workload, with_defaults(options, processes=cores())["processes"])
+    in_python = bool(workload.needs() & {"state events", "terminal events", "complex states", "mass matrix"})
+    ensemble, atol, method = workload.rows(), atol_of(workload), ADAPTIVE[workload.method]
+    prepare = _stepped_in_python if in_python else _stepped_in_compiled_code
+    solves = [prepare(workload, ensemble.one(row), atol) for row in range(workload.n)]
 
+    def solve_rows(rows: slice, saves: Array) -> None:
+        for solve, found in zip(solves[rows], saves, strict=True):
+            try:
+                found[:] = solve()
+            except NoSolution:
+                found[:] = np.nan
 
-def _in_python(workload: Workload) -> bool:
-    return bool(workload.needs() & {"state events", "complex states"})
-
-
-class _Loop:
-    def __init__(self, workload: Workload, processes: int) -> None:
-        self.method = ADAPTIVE[workload.method]
-        if self.method == "lsoda" and _in_python(workload):
-            self.method = "radau"
-        self._rows, self._saves = range(workload.n), slice(None) if workload.keeps_saves else -1
-        self._integrate = functools.partial(_integrate, pickle.dumps(workload))
-        self._pool = _pool(processes) if processes > 1 else None
-        if self._pool:  # each process loads the model before any run is timed
-            self._pool.map(_get_ready, [self._integrate] * processes, chunksize=1)
-
-    def upload(self) -> None:
-        """The inputs are in host memory already."""
-
-    def run(self) -> None:
-        self._results = list((self._pool.map if self._pool else map)(self._integrate, self._rows))
-
-    def download(self) -> Outcome:
-        saves = np.array(self._results)
-        return Outcome(saves[:, self._saves], np.isfinite(saves[:, 0]).all(axis=1))
-
-
-_everyone: list[Any] = []  # in a process of the pool, the barrier that they share
-
-
-@functools.cache
-def _pool(processes: int) -> Pool:
-    """Started afresh, since a fork of a process with threads can hang."""
-    context = multiprocessing.get_context("spawn")
-    pool = context.Pool(processes, _join, (context.Barrier(processes),))
-    atexit.register(pool.terminate)
-    return pool
-
-
-def _join(barrier: Any) -> None:
-    _everyone.append(barrier)
-
-
-def _get_ready(integrate: functools.partial[Array]) -> None:
-    _solvers(*integrate.args)
-    _everyone[0].wait(timeout=300)
-
-
-def _integrate(pickled: bytes, row: int) -> Array:
-    """Saves x states, all NaN after a failure."""
-    solve, failed = _solvers(pickled)[row]
-    with contextlib.suppress(NoSolution):
-        return solve()
-    return failed
-
-
-@functools.lru_cache(maxsize=1)
-def _solvers(pickled: bytes) -> list[tuple[Callable[[], Array], Array]]:
-    workload: Workload = pickle.loads(pickled)
-    rows, atol = workload.rows(), atol_of(workload)
-    prepare = _stepped_in_python if _in_python(workload) else _stepped_in_compiled_code
-    trajectories = [rows.one(row) for row in range(workload.n)]
-    failed = np.full((saves_of(trajectories[0]).size, len(workload.benchmark.problem.states)), np.nan)
-    return [(prepare(workload, trajectory, atol), failed) for trajectory in trajectories]
+    processes = with_defaults(options, processes=cores())["processes"]
+    return OnCores("radau" if in_python and method == "lsoda" else method, workload, solve_rows, processes)
 
 
 def _stepped_in_python(workload: Workload, trajectory: Trajectory, atol: Any) -> Callable[[], Array]:
@@ -136,9 +79,7 @@ def _stepped_in_compiled_code(workload: Workload, trajectory: Trajectory, atol: 
         ]
         for t in stops
     ]
-    # How far along each save is, in stops; one at a stop sees the actions there.
-    direction, rounding = np.sign(stops[-1] - stops[0]), time_rounding(trajectory.tspan)
-    legs = np.where(np.isnan(saves), -1, np.searchsorted(direction * np.array(stops), direction * saves + rounding) - 1)
+    legs, rounding = legs_of(saves, stops), time_rounding(trajectory.tspan)
     saves_by_leg = [np.flatnonzero(legs == leg).tolist() for leg in range(len(stops))]
     limits = {"rtol": workload.rtol, "atol": np.max(atol), "first_step": workload.first_step or 0.0}
     limits["nsteps"] = workload.max_steps or MAX_STEPS

@@ -167,7 +167,7 @@ def _row(run: Run, record: Record) -> dict[str, Any]:
         "variant": cell.variant,
         "device": cell.device,
         "hardware": provenance.cpu if cell.device == "cpu" else provenance.gpu or "no GPU",
-        "n_processes": len(record.process_seconds) or int(bool(record.samples)),
+        "n_processes": record.processes,
         "n_samples": len(record.samples),
         "fma_rate": run.fma_rate(cell),
         "copy_rate": run.copy_rates.get(cell.device),

@@ -94,6 +94,10 @@ class Record:
         return statistics.median(self.process_seconds or self.samples) if self.samples else math.nan
 
     @property
+    def processes(self) -> int:
+        return len(self.process_seconds) or int(bool(self.samples))
+
+    @property
     def seconds_range(self) -> tuple[float, float] | None:
         """Over separate processes, between which times differ far more than within one. None without two."""
         return (min(self.process_seconds), max(self.process_seconds)) if len(self.process_seconds) > 1 else None

@@ -9,7 +9,7 @@ from pathlib import Path, PurePosixPath
 __all__ = ["PACKAGES", "digest_of_blobs", "digest_of_folder"]
 
 PACKAGES = ("harness", "odefleet", "problems", "solvers")
-_SUFFIXES = (".py", ".cu", ".cuh", ".json")
+_SUFFIXES = (".py", ".c", ".cu", ".cuh", ".json")
 
 
 def digest_of_folder(root: Path) -> str:

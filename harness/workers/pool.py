@@ -99,17 +99,20 @@ class Pool:
         self._workers: set[Worker] = set()
 
     @contextlib.contextmanager
-    def started(self, entrant: Entrant) -> Iterator[Worker]:
+    def started(self, entrant: Entrant, caches: Path | None = None) -> Iterator[Worker]:
         """A worker that holds this contender. Raises `Unsupported` if it is not available."""
-        with self.worker(entrant.device) as worker:
+        with self.worker(entrant.device, caches=caches) as worker:
             worker.call("start", entrant, self.options.modules)
             yield worker
 
     @contextlib.contextmanager
-    def worker(self, device: str, library: Sequence[Path] = ()) -> Iterator[Worker]:
-        """A fresh process. `library` goes first on its import path."""
+    def worker(self, device: str, library: Sequence[Path] = (), caches: Path | None = None) -> Iterator[Worker]:
+        """A fresh process. `library` goes first on its import path, and compiled code to `caches` if it is to last."""
         folder = Path(tempfile.mkdtemp(dir=self.shared))
-        environment, gpu_turn = self._environment(device, folder, library), self._turn if device == "cuda" else None
+        environment, gpu_turn = (
+            self._environment(device, caches or folder, library),
+            self._turn if device == "cuda" else None,
+        )
         with self._turn:
             if self.stop.is_set():
                 raise Stopped

@@ -29,7 +29,7 @@ from harness.workers.entrants import Entrant
 from harness.workload import Contender, Outcome, Solve, Unsupported, Workload
 
 SLOWEST_REPEATED = 0.02  # seconds, of a transfer or a whole solve
-SLOWEST_WHOLE_SOLVE = 0.15  # seconds; beyond this its steps tell the same
+SLOWEST_WHOLE_SOLVE = 0.5  # seconds, of a run; beyond this the transfers hardly count
 
 
 class Session:
@@ -83,16 +83,22 @@ class Session:
     def measure(self, duration: float) -> dict[str, Any]:
         samples, runs = timing.sample(self.solve.run, duration)
         download, upload, whole = _median(self.download), _median(self.solve.upload), None
-        if (solve := getattr(self.solve, "solve", None)) and upload + min(samples) + download < SLOWEST_WHOLE_SOLVE:
-            solve()
-            whole = _median(solve)
+        if min(samples) < SLOWEST_WHOLE_SOLVE:
+            if solve := getattr(self.solve, "solve", None):
+                solve()
+            whole = _median(solve or self._all_steps)
         return {
-            "samples": tuple(float(f"{value:.5g}") for value in samples),
+            "samples": _rounded(samples),
             "runs_per_sample": runs,
             "download_seconds": download,
             "upload_seconds": upload,
             "solve_seconds": whole,
         }
+
+    def _all_steps(self) -> None:
+        self.solve.upload()
+        self.solve.run()
+        self.solve.download()
 
     def measure_calls(self, duration: float) -> tuple[float, float]:
         """Seconds for a run, and for what every call adds to it: the transfers and, for ours, the preparation."""
@@ -101,7 +107,7 @@ class Session:
         return run, sum(timing.median_of_few(call, duration) for call in around if call)
 
     def samples(self, duration: float) -> tuple[float, ...]:
-        return timing.sample(self.solve.run, duration)[0]
+        return _rounded(timing.sample(self.solve.run, duration)[0])
 
     def sample(self, runs: int) -> float:
         return timing.seconds(self.solve.run, runs)
@@ -175,6 +181,10 @@ class Session:
     def invoke(self, function: Callable[..., Any], *arguments: Any) -> Any:
         """Call it in this process."""
         return function(*arguments)
+
+
+def _rounded(samples: tuple[float, ...]) -> tuple[float, ...]:
+    return tuple(float(f"{seconds:.5g}") for seconds in samples)
 
 
 def _median(call: Callable[[], object]) -> float:

@@ -1,5 +1,6 @@
 import os
 import signal
+import statistics
 import time
 from dataclasses import replace
 from pathlib import Path
@@ -69,6 +70,7 @@ def test_each_fault_costs_only_its_own_cells(monkeypatch):
     assert len(sound.samples) >= 2 and 0 < sound.error_median <= sound.error_worst < 1e-4
     assert (sound.steps_mean, sound.steps_max, sound.operations_per_step) == (100, 100, 50)
     assert min(sound.compile_seconds, sound.upload_seconds, sound.download_seconds) >= 0
+    assert sound.solve_seconds > 0 and [bool(found["sound", n].first_answer_seconds) for n in SIZES] == [1, 0, 0]
     assert not workers_alive()
 
 
@@ -78,7 +80,7 @@ def test_a_real_back_end_with_saves_is_judged_at_each_and_set_against_the_bandwi
     bench.fill(run, [Task(cell, 60.0)], OPTIONS, tmp_path / "checkpoint")
     (record,) = run.records
     assert (record.status, record.saved_bytes) == ("ok", 32 * 10 * 3 * 8) and 0 < record.error_worst < 1e-6
-    assert record.solve_seconds > 0
+    assert record.solve_seconds > 0 and record.first_answer_seconds > record.compile_seconds
     assert run.bandwidth_share(record) == record.saved_bytes / record.seconds / run.copy_rates["cpu"]
     assert Run.read(tmp_path / "checkpoint") == run
 
@@ -98,6 +100,19 @@ def test_a_size_predicted_over_budget_is_skipped_also_after_a_resume():
     slow = fakes.measured(fakes.cell("sound", 8), seconds=100)
     measure(tasks_of("sound")[1:], OPTIONS, records.append, earlier=[slow])
     assert [r.reason for r in records] == ["over budget: 100 s a solve predicted, 60 s allowed"] * 2
+
+
+def test_further_processes_give_the_spread_also_after_a_resume(monkeypatch):
+    started, start = [], Worker.__init__
+    monkeypatch.setattr(Worker, "__init__", lambda *arguments: started.append(start(*arguments)))
+    tasks, records = [replace(task, processes=2) for task in tasks_of("sound")[:2]], []
+    earlier = fakes.measured(tasks[0].cell, seconds=1e-9)
+    assert earlier.seconds_range is None
+    measure(tasks, OPTIONS, records.append, [earlier])
+    assert [(r.cell.workload.n, r.processes) for r in records] == [(32, 1), (8, 2), (32, 2)] and len(started) == 2
+    resumed = records[1]
+    assert resumed.seconds_range == resumed.process_seconds == (1e-9, statistics.median(resumed.samples[3:]))
+    assert resumed.seconds == statistics.mean(resumed.process_seconds)
 
 
 def test_ctrl_c_loses_nothing_and_leaves_no_worker(tmp_path, monkeypatch):

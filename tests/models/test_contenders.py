@@ -47,6 +47,17 @@ MODELS = """
     )
     rotation = dict(problem=ODE(lambda t, u, w=1.0: 1j * w * u, [1 + 0j], (0, 3)), params={"w": [1, 2]})
     dae = ODE(lambda t, u: [-u[1], u[1] ** 3 + u[1] - u[0]], [2, 1], (0, 2), mass=[1, 0])
+    heavy = dict(problem=ODE(lambda t, u, k=1.0: [-k * u[0], u[0]], [1, 0], (0, 2), mass=[[2, 1], [0, 3]]))
+    bouncing = dict(
+        problem=ODE(lambda t, u, g=9.0, e=0.8: [u[1], -g], [1, 0], (0, 2)),
+        params={"g": [8, 9, 10], "e": [0.9, 0.8, 0.85]},
+        events={
+            "ground": Event(lambda t, u: u[0], action=lambda t, u, e: [u[0], -e * u[1]]),
+            "kick": Event.at([0.7], lambda t, u: [u[0], u[1] + 0.1]),
+        },
+        saveat=[0, 0.3, 0.7, 1.5, 2],
+    )
+    caught = bouncing | dict(events=bouncing["events"] | {"top": Event(lambda t, u: u[1], direction=-1, terminal=True)})
     odeint = ODE(lambda y, t: y * (1 - y / 10), [1], (0, 5))
     noisy = dict(
         problem=SDE(lambda t, u: -u, lambda t, u: [0.3], [0], (0, 1)),
@@ -113,14 +124,19 @@ def test_check_and_standard_for_keep_a_models_events(write):
 
 @pytest.mark.parametrize(
     ("peer", "name"),
-    [("scipy", name) for name in ("dosed", "refilled", "subjects")]
+    [("scipy", name) for name in ("dosed", "refilled", "subjects", "dae", "caught")]
+    + [("cvode", name) for name in ("plain", "dosed", "refilled", "heavy", "bouncing", "caught")]
+    + [("heyoka", name) for name in ("dosed", "heavy", "bouncing")]
+    + [("diffrax", "caught"), ("diffrax", "bouncing"), ("diffrax", "refilled"), ("torchode", "heavy")]
     + [("diffrax", "dosed"), ("diffrax", "plain"), ("torchdiffeq", "plain"), ("torchode", "plain")],
 )
 def test_a_peer_solves_a_model_file_with_its_saves_and_events(write, peer, name):
     write(MODELS)
-    sweep = for_file(Ensemble.of(f"model.py:{name}"), [3], 3, (), "float64")[0]
+    sweep = for_file(Ensemble.of(f"model.py:{name}"), [3], 3, ["tsit5"] * (name == "heavy"), "float64")[0]
     workload = replace(sweep.workloads[0], n=3)
-    solve = available(peer, "cpu").build(workload, "cpu", {"processes": 1} if peer == "scipy" else {})
+    solve = available(peer, "cpu").build(
+        workload, "cpu", {"processes": 1} if peer in ("scipy", "cvode", "heyoka") else {}
+    )
     outcome = finish(solve)
     assert verdict_on(workload, solve.method, outcome)["reason"] == ""
 
@@ -146,9 +162,9 @@ def test_contenders_are_chosen_by_what_they_can_solve(write):
         return [task for task in tasks if task.cell.contender not in solvers.BACKENDS]
 
     assert {task.experiments for task in chosen()} == {("lorenz_adaptive",)}
-    for name, able in (("plain", "torchdiffeq torchode contender diffrax scipy"), ("dosed", "diffrax scipy")):
+    for name, able in (("plain", "torchdiffeq torchode contender diffrax"), ("dosed", "diffrax")):
         tasks = chosen(models=[Ensemble.of(f"model.py:{name}")], peers=True)
-        assert {task.cell.contender for task in tasks} == set(able.split())
+        assert {task.cell.contender for task in tasks} == {*able.split(), "scipy", "cvode", "heyoka"}
 
 
 def test_an_entry_point_enters_a_solver(write, monkeypatch, tmp_path):

@@ -36,6 +36,11 @@ CASES = [
     ("scipy", workload("lorenz", **DOUBLE), {"processes": 2}, "dp5"),
     ("scipy", workload("pleiades", 2, method="vern7"), ONE_PROCESS, "dop853"),
     ("scipy", workload("hires", 2), ONE_PROCESS, "lsoda"),
+    ("heyoka", workload("lorenz", 300), {"processes": 2}, "taylor"),
+    ("heyoka", workload("van_der_pol", 5, saves=3), ONE_PROCESS, "taylor"),
+    ("cvode", workload("robertson"), {"processes": 2}, "cvode"),
+    ("cvode", workload("hires", 2), ONE_PROCESS, "cvode"),
+    ("cvode", workload("lorenz", saves=3, **DOUBLE), ONE_PROCESS, "cvode_adams"),
     ("cubie", workload("lorenz"), {}, "tsit5"),
     ("cubie", workload("robertson"), {}, "rodas5p"),
     ("handwritten", workload("lorenz", 1000), {}, "tsit5"),
@@ -53,9 +58,9 @@ def test_reaches_the_outside_answer(name, task, options, method, device):
     assert_accurate(task, outcome)
 
 
-@pytest.mark.parametrize("name", ["diffrax", "torchode", "scipy"])
+@pytest.mark.parametrize("name", ["diffrax", "torchode", "scipy", "heyoka", "cvode"])
 def test_running_out_of_steps_is_not_success(name):
-    options = ONE_PROCESS if name == "scipy" else {}
+    options = {} if name in ("diffrax", "torchode") else ONE_PROCESS
     outcome = finish(available(name, "cpu").build(workload("lorenz", max_steps=3, **DOUBLE), "cpu", options))
     assert not outcome.ok.any()
 
@@ -88,6 +93,19 @@ def test_gradsolve_adapter_runs_what_its_public_call_runs():
     np.testing.assert_array_equal(outcome.end, public.y_final)
 
 
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize(
+    "task",
+    [workload("lorenz", ensemble="sorted", spread=("sigma", 1, 10)), workload("hires", 2, method="rosenbrock23")],
+)
+def test_other_equations_go_to_gradsolves_warp_engine_or_say_that_it_is_missing(task, device):
+    gradsolve = available("gradsolve", device)
+    if find_spec("warp"):
+        assert_accurate(task, finish(gradsolve.build(task, device, {})))
+    else:
+        assert "pip install warp-lang" in gradsolve.why_unsupported(task)
+
+
 @pytest.mark.skipif(not find_spec("cubie"), reason="cubie is not installed")
 def test_cubie_in_its_simulator(tmp_path, monkeypatch):
     monkeypatch.setenv("NUMBA_ENABLE_CUDASIM", "1")
@@ -97,6 +115,7 @@ from tests.peers.support import *
 for task in (
     workload("lorenz", 2, dt=0.01), workload("lorenz", 3, dt=0.01), workload("lorenz", 2),
     workload("pleiades", 2, rtol=1e-6, atol=1e-6), workload("robertson", 2), workload("hires", 2),
+    workload("robertson_dae", 2),
 ):
     assert_accurate(task, finish(peer("cubie").build(task, "cuda", {})))
 """
@@ -111,8 +130,6 @@ for task in (
         ("torchdiffeq", workload("robertson"), "no stiff method"),
         ("torchode", workload("linear_sde"), "no SDE solver"),
         ("cubie", workload("linear_sde"), "no SDE solver"),
-        ("gradsolve", workload("van_der_pol"), "no built-in kernel"),
-        ("gradsolve", workload("lorenz", ensemble="sorted", spread=("sigma", 1, 10)), "no built-in kernel"),
         ("scipy", workload("lorenz"), "float64 only"),
         ("handwritten", workload("van_der_pol"), "Lorenz only"),
         ("handwritten", workload("lorenz", ensemble="sorted", spread=("sigma", 1, 10)), "rho only"),
