@@ -16,7 +16,8 @@ ROOT = Path(__file__).resolve().parent
 CONSTRAINTS = ROOT / "constraints.txt"
 IN_PARALLEL = ("-n", "auto", "--maxprocesses=8", "--dist=worksteal")
 BOUNDED = ("jax", "torch", "numba")  # we use private or deprecated names of theirs
-PEER_WORDS = ("--paper", "--all", "--peers", "diffrax", "torchdiffeq", "torchode", "cubie", "gradsolve")
+PEER_NAMES = ("diffrax", "torchdiffeq", "torchode", "cubie", "gradsolve", "roadrunner", "heyoka", "cvode")
+PEER_WORDS = ("--paper", "--all", "--peers", *PEER_NAMES)
 
 
 def restart_with_nox() -> None:

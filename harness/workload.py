@@ -38,6 +38,7 @@ FEATURES = {
     "own times": "takes no times that differ between trajectories",
     "swept arrays": "takes no array parameter that differs between trajectories",
     "complex states": "takes no complex states",
+    "gradients": "is not timed with gradients",
 }
 
 
@@ -112,6 +113,10 @@ class Workload:
             settings["saveat"] = np.linspace(*benchmark.problem.tspan, self.saves + 1)[1:]
         return settings
 
+    def differentiated(self) -> Workload:
+        """With the gradient of a loss by every parameter; see `harness.accuracy.gradients`."""
+        return replace(self, gradient=sum(map(np.size, replace(self, n=1).rows().defaults.values())))
+
     def rows(self) -> Rows:
         """The ensemble, from which any trajectory can be taken."""
         from problems.own.rows import Rows
@@ -149,6 +154,7 @@ class Workload:
             "own times": rows.has_own_times,
             "swept arrays": any(values.ndim > 1 for values in rows.given("params")[1].values()),
             "complex states": np.iscomplexobj(problem.u0),
+            "gradients": self.gradient,
         }
         steps = "adaptive steps" if self.dt is None else "fixed steps"
         return {self.family, steps, self.dtype, *(feature for feature, needed in optional.items() if needed)}
@@ -191,7 +197,8 @@ class Solve(Protocol):
     """A compiled workload. Each call returns only once the device has finished, and may be repeated.
 
     Optional: `operations_per_step`, the arithmetic instructions of one step; `solve()`, the whole public call from
-    NumPy to NumPy; and `solution`, odefleet's `Solution` of the last download.
+    NumPy to NumPy;
+    `solution`, odefleet's `Solution` of the last download; and `caller`, a second framework that holds memory.
     """
 
     @property

@@ -58,6 +58,7 @@ class Benchmark:
     - `tolerances` are the values of `rtol` for work-precision runs; `tolerance(rtol)` adds the matching `atol`.
     - `equivalent` is an ODE with the same solution and parameters, for a DAE, which SciPy cannot solve.
     - `moments(dt)` is an SDE's end mean and variance: exact at `dt = 0`, otherwise those of Euler-Maruyama.
+    - `closed_form(**params)` is the saves x states. It must take complex parameters, which give its derivatives.
     - `extras` are further arguments of `solve` that belong to a user's model, such as its events. Where
       trajectories have their own times, `sweep` gives those too, and they replace these.
     - `calibrated` is False where `floor` and `family` are guesses, which the harness then measures. A measured
@@ -80,6 +81,7 @@ class Benchmark:
     moments: Callable[[float], tuple[Array, Array]] | None = field(default=None, repr=False)
     extras: Mapping[str, Any] = field(default_factory=dict)
     calibrated: bool = True
+    closed_form: Callable[..., Any] | None = field(default=None, repr=False)
 
     def sweep(self, n: int) -> dict[str, Any]:
         """The arguments of `solve` for `n` trajectories: `params` and/or `u0` with one row each, or `n`."""

@@ -12,7 +12,8 @@ from collections.abc import Mapping
 from typing import Any
 
 import solvers
-from harness.accuracy.deterministic import ode_standard
+from harness.accuracy.deterministic import ReferenceStandard, ode_standard
+from harness.accuracy.gradients import gradient_standard
 from harness.accuracy.outputs import scaled_error
 from harness.accuracy.standard import Accuracy, Standard
 from harness.accuracy.stochastic import sde_standard
@@ -46,10 +47,15 @@ def standard_for(benchmark: Benchmark, inputs: Mapping[str, Any], settings: Mapp
 def standard_of(workload: Workload, method_used: str = "") -> Standard:
     """A peer's nearest method is held to its own order."""
     settings = workload.settings() | ({"method": method_used} if method_used in solvers.METHODS else {})
-    return standard_for(workload.benchmark, workload.inputs(), settings)
+    standard = standard_for(workload.benchmark, workload.inputs(), settings)
+    if not workload.gradient:
+        return standard
+    if not isinstance(standard, ReferenceStandard):
+        raise ValueError(f"{workload.problem}: there is no outside answer for the gradient of an SDE")
+    return gradient_standard(workload, standard, standard.limit)
 
 
 def verdict_on(workload: Workload, method_used: str, outcome: Outcome) -> dict[str, Any]:
     """A timed run's errors and its reason for failing, as fields of a `Record`."""
-    accuracy = standard_of(workload, method_used).judge(outcome.end, outcome.ok)
+    accuracy = standard_of(workload, method_used).judge(outcome.end, outcome.ok, outcome.outputs)
     return {"reason": accuracy.reason, "error_median": float(accuracy.median), "error_worst": float(accuracy.worst)}

@@ -14,14 +14,13 @@ from harness.accuracy.integrators import NoSolution
 from harness.accuracy.outputs import Outputs, row_errors
 from harness.accuracy.outside import ByScipy, outside_for
 from harness.accuracy.reference import Reference, calibrate, reference_for, stacked, uncertainty_of
-from harness.accuracy.standard import MARGIN, Accuracy, Standard, layout_of, rounding_error
+from harness.accuracy.standard import MARGIN, ONE_DIGIT, Accuracy, Standard, layout_of, rounding_error
 from problems import Benchmark
 from problems.benchmark import sample_rows
 from problems.own.rows import Rows, Trajectory
 from solvers.validation import Array
 
 PROBE_TOLERANCES = (1e-4, 1e-6, 1e-8)
-ONE_DIGIT = 0.1
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import math
 from collections.abc import Callable, Iterator
 from importlib.util import find_spec
+from typing import Any
 
 import numpy as np
 
@@ -51,11 +53,10 @@ class ByScipy:
 
     def outputs(self, trajectory: Trajectory, rtol: float) -> Outputs:
         """What a solve returns for it, keyed as by `outputs_of`."""
-        integrator = Integrator(self._method, rtol, rtol * self.benchmark.floor)
-        found = self._solve(trajectory, integrator)
+        found = self._solve(trajectory, Integrator(self._method, rtol, rtol * self.benchmark.floor))
         names = trajectory.extras.get("sensitivities", ())
         for name in [names] if isinstance(names, str) else names:
-            found[f"sensitivities to {name}"] = self._sensitivity(trajectory, name, integrator)
+            found[f"sensitivities to {name}"] = self._sensitivity(trajectory, name, rtol)
         return {name: values for name, values in found.items() if name != "evaluations"}
 
     def probe(self, trajectory: Trajectory, rtol: float) -> Outputs:
@@ -80,12 +81,37 @@ class ByScipy:
 
         return self._remembered(compute, trajectory, "survey", self._switches_of(trajectory))
 
-    def _sensitivity(self, trajectory: Trajectory, name: str, integrator: Integrator) -> Array:
-        value = (defaults_of(self.problem, trajectory.extras) | dict(trajectory.params))[name]
-        shift = integrator.rtol**0.2 * (float(np.abs(value).max()) or 1) / 4
+    def _sensitivity(self, trajectory: Trajectory, name: str, rtol: float) -> Array:
+        """Saves x states x the input's shape."""
+        shape = np.shape(self._value_of(trajectory, name))
+        units = np.eye(math.prod(shape)).reshape(-1, *shape)
+        columns = np.stack([self.derivative(trajectory, name, unit, rtol) for unit in units], axis=-1)
+        return columns.reshape(*columns.shape[:2], *shape)
+
+    def _value_of(self, trajectory: Trajectory, name: str) -> Any:
+        start = trajectory.start(self.problem)[: len(self.problem.states)]
+        values = {"u0": start} | {f"u0.{state}": x for state, x in zip(self.problem.states, start, strict=True)}
+        values |= defaults_of(self.problem, trajectory.extras) | dict(trajectory.params)
+        if name not in values:
+            raise ValueError(f"{self.benchmark.name}: there is no outside answer for sensitivities to {name!r}")
+        return values[name]
+
+    def derivative(self, trajectory: Trajectory, name: str, direction: float | Array, rtol: float) -> Array:
+        """Of the saves, as a parameter or the initial state moves along `direction`."""
+        value, integrator = (
+            self._value_of(trajectory, name),
+            Integrator(self._method, rtol, rtol * self.benchmark.floor),
+        )
+        shift = rtol**0.2 * (float(np.abs(value).max()) or 1) / 4
 
         def saves(by: float) -> Array:
-            moved = dataclasses.replace(trajectory, params={**trajectory.params, name: value + by})
+            new = value + by * direction
+            moved = dataclasses.replace(trajectory, params={**trajectory.params, name: new})
+            if name.partition(".")[0] == "u0":
+                starts = zip(self.problem.states, new, strict=True) if name == "u0" else [(name[3:], new)]
+                moved = dataclasses.replace(trajectory, u0={**trajectory.u0, **dict(starts)})
+            if self._switches_of(trajectory) is None:  # which saves tracing it again
+                self._switches[moved] = None
             return self._solve(moved, integrator)["states"]
 
         near, far = (saves(by) - saves(-by) for by in (shift, 2 * shift))

@@ -16,6 +16,7 @@ from solvers.validation import Array
 
 # Correct solvers of one order differ in error norm, controller and error constant; we allow them one digit.
 MARGIN = 10.0
+ONE_DIGIT = 0.1
 
 
 def rounding_error(dtype: str, steps: float) -> float:

@@ -1,4 +1,4 @@
-"""Compares a solution's statistics of the ensemble with NumPy's, on the paths that it kept."""
+"""Compares a solution's statistics of the ensemble, and its misfits, with NumPy's, on the paths that it kept."""
 
 from __future__ import annotations
 
@@ -37,8 +37,21 @@ def confirm_statistics(problem: ODE | SDE, ensemble: Rows, solution: Solution) -
             )
         slack = ROUNDINGS * np.finfo(solution.u.dtype).eps * np.abs(values).max(axis=(0, 1)) + 1e-30
         finite = np.isfinite(values).all(axis=0)  # elsewhere some trajectories are left out
-        if not _agrees(summary, solution.summaries[name], values, slack)[..., finite].all():
+        if summary.kind == "squares":
+            agrees = _is_the_misfit(summary, solution.summaries[name], values, slack)
+        else:
+            agrees = bool(_agrees(summary, solution.summaries[name], values, slack)[..., finite].all())
+        if not agrees:
             raise ValueError(f"the summary {name!r} differs from NumPy's {summary.kind} of the saved paths")
+
+
+def _is_the_misfit(summary: Any, found: Array, values: Array, slack: Array) -> bool:
+    observed, weights = np.broadcast_arrays(summary.observations.values, summary.observations.weights)
+    observed, weights = (x.reshape(-1, *values.shape[1:]) for x in (observed, weights))
+    low, high = (
+        np.nansum(weights * np.maximum(abs(values - observed) + x, 0) ** 2, axis=(1, 2)) for x in (-slack, slack)
+    )
+    return bool(((low <= found) & (found <= high)).all())
 
 
 def _agrees(summary: Summary, found: Any, values: Array, slack: Array) -> Array:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from harness import crosscheck
 from harness.cli import conformance, options, sweeps
 from harness.crosscheck.cases import Case
-from harness.crosscheck.models import cases_of, feature_cases, model_cases
+from harness.crosscheck.models import cases_of, feature_cases, gradient_cases, model_cases
 from harness.results import printing
 from harness.results.loading import OUR_BACKENDS
 from harness.workload import Workload
@@ -27,6 +27,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--problem", action="append", default=[], metavar="NAME", help="the same as PROBLEM")
     extent = parser.add_mutually_exclusive_group()
     extent.add_argument("--quick", action="store_true", help="one case of each kind")
+    extent.add_argument(
+        "--gradients", action="store_true", help="only the gradients; of any PROBLEM by every parameter"
+    )
     extent.add_argument("--full", action="store_true", help="every case with compiled torch too; slow")
     parser.add_argument("--jobs", type=options.whole, help="processes at once")
     options.add_timeout(parser)
@@ -61,6 +64,13 @@ def _cases(arguments: argparse.Namespace) -> Sequence[Case | Workload]:
     tailored = sweeps.has_sweep(arguments) or arguments.dtype or arguments.dt
     if tailored and len(names) != 1:
         raise ValueError("a sweep, --dtype and --dt are for one model, as in `odefleet check model.py:name`")
-    if tailored:
-        return model_cases(options.ensemble_of(arguments, names[0]), arguments.dtype or ["float64"], arguments.dt)
-    return [*cases_of(names, arguments.quick), *([] if names or arguments.quick else feature_cases())]
+    if tailored or (names and arguments.gradients):
+        ensembles = (options.ensemble_of(arguments, name) for name in names)
+        workloads = [
+            x for ensemble in ensembles for x in model_cases(ensemble, arguments.dtype or ["float64"], arguments.dt)
+        ]
+        return [workload.differentiated() for workload in workloads] if arguments.gradients else workloads
+    if arguments.gradients:
+        return gradient_cases()
+    further = [] if names or arguments.quick else feature_cases() + gradient_cases()
+    return [*cases_of(names, arguments.quick), *further]

@@ -23,7 +23,21 @@ from problems.own import SBML
 from solvers import METHODS, why_unavailable
 
 OWN_OPTIONS = ("models", "every", "method", "journal", "again")
-_FOREIGN = ("problems", "problem", "quick", "full", "contender", "dtype", "dt", "set", "grid", "sample", "n", "params")
+_FOREIGN = (
+    "problems",
+    "problem",
+    "quick",
+    "full",
+    "gradients",
+    "contender",
+    "dtype",
+    "dt",
+    "set",
+    "grid",
+    "sample",
+    "n",
+    "params",
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

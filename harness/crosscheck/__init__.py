@@ -10,11 +10,13 @@ from harness.crosscheck.models import cases_of
 from harness.crosscheck.running import entrants_of, start_solves
 from harness.crosscheck.table import report
 from harness.crosscheck.verdicts import Row, judge_case
+from harness.peers import PEERS
 from harness.results import provenance
 from harness.workers.contenders import entered
 from harness.workers.entrants import Entrant
 from harness.workers.pool import TIMEOUT, Options, one_at_a_time, open_pool
 from harness.workload import Outcome, Workload
+from problems import own
 from solvers.validation import whole_number
 
 __all__ = ["Row", "check", "report"]
@@ -53,6 +55,11 @@ def check(
     for entrant in assigned:
         if entrant.compiles_slowly and not full:
             assigned[entrant] = few[:1] if entrant.device == "cpu" else few
+    if gradients := [
+        workload for workload in workloads if workload.gradient and not own.is_file(workload.benchmark.name)
+    ]:
+        # Diffrax is a second opinion on every element, of which differences see only a few combinations.
+        assigned.setdefault(Entrant("diffrax", only="cpu"), gradients)
     results: dict[tuple[Entrant, Workload], Outcome | Exception] = {}
 
     def keep(entrant: Entrant, workload: Workload, result: Outcome | Exception) -> None:
@@ -60,7 +67,7 @@ def check(
         if on_progress:
             on_progress(len(results), sum(map(len, assigned.values())))
 
-    with open_pool(Options(jobs, timeout, modules=modules, keep_caches=True)) as pool:
+    with open_pool(Options(jobs, timeout, modules=PEERS | modules, keep_caches=True)) as pool:
         solves = start_solves(pool, assigned, one_at_a_time(keep))
         standards = {workload: standard_of(workload) for workload in workloads}  # SciPy works while the workers compile
         for solve in solves:

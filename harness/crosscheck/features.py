@@ -67,3 +67,32 @@ passage = {
     "events": {"level": Event(lambda t, u: u[0] - 0.8, direction=1, terminal=True)},
     "summaries": {"area": Summary.integral(), "lowest": Summary.minimum()},
 }
+
+# Gradients are by every parameter. These two have closed forms for their saves, which take complex parameters too.
+absorption = {
+    "problem": ODE(lambda t, u, ka=1.0, ke=0.2: [-ka * u[0], ka * u[0] - ke * u[1]], [0, 0], (0, 9)),
+    "params": {"ka": 0.5 + FIVE},
+    "events": {"dose": Event.at([0, 4], lambda t, u, amount=10.0: [u[0] + amount, u[1]])},
+    "saveat": [2.0, 9.0],
+}
+
+rebound = {
+    "problem": ODE(lambda t, u, g=9.81: [u[1], -g], [1, 0], (0, 0.8)),
+    "params": {"g": 9 + FIVE},
+    "events": {"ground": Event(lambda t, u: u[0], direction=-1, action=lambda t, u, e=0.8: [u[0], -e * u[1]])},
+}
+
+
+def _absorption(ka: complex, ke: complex, amount: complex) -> Any:
+    def after(t: float) -> Any:
+        return amount * np.array([np.exp(-ka * t), ka / (ka - ke) * (np.exp(-ke * t) - np.exp(-ka * t))])
+
+    return [after(2), after(9) + after(9 - 4)]
+
+
+def _rebound(g: complex, e: complex) -> Any:
+    rising, since = e * np.sqrt(2 * g), 0.8 - np.sqrt(2 / g)
+    return [[rising * since - g * since**2 / 2, rising - g * since]]
+
+
+CLOSED_FORMS = {"absorption": _absorption, "rebound": _rebound}

@@ -20,6 +20,7 @@ ODE_ROWS, SDE_PATHS, FEATURE_ROWS = 16, 128, 5
 REFERENCE_SECONDS = 20.0
 LOADED_SAVES = (0.0013, 0.0314, 0.2718, 0.5772, 1.0)  # shares of the span
 RTOL = {"float64": 1e-8, "float32": 1e-5}
+FEATURES_FILE = Path(__file__).with_name("features.py")
 FEATURES = {"bounce": "tsit5", "doses": "rodas4", "tables": "tsit5", "sensitivities": "dp5", "passage": "em"}
 
 
@@ -49,7 +50,7 @@ def feature_cases() -> list[Workload]:
     """The models of `harness.crosscheck.features`, loaded as a user's would be."""
     cases = []
     for name, method in FEATURES.items():
-        ensemble = _Feature(f"{Path(__file__).with_name('features.py')}:{name}", FEATURE_ROWS)
+        ensemble = _Feature(f"{FEATURES_FILE}:{name}", FEATURE_ROWS)
         if ensemble.stochastic:
             case = _sde_case(ensemble, 2**-7, "float64")
         else:
@@ -58,12 +59,25 @@ def feature_cases() -> list[Workload]:
     return cases
 
 
+def gradient_cases() -> list[Workload]:
+    """Two with closed forms, a non-stiff and a stiff one, and one with enough parameters for reverse mode."""
+    cases = []
+    for name in ("absorption", "rebound"):
+        sample = _solvable_sample(_Feature(f"{FEATURES_FILE}:{name}", FEATURE_ROWS), FEATURE_ROWS)
+        cases.append(dataclasses.replace(_ode_case(sample, "tsit5", "float64"), problem=name))
+    for name, method in (("lorenz", "tsit5"), ("robertson", "rodas5p"), ("neural:6", "tsit5")):
+        cases.append(Workload.on(Ensemble(name, FEATURE_ROWS), method, "float64", FEATURE_ROWS, RTOL["float64"]))
+    return [case.differentiated() for case in cases]
+
+
 class _Feature(Ensemble):
     @functools.cached_property
     def loaded(self) -> problems.Benchmark:
-        from harness.crosscheck.features import EQUIVALENTS
+        from harness.crosscheck.features import CLOSED_FORMS, EQUIVALENTS
 
-        return dataclasses.replace(problems.get(self.model), equivalent=EQUIVALENTS.get(self.model.rpartition(":")[2]))
+        name = self.model.rpartition(":")[2]
+        outside = {"equivalent": EQUIVALENTS.get(name), "closed_form": CLOSED_FORMS.get(name)}
+        return dataclasses.replace(problems.get(self.model), **outside)
 
 
 def _solvable_sample(ensemble: Ensemble, count: int) -> Ensemble:

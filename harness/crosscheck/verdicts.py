@@ -12,6 +12,7 @@ from typing import Literal
 import numpy as np
 
 from harness.accuracy import Standard
+from harness.accuracy.gradients import output_name
 from harness.accuracy.outputs import Outputs, row_errors
 from harness.results import provenance
 from harness.workers.entrants import Entrant
@@ -49,7 +50,8 @@ class Row:
 
 def label_of(case: Workload) -> str:
     step = f"rtol={case.rtol:g}" if case.dt is None else f"dt={case.dt:g}"
-    return f"{case.problem} {case.method} {case.dtype} {step}{' dense' if case.saves else ''}"
+    kind = " gradient" if case.gradient else " dense" if case.saves else ""
+    return f"{case.problem} {case.method} {case.dtype} {step}{kind}"
 
 
 def family_of(case: Workload) -> str:
@@ -62,8 +64,9 @@ def judge_case(case: Workload, standard: Standard, results: Mapping[Entrant, Out
     answers = {entrant: result for entrant, result in results.items() if isinstance(result, Outcome)}
     accuracies = {entrant: standard.judge(a.end, a.ok, a.outputs) for entrant, a in answers.items()}
     complete = [entrant for entrant, accuracy in accuracies.items() if math.isfinite(accuracy.worst)]
-    # Only the back ends share their method and their noise, and so must agree with each other.
-    ours = {entrant: _outputs(answers[entrant]) for entrant in complete if entrant.contender in BACKENDS}
+    # Only the back ends share their method and their noise, and so must agree with each other. A gradient's limit
+    # is wide enough for any method.
+    ours = {e: _outputs(answers[e], case.n) for e in complete if e.contender in BACKENDS or case.gradient}
     # An answer that is known to be wrong must not drag the median away from the right ones.
     voters = [outputs for entrant, outputs in ours.items() if accuracies[entrant].passed] or list(ours.values())
     compared = [name for name in standard.floors if len(ours) > 1 and name in voters[0]]
@@ -94,8 +97,15 @@ def judge_case(case: Workload, standard: Standard, results: Mapping[Entrant, Out
     return rows
 
 
-def _outputs(answer: Outcome) -> Outputs:
-    return {**answer.outputs, "states": answer.end}
+def _outputs(answer: Outcome, n: int) -> Outputs:
+    """The gradient by an array, which all trajectories share, counts for each of them."""
+    outputs = {**answer.outputs, "states": answer.end}
+    for name, values in answer.outputs.items():
+        if name.startswith(output_name("")):
+            outputs[name] = (
+                values[:, None] if values.shape == (n,) else np.broadcast_to(values.ravel(), (n, values.size))
+            )
+    return outputs
 
 
 def _median(arrays: list[Array]) -> Array:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from harness.workers.entrants import VARIANTS, Entrant
@@ -24,6 +24,7 @@ class Experiment:
     patient: tuple[str, ...] = ()  # contenders that get a larger budget on a GPU, so as to reach the last size
     count_launches: bool = False
     takes_guests: bool = True
+    max_n: Mapping[str, int] = field(default_factory=dict, compare=False)  # for some of its problems
 
     @property
     def is_open(self) -> bool:
@@ -85,6 +86,19 @@ def _on_the_cpu(base: Workload, exponents: tuple[int, ...], shift: int, log2_n: 
     title, entrants = f"Time against achieved error on {base.problem}, on the CPU", (replace(THREADS, only="cpu"), peer)
     workloads = _tolerances(base, exponents, shift)
     return Experiment(f"precision_cpu_{base.problem}", title, workloads, entrants, powers(log2_n), takes_guests=False)
+
+
+def _gradients() -> Experiment:
+    """Each workload comes with and without its gradient."""
+    neural = (replace(LORENZ_TIGHT, problem=f"neural:{k}", first_step=None) for k in (4, 12, 32))
+    workloads = []
+    for base, parameters in zip((LORENZ_TIGHT, RODAS5P, *neural), (3, 3, 37, 301, 2081), strict=True):
+        for plain in _tolerances(base, (4, 6, 8), 4 if base is RODAS5P else 0):
+            workloads += [plain, replace(plain, gradient=parameters)]
+    entrants = (CUPY, Entrant("cupy", "from torch", "cuda"), NUMBA, DIFFRAX, GRADSOLVE, TORCHODE)
+    max_n = {workload.problem: 2**14 for workload in workloads if workload.problem != "lorenz"}
+    title = "A loss and its gradient, from 3 to 2,081 parameters"
+    return Experiment("gradients", title, tuple(workloads), entrants, powers(18), powers(9), max_n=max_n)
 
 
 def _states(problem: str, dt: float, title: str) -> Experiment:
@@ -185,6 +199,7 @@ _ALL = (
     ),
     _precision(LORENZ_TIGHT, (4, 6, 8, 10), 0, 19, *LORENZ_PEERS),
     _precision(RODAS5P, (3, 4, 6, 8), 4, 17, *STIFF_PEERS),
+    _gradients(),
     _on_the_cpu(replace(LORENZ_TIGHT, method="vern7"), (4, 6, 8, 10, 12), 0, 17, HEYOKA),
     _on_the_cpu(replace(PLEIADES, method="vern7"), (6, 8, 10, 12), 0, 11, HEYOKA),
     _on_the_cpu(RODAS5P, (4, 6, 8, 10), 4, 11, CVODE),

@@ -38,6 +38,7 @@ def code_of(cell: Cell) -> tuple[object, ...]:
         workload.dtype,
         workload.dt is None,
         workload.saves,
+        workload.gradient,
     )
 
 

@@ -6,7 +6,7 @@ import contextlib
 import ctypes
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 __all__ = ["watch"]
@@ -14,16 +14,17 @@ __all__ = ["watch"]
 Reading = Callable[[], int]
 
 
-def watch(framework: str, device: str) -> Callable[[], int | None]:
+def watch(frameworks: Iterable[str], device: str) -> Callable[[], int | None]:
     """Start watching. The result reads the peak since, in bytes, or None where it cannot be known."""
     try:
-        reading = _resident() if device == "cpu" else _GPU[framework]()
+        readings = [_resident()] if device == "cpu" else [_GPU[framework]() for framework in frameworks]
     except Exception:  # a gauge that fails must not cost the timing
         return lambda: None
 
     def peak() -> int | None:
         with contextlib.suppress(Exception):
-            return max(int(reading()), 0) or None
+            peaks = [int(reading()) for reading in readings]
+            return sum(peaks) if min(peaks) > 0 else None
         return None
 
     return peak

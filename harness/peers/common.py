@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from harness.accuracy.gradients import parameters_of
 from harness.accuracy.timeline import legs_of, occurrences, saves_of, stops_of
 from harness.workload import Unsupported, Workload
 from problems import own
@@ -33,6 +34,7 @@ class Arrays:
 
     `swept` holds the parameters with one value a trajectory, `params` the others that are set, and `shared` those
     with the defaults. `u0` is states x trajectories, or one column if all start alike.
+    With a gradient, every parameter is in `swept` or, as an array, in `learned`.
     Two are equal if they can share compiled code, at any size and tolerance.
     """
 
@@ -42,14 +44,17 @@ class Arrays:
         self.from_file, self.atol = own.is_file(workload.benchmark.name), atol_of(workload)
         self.has_mass = getattr(self.problem, "compact_mass", None) is not None
         self.params, swept = self.rows.given("params")
+        swept, self.learned = parameters_of(workload) if workload.gradient else (swept, {})
         self.swept = {name: np.ascontiguousarray(values.T, self.dtype) for name, values in swept.items()}
-        self.shared = {name: x for name, x in (self.problem.params | self.params).items() if name not in swept}
+        self.shared = {
+            name: x for name, x in (self.problem.params | self.params).items() if name not in swept | self.learned
+        }
         self.tspan, extras = self.rows.one(0).tspan, self.rows.extras
         self.saveat = np.ravel(extras["saveat"]).astype(float) if "saveat" in extras else None
         self.tstops, self.events = np.ravel(extras.get("tstops", ())), events_of(self.problem, extras)
         self.u0: Array = np.ascontiguousarray(self._starts(), self.dtype)
         times = (self.tspan, self.saveat is None or self.saveat.tobytes(), self.tstops.tobytes())
-        self._key = (self.problem, self.dtype, tuple(swept), repr(self.params), times, *self.events.values())
+        self._key = (self.problem, self.dtype, (*swept, *self.learned), repr(self.params), times, *self.events.values())
 
     def __hash__(self) -> int:
         return hash(self._key)
@@ -102,6 +107,12 @@ def nearest(workload: Workload, fixed: Mapping[str, str], adaptive: Mapping[str,
     kind, table = ("adaptive", adaptive) if workload.dt is None else ("fixed-step", fixed)
     method = table.get(workload.method, "")
     return Nearest(method, None if method else f"it has no {kind} {workload.method}")
+
+
+def why_no_gradient(workload: Workload) -> str | None:
+    """A model file may reach a peer as its traced arithmetic, in which arrays are constants."""
+    is_refused = workload.gradient and own.is_file(workload.benchmark.name)
+    return "its adapter differentiates only the catalogue's problems" if is_refused else None
 
 
 def refuse(reason: str | None) -> None:

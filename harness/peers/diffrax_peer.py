@@ -1,4 +1,7 @@
-"""Diffrax: `diffeqsolve` under `jit`. Option `layout`: the state as `"components"` or as one `"array"`."""
+"""Diffrax: `diffeqsolve` under `jit`.
+
+Options: `layout`, the state as `"components"` or as one `"array"`; `checkpoints` for a gradient, or 0 for forward mode.
+"""
 
 from __future__ import annotations
 
@@ -8,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from harness.peers.common import MAX_STEPS, PLAIN, Arrays, nearest, refuse, with_defaults
+from harness.peers.common import MAX_STEPS, PLAIN, Arrays, nearest, refuse, why_no_gradient, with_defaults
+from harness.peers.differentiating import jax_gradient
 from harness.peers.diffrax_events import between_events
 from harness.peers.on_jax import JaxSolve, jax_model, why_no_jax
 from harness.workload import Solve, Workload
@@ -16,13 +20,14 @@ from solvers import ODE
 
 FRAMEWORK = "jax"
 SOLVES = PLAIN | {"stiff", "stochastic", "swept arrays"}
-WITH_ADAPTIVE_STEPS = {"saves", "tstops", "timed events", "state events", "terminal events"}
+WITH_ADAPTIVE_STEPS = {"saves", "tstops", "timed events", "state events", "terminal events", "gradients"}
 FIXED = {name: name for name in ("euler", "bs3", "dp5", "tsit5", "em")}
 ADAPTIVE = {
     **{name: name for name in ("bs3", "dp5", "tsit5")},
     **dict.fromkeys(("vern7", "vern9"), "dopri8"),
     **dict.fromkeys(("rosenbrock23", "rodas4", "rodas5p"), "kvaerno5"),
 }
+CHECKPOINTS = 16
 FEWEST_STEPS = 32  # with several conditions: of two that cross in one step, Diffrax takes the first that is listed
 CLASSES = {"em": "Euler", "bs3": "Bosh3", "dp5": "Dopri5"}  # the others are the method's name, capitalised
 
@@ -33,20 +38,24 @@ def why_unavailable(device: str) -> str | None:
 
 def why_unsupported(workload: Workload) -> str | None:
     features = SOLVES | WITH_ADAPTIVE_STEPS if workload.dt is None else SOLVES
-    return workload.beyond(features) or nearest(workload, FIXED, ADAPTIVE).lack
+    return workload.beyond(features) or why_no_gradient(workload) or nearest(workload, FIXED, ADAPTIVE).lack
 
 
 def build(workload: Workload, device: str, options: Mapping[str, Any]) -> Solve:
     refuse(why_unsupported(workload))
     method = nearest(workload, FIXED, ADAPTIVE).method
     arrays = Arrays(workload)
-    layout = with_defaults(options, layout=_fastest_layout(arrays, method, device))["layout"]
+    usual = CHECKPOINTS if arrays.learned else 0
+    options = with_defaults(options, layout=_fastest_layout(arrays, method, device), checkpoints=usual)
+    layout, checkpoints = options["layout"], options["checkpoints"]
     if layout not in ("components", "array"):
         raise ValueError(f"layout must be 'components' or 'array', not {layout!r}")
     numbers = {name: getattr(workload, name) for name in ("dt", "rtol", "first_step")} | {"atol": arrays.atol}
     settings = {name: np.asarray(value, workload.dtype) for name, value in numbers.items() if value is not None}
-    function = _compiled(arrays, method, layout, workload.n, workload.max_steps or MAX_STEPS)
-    inputs = (arrays.u0, arrays.swept, settings, np.uint32(workload.seed))
+    function = _compiled(arrays, method, layout, workload.n, workload.max_steps or MAX_STEPS, checkpoints)
+    inputs = (arrays.swept | arrays.learned, arrays.u0, settings, np.uint32(workload.seed))
+    if workload.gradient:
+        return jax_gradient(method, function, inputs, workload, device, forward=not checkpoints)
     return JaxSolve(method, function, inputs, workload.dtype, device)
 
 
@@ -68,7 +77,7 @@ def _solver(method: str) -> tuple[Any, dict[str, float]]:
 
 
 @functools.cache
-def _compiled(arrays: Arrays, method: str, layout: str, n: int, max_steps: int) -> Callable[..., Any]:
+def _compiled(arrays: Arrays, method: str, layout: str, n: int, max_steps: int, checkpoints: int) -> Callable[..., Any]:
     """Steps and tolerances are arguments, so a new value costs no compilation."""
     import diffrax
     import jax
@@ -78,6 +87,8 @@ def _compiled(arrays: Arrays, method: str, layout: str, n: int, max_steps: int) 
     solver, gains = _solver(method)
     if sum(event.times is None for event in arrays.events.values()) > 1:
         gains["dtmax"] = abs(arrays.tspan[1] - arrays.tspan[0]) / FEWEST_STEPS
+    # Forward mode is plain while loops: nothing is kept for a backward pass.
+    adjoint = diffrax.RecursiveCheckpointAdjoint(checkpoints) if checkpoints else diffrax.ForwardMode()
     pack: Callable[[Any], Any] = tuple if layout == "components" else jnp.asarray
 
     def over(span: Any, saveat: Any, terms: Any, u0: Any, swept: Any, dt0: Any, controller: Any, **more: Any) -> Any:
@@ -90,7 +101,7 @@ def _compiled(arrays: Arrays, method: str, layout: str, n: int, max_steps: int) 
             swept,
             stepsize_controller=controller,
             saveat=saveat,
-            adjoint=diffrax.ForwardMode(),  # plain while loops: nothing is kept for a backward pass
+            adjoint=adjoint,
             max_steps=max_steps,
             throw=False,
             **more,
@@ -105,7 +116,7 @@ def _compiled(arrays: Arrays, method: str, layout: str, n: int, max_steps: int) 
 
     integrate = between_events(arrays, over) if arrays.events else at_once
 
-    def solve(u0: Any, swept: Any, settings: Any, seed: Any) -> tuple[Any, Any, Any]:
+    def solve(swept: Any, u0: Any, settings: Any, seed: Any) -> tuple[Any, Any, Any]:
         u0 = jnp.broadcast_to(u0, (len(u0), n))
         model = functools.partial(_on_state, arrays)
         slope = model("rhs" if isinstance(problem, ODE) else "drift")
@@ -119,7 +130,8 @@ def _compiled(arrays: Arrays, method: str, layout: str, n: int, max_steps: int) 
                 controller = diffrax.ClipStepSizeController(controller, jump_ts=np.unique(arrays.tstops))
             first_step = settings.get("first_step")
             one = functools.partial(integrate, diffrax.ODETerm(field), dt0=first_step, controller=controller)
-            end, ok, steps = jax.vmap(one, in_axes=-1, out_axes=-1)(u0, swept)
+            axes = {name: None if name in arrays.learned else -1 for name in swept}
+            end, ok, steps = jax.vmap(one, in_axes=(-1, axes), out_axes=-1)(u0, swept)
             return end, ok, steps
 
         # Fixed steps are the same for all, so the ensemble is one system: faster than a vmap of the whole solve.

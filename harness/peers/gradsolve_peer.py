@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import shutil
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -11,7 +12,18 @@ from typing import Any
 
 import numpy as np
 
-from harness.peers.common import MAX_STEPS, PLAIN, Arrays, nearest, refuse, whole_steps, why_missing, with_defaults
+from harness.peers.common import (
+    MAX_STEPS,
+    PLAIN,
+    Arrays,
+    nearest,
+    refuse,
+    whole_steps,
+    why_missing,
+    why_no_gradient,
+    with_defaults,
+)
+from harness.peers.differentiating import jax_gradient
 from harness.peers.gradsolve_warp import WarpSolve
 from harness.peers.on_jax import JaxSolve, jax_model, why_no_jax
 from harness.workload import Solve, Workload
@@ -19,6 +31,7 @@ from problems.lorenz import lorenz
 from problems.robertson import robertson
 
 FRAMEWORK = "jax"
+DIFFERENTIATES = {"explicit", "stiff", "adaptive steps", "float64", "gradients"}
 FIXED = {"tsit5": "tsit5"}
 ADAPTIVE = {
     **dict.fromkeys(("dp5", "tsit5"), "tsit5"),
@@ -35,6 +48,8 @@ def why_unavailable(device: str) -> str | None:
 
 
 def why_unsupported(workload: Workload) -> str | None:
+    if workload.gradient:
+        return workload.beyond(DIFFERENTIATES) or why_no_gradient(workload)
     method, lack = nearest(workload, FIXED, ADAPTIVE)
     if reason := workload.beyond(PLAIN | {"stiff"}) or lack:
         return reason
@@ -48,6 +63,8 @@ def build(workload: Workload, device: str, options: Mapping[str, Any]) -> Solve:
     with_defaults(options)
     refuse(why_unsupported(workload))
     method, arrays = nearest(workload, FIXED, ADAPTIVE).method, Arrays(workload)
+    if workload.gradient:
+        return _replay(workload, arrays, device)
     if workload.dt is not None:
         function = _scan(arrays, whole_steps(workload))
         return JaxSolve(method, function, (arrays.every_u0(), arrays.swept), workload.dtype, device)
@@ -108,3 +125,30 @@ def _scan(arrays: Arrays, steps: int) -> Callable[..., Any]:
         return solve_jax(described, u0.T, swept, n_steps=steps).T, None, None
 
     return jax.jit(solve)
+
+
+def _replay(workload: Workload, arrays: Arrays, device: str) -> Solve:
+    """Its gradient replays steps that were recorded before. The recording is not timed, which favours it."""
+    _import_gradsolve()
+    import gradsolve
+    import jax
+    import jax.numpy as jnp
+
+    method, params = "rodas5p" if workload.family == "stiff" else "tsit5", arrays.swept | arrays.learned
+    shapes = {name: () if name in arrays.swept else x.shape for name, x in params.items()}
+    ends = np.cumsum([math.prod(shape) for shape in shapes.values()])
+
+    def table(values: Mapping[str, Any]) -> Any:  # it takes a row of parameters for each trajectory
+        rows = (jnp.broadcast_to(values[name], (arrays.n, *shape)) for name, shape in shapes.items())
+        return jnp.hstack([x.reshape(arrays.n, -1) for x in rows])
+
+    def slopes(t: Any, u: Any, row: Any) -> Any:
+        parts = zip(shapes.items(), jnp.split(row, ends[:-1]), strict=True)
+        return jnp.asarray(jax_model(arrays)(t, u, {name: x.reshape(shape) for (name, shape), x in parts}))
+
+    start, end = arrays.tspan
+    problem = SimpleNamespace(name="", dim=arrays.states, t0=start, t1=end, is_stiff=method != "tsit5", f_jax=slopes)
+    how = {"engine": f"{method}_replay", "fused": False, "rtol": workload.rtol, "atol": workload.atol, "device": device}
+    with jax.enable_x64(True), jax.default_device(jax.devices(device)[0]):
+        replay = gradsolve.grad_closure(problem, arrays.every_u0().T, np.asarray(table(params)), **how)
+    return jax_gradient(method, lambda values: (replay(table(values)).T, None, None), (params,), workload, device)

@@ -59,7 +59,7 @@ def _constant(dtype: str, array: Any) -> Any:
 
 
 class JaxSolve:
-    """A jitted `function(*inputs) -> (states x trajectories, ok, steps)`, where the last two may be None."""
+    """A jitted `function(*inputs) -> (states x trajectories, ok, steps[, outputs])`; `ok` and `steps` may be None."""
 
     def __init__(self, method: str, function: Any, inputs: Any, dtype: str, device: str) -> None:
         import jax
@@ -82,5 +82,5 @@ class JaxSolve:
     def download(self) -> Outcome:
         # JAX keeps an array's host copy, so a repeated download would cost nothing without a fresh array.
         with self._jax.enable_x64(self._x64):
-            end, ok, steps = self._jax.tree.map(lambda array: np.asarray(array.copy()), self._results)
-        return Outcome(end.T, ok, steps)
+            end, *others = self._jax.tree.map(lambda array: np.asarray(array.copy()), self._results)
+        return Outcome(end.T, *others)

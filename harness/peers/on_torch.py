@@ -67,16 +67,20 @@ def torch_field(arrays: Arrays, device: str, state_axis: int, compiled: bool = F
 
     def field(t: Any, u: Any, swept: Mapping[str, Any]) -> Any:
         u = u.T if state_axis else u
-        return stacked(model(t, u, swept), u, state_axis)
+        columns = {name: swept[name].reshape(len(swept[name]), -1) for name in arrays.learned}
+        return stacked(model(t, u, {**swept, **columns}), u, state_axis)
 
     if not compiled:
         return field
-    fused = torch.compile(field)
+    fused, learned = (
+        torch.compile(field),
+        {name: torch.as_tensor(x, device=device) for name, x in arrays.learned.items()},
+    )
     for n in (2**17, 2**17 + 64):  # the second size compiles it for all sizes, with a launch shape for large ones
         shape = (n, len(problem.states)) if state_axis else (len(problem.states), n)
         u = torch.ones(shape, dtype=getattr(torch, dtype), device=device)
         with torch.no_grad():
-            fused(u.new_zeros(n if state_axis else ()), u, {key: u.new_ones(n) for key in arrays.swept})
+            fused(u.new_zeros(n if state_axis else ()), u, {key: u.new_ones(n) for key in arrays.swept} | learned)
     return fused
 
 
@@ -92,12 +96,14 @@ class TorchSolve:
     def upload(self) -> None:
         torch, arrays = self._torch, self._arrays
         self._u0 = torch.as_tensor(arrays.u0, device=self._device).expand(-1, arrays.n)
-        self._swept = {name: torch.as_tensor(values, device=self._device) for name, values in arrays.swept.items()}
+        self._params = {
+            name: torch.as_tensor(x, device=self._device) for name, x in (arrays.swept | arrays.learned).items()
+        }
         self._wait()
 
     def run(self) -> None:
         with self._torch.no_grad():
-            self._results = self._function(self._u0, self._swept)
+            self._results = self._function(self._u0, self._params)
         self._wait()
 
     def download(self) -> Outcome:

@@ -11,12 +11,13 @@ from typing import Any
 
 import numpy as np
 
-from harness.peers.common import MAX_STEPS, PLAIN, Arrays, nearest, refuse, with_defaults
+from harness.peers.common import MAX_STEPS, PLAIN, Arrays, nearest, refuse, why_no_gradient, with_defaults
+from harness.peers.differentiating import TorchGradient
 from harness.peers.on_torch import TorchSolve, torch_field, why_no_torch
 from harness.workload import Solve, Workload
 
 FRAMEWORK = "torch"
-SOLVES = PLAIN | {"saves"}
+SOLVES = PLAIN | {"saves", "gradients"}
 FIXED = {"dp5": "dp5", "tsit5": "tsit5"}
 ADAPTIVE = {**FIXED, **dict.fromkeys(("vern7", "vern9"), "tsit5")}
 
@@ -26,7 +27,7 @@ def why_unavailable(device: str) -> str | None:
 
 
 def why_unsupported(workload: Workload) -> str | None:
-    return workload.beyond(SOLVES) or nearest(workload, FIXED, ADAPTIVE).lack
+    return workload.beyond(SOLVES) or why_no_gradient(workload) or nearest(workload, FIXED, ADAPTIVE).lack
 
 
 def build(workload: Workload, device: str, options: Mapping[str, Any]) -> Solve:
@@ -47,7 +48,9 @@ def build(workload: Workload, device: str, options: Mapping[str, Any]) -> Solve:
         max_steps = workload.max_steps or MAX_STEPS
     else:
         controller, max_steps = torchode.FixedStepController(), None
-    solver = torchode.AutoDiffAdjoint(stepper, controller, max_steps=max_steps)
+    solver = torchode.AutoDiffAdjoint(
+        stepper, controller, max_steps=max_steps, backprop_through_step_size_control=False
+    )
     first_step = workload.dt or workload.first_step
 
     def solve(u0: Any, swept: Mapping[str, Any]) -> tuple[Any, Any, Any]:
@@ -59,6 +62,8 @@ def build(workload: Workload, device: str, options: Mapping[str, Any]) -> Solve:
         ok = (solution.status == torchode.Status.SUCCESS.value).all().expand(arrays.n)
         return solution.ys[:, -1] if saves is None else solution.ys, ok, solution.stats["n_steps"]
 
+    if workload.gradient:
+        return TorchGradient(method, solve, arrays, device, workload)
     return TorchSolve(method, solve, arrays, device)
 
 

@@ -6,10 +6,11 @@ import functools
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from importlib.util import find_spec
+from typing import Any, cast
 
 import solvers
-from harness.workload import Outcome, Solve, Workload
+from harness.workload import Outcome, Solve, Unsupported, Workload
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,8 @@ class Backend:
         return solvers.why_unavailable(self.FRAMEWORK, device)
 
     def build(self, workload: Workload, device: str, options: Mapping[str, Any]) -> Solve:
+        if workload.gradient:
+            return _gradient(workload, self.FRAMEWORK, device, options)
         where = {"backend": self.FRAMEWORK, "device": device, "backend_options": options}
         return _Prepared(workload, {**workload.inputs(), **workload.settings(), **where})
 
@@ -45,3 +48,29 @@ class _Prepared:
             self.solution = solution = self._prepared.download()
         self.method = solution.method
         return Outcome(solution.u[:, self._saves], solution.ok, solution.n_accepted + solution.n_rejected)
+
+
+def _gradient(workload: Workload, backend: str, device: str, options: Mapping[str, Any]) -> Solve:
+    """Through `differentiable`. The option `caller` names the framework that takes the gradient."""
+    from harness.peers.common import Arrays
+    from harness.peers.differentiating import TorchGradient, jax_gradient
+
+    options, arrays = dict(options), Arrays(workload)
+    caller = options.pop("caller", "torch" if backend == "torch" or not find_spec("jax") else "jax")
+    if not find_spec(caller):
+        raise Unsupported("a gradient is taken with JAX or torch, and needs it installed")
+    settings = {name: x for name, x in (workload.inputs() | workload.settings()).items() if name != "params"}
+    function = solvers.differentiable(arrays.problem, **settings, backend=backend, backend_options=options)
+    saves = slice(None) if workload.keeps_saves else -1
+
+    def solve(params: Mapping[str, Any]) -> tuple[Any, Any, None]:
+        solution = function.solution(params)
+        return solution.u[:, saves].T if caller == "jax" else solution.u[:, saves], solution.ok, None
+
+    gradient: Any
+    if caller == "jax":
+        gradient = jax_gradient(workload.method, solve, (arrays.swept | arrays.learned,), workload, device)
+    else:
+        gradient = TorchGradient(workload.method, lambda _, params: solve(params), arrays, device, workload)
+    gradient.caller = caller
+    return cast(Solve, gradient)

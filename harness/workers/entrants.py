@@ -17,6 +17,7 @@ VARIANTS: Mapping[tuple[str, str], Mapping[str, Any]] = {
     ("torch", "eager"): {"compile": False, "cuda_graphs": False, "layout": "array", "unroll": 1},
     ("torch", "compiled"): {"compile": True, "cuda_graphs": False, "unroll": 1},
     ("torch", "fused"): {"compile": True, "cuda_graphs": False},
+    ("cupy", "from torch"): {"caller": "torch"},
     ("numba", "scalar"): {"lanes": False},
 }
 

@@ -75,7 +75,8 @@ class Session:
 
     def first_run(self) -> int | None:
         """Returns the peak memory."""
-        peak = memory.watch(self.contender.FRAMEWORK, self.device)
+        frameworks = {self.contender.FRAMEWORK, getattr(self.solve, "caller", self.contender.FRAMEWORK)}
+        peak = memory.watch(frameworks, self.device)
         self.solve.upload()
         self.solve.run()
         return peak()

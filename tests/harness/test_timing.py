@@ -47,7 +47,7 @@ def test_a_tighter_tolerance_costs_at_least_as_much_as_a_looser():
 
 
 def test_peak_memory_sees_an_array_that_was_freed_again():
-    peak = memory.watch("numpy", "cpu")
+    peak = memory.watch(["numpy"], "cpu")
     np.ones(80_000_000, np.uint8).sum()
     if peak() is None:
         pytest.skip("this system does not report the peak resident set")
@@ -60,8 +60,8 @@ def test_peak_memory_on_the_gpu(framework):
     module = pytest.importorskip({"numba": "numba.cuda"}.get(framework, framework))
     if not (module if framework != "torch" else module.cuda).is_available():
         pytest.skip("no GPU")
-    before = memory.watch(framework, "cuda")() or 0
-    peak = memory.watch(framework, "cuda")
+    before = memory.watch([framework], "cuda")() or 0
+    peak = memory.watch([framework], "cuda")
     allocate = {
         "cupy": lambda: module.empty(2**26, "uint8"),
         "torch": lambda: module.empty(2**26, dtype=module.uint8, device="cuda"),
