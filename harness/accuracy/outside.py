@@ -103,6 +103,7 @@ class ByScipy:
             Integrator(self._method, rtol, rtol * self.benchmark.floor),
         )
         shift = rtol**0.2 * (float(np.abs(value).max()) or 1) / 4
+        shift *= 10 if self._method == "LSODA" else 1  # its errors are far above its tolerance, and less smooth
 
         def saves(by: float) -> Array:
             new = value + by * direction

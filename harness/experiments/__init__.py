@@ -93,7 +93,7 @@ def _gradients() -> Experiment:
     neural = (replace(LORENZ_TIGHT, problem=f"neural:{k}", first_step=None) for k in (4, 12, 32))
     workloads = []
     for base, parameters in zip((LORENZ_TIGHT, RODAS5P, *neural), (3, 3, 37, 301, 2081), strict=True):
-        for plain in _tolerances(base, (4, 6, 8), 4 if base is RODAS5P else 0):
+        for plain in _tolerances(base, (4, 5, 6), 4) if base is RODAS5P else _tolerances(base, (4, 6, 8), 0):
             workloads += [plain, replace(plain, gradient=parameters)]
     entrants = (CUPY, Entrant("cupy", "from torch", "cuda"), NUMBA, DIFFRAX, GRADSOLVE, TORCHODE)
     max_n = {workload.problem: 2**14 for workload in workloads if workload.problem != "lorenz"}
