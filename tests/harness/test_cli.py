@@ -12,7 +12,7 @@ import harness
 from harness.cli import main
 from harness.results.loading import ROOT
 
-ONE_CELL = "--backend scipy --experiment lorenz_tight --sizes 8 --device cpu"
+ONE_CELL = "--backend scipy --experiment lorenz_tight --sizes 8 --device cpu --processes 1"
 
 
 @pytest.mark.parametrize(

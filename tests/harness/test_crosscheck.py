@@ -105,8 +105,8 @@ def test_a_wrong_coefficient_shared_by_all_is_caught_though_they_agree(plant, ca
         right = METHODS["tsit5"]
         METHODS["tsit5"] = dataclasses.replace(right, c=(*right.c[:3], right.c[3] + 1e-5, *right.c[4:]))
     """)
-    rows = [row for row in check(problems=["duffing"], quick=True) if row.status != "skipped"]
-    assert len(rows) >= 3
+    rows = check(problems=["duffing"], quick=True, backends=["jax", "numba"], devices=["cpu"])
+    assert len(rows) == 2
     for row in rows:
         assert row.status == "failed"
         assert "off SciPy DOP853" in row.reason

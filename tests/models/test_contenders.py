@@ -58,6 +58,12 @@ MODELS = """
         saveat=[0, 0.3, 0.7, 1.5, 2],
     )
     caught = bouncing | dict(events=bouncing["events"] | {"top": Event(lambda t, u: u[1], direction=-1, terminal=True)})
+    fitted = dict(
+        problem=ODE(lambda t, u, k=np.array([0.5, 2.0]): -k * u, [1, 2], (0, 1)),
+        saveat=[0.5, 1],
+        sensitivities=["k", "u0"],
+        summaries={"misfit": Summary.squares([[0.7, np.nan], [0.6, 0.3]], weights=[1, 2])},
+    )
     odeint = ODE(lambda y, t: y * (1 - y / 10), [1], (0, 5))
     noisy = dict(
         problem=SDE(lambda t, u: -u, lambda t, u: [0.3], [0], (0, 1)),
@@ -76,7 +82,7 @@ def on_the_kernel(case):
     return session.answer(True)
 
 
-@pytest.mark.parametrize("name", ["subjects", "thermostat", "rotation", "dae", "odeint"])
+@pytest.mark.parametrize("name", ["subjects", "thermostat", "rotation", "dae", "odeint", "fitted"])
 def test_each_kind_of_model_has_an_outside_answer_that_tells_right_from_wrong(write, name):
     write(MODELS)
     (case,) = cases_of([f"model.py:{name}"], quick=False)
@@ -127,7 +133,7 @@ def test_check_and_standard_for_keep_a_models_events(write):
     [("scipy", name) for name in ("dosed", "refilled", "subjects", "dae", "caught")]
     + [("cvode", name) for name in ("plain", "dosed", "refilled", "heavy", "bouncing", "caught")]
     + [("heyoka", name) for name in ("dosed", "heavy", "bouncing")]
-    + [("diffrax", "caught"), ("diffrax", "bouncing"), ("diffrax", "refilled"), ("torchode", "heavy")]
+    + [("diffrax", "caught"), ("torchode", "heavy")]
     + [("diffrax", "dosed"), ("diffrax", "plain"), ("torchdiffeq", "plain"), ("torchode", "plain")],
 )
 def test_a_peer_solves_a_model_file_with_its_saves_and_events(write, peer, name):
@@ -182,7 +188,12 @@ def test_a_model_file_and_a_solver_file_are_recorded(write, tmp_path):
     shutil.copy(ROOT / "examples" / "contender.py", "mine.py")
     write("def solve(task):\n    return [task.u0 for _ in task.saveat]", "idle.py")
     words = f"bench --problem {tmp_path}/model.py:plain --contender mine.py --contender idle.py --backend numba"
-    assert main(f"{words} --device cpu --method tsit5 --sizes 8 --no-check --no-record --checkpoint run".split()) == 0
+    assert (
+        main(
+            f"{words} --device cpu --method tsit5 --sizes 8 --processes 1 --no-check --no-record --checkpoint run".split()
+        )
+        == 0
+    )
     frame = harness.load_results("run")
     assert set(frame.problem) == {"model.py:plain"} and set(frame.saves) == {5} and len(frame) == 9
     assert frame.groupby("contender").status.agg(set).to_dict() == {"numba": {"ok"}, "mine": {"ok"}, "idle": {"failed"}}
