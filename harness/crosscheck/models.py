@@ -6,6 +6,7 @@ import dataclasses
 import functools
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -76,7 +77,7 @@ class _Feature(Ensemble):
         from harness.crosscheck.features import CLOSED_FORMS, EQUIVALENTS
 
         name = self.model.rpartition(":")[2]
-        outside = {"equivalent": EQUIVALENTS.get(name), "closed_form": CLOSED_FORMS.get(name)}
+        outside: dict[str, Any] = {"equivalent": EQUIVALENTS.get(name), "closed_form": CLOSED_FORMS.get(name)}
         return dataclasses.replace(problems.get(self.model), **outside)
 
 

@@ -48,6 +48,7 @@ EAGER = Entrant("torch", "eager")
 
 DIFFRAX, GRADSOLVE, CUBIE = Entrant("diffrax"), Entrant("gradsolve"), Entrant("cubie", only="cuda")
 TORCHDIFFEQ, TORCHODE = Entrant("torchdiffeq", sparse=True), Entrant("torchode", sparse=True)
+UNTUNED_CUBIE = replace(CUBIE, variant="untuned")  # on Pleiades its tuned settings win only now and then
 HANDWRITTEN = Entrant("handwritten", only="cuda")
 SCIPY = Entrant("scipy", only="cpu", beside_gpu=True, sparse=True, max_n=128)
 HEYOKA, CVODE = (Entrant(name, only="cpu", beside_gpu=True) for name in ("heyoka", "cvode"))
@@ -218,14 +219,14 @@ _ALL = (
     _precision(
         PLEIADES,
         *((6, 8, 10, 11), 0, 15),
-        *(*STIFF_PEERS, TORCHDIFFEQ, TORCHODE),
+        *(*STIFF_PEERS, UNTUNED_CUBIE, TORCHDIFFEQ, TORCHODE),
     ),
     _precision(HIRES, (3, 4, 6, 8), 4, 15, *STIFF_PEERS),
     Experiment(
         "larger_systems",
         "HIRES, Pleiades and POLLU on enough trajectories to fill a GPU",
         (HIRES, PLEIADES, replace(RODAS5P, problem="pollu")),
-        (*KERNELS, JAX, CUBIE),
+        (*KERNELS, JAX, CUBIE, UNTUNED_CUBIE),
         powers(17),
         powers(9),
     ),

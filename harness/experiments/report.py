@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from harness.experiments.measure import code_of
 from harness.results.printing import duration, number, say, size, table
 from harness.results.records import Cell, Record, Run
 
@@ -96,6 +97,7 @@ def _row(run: Run, measured: Sequence[Record]) -> list[str]:
     latency = next((r.seconds for r in measured if r.cell.workload.n == 8), None)
     seconds, ends = last.seconds, last.seconds_range
     spread = (ends[1] - ends[0]) / seconds if ends else None
+    firsts = (r.first_answer_seconds for r in run.records if code_of(r.cell) == code_of(cell))
     return [
         cell.entrant + ("" if last.method_used == cell.workload.method else f" ({last.method_used})"),
         duration(latency),
@@ -105,7 +107,7 @@ def _row(run: Run, measured: Sequence[Record]) -> list[str]:
         number(_throughput(last), ".2e"),
         number(last.error_worst),
         number(run.bandwidth_share(last) or run.ceiling_share(last), ".1%"),
-        duration(next((r.first_answer_seconds for r in measured if r.first_answer_seconds), last.compile_seconds)),
+        duration(next(filter(None, firsts), None)),
         duration(math.fsum(filter(None, (last.upload_seconds, last.download_seconds)))),
         duration(last.solve_seconds),
         number(last.peak_bytes and last.peak_bytes / 1e6, ".1f"),

@@ -1,4 +1,7 @@
-"""cubie: its `Solver` on device arrays. Options: `optimize` runs its tuner first; `settings` go to the `Solver`."""
+"""cubie: its `Solver` on device arrays.
+
+Options: `tuned=False` leaves out `TUNED`; `optimize` runs its tuner first; `settings` go to the `Solver`.
+"""
 
 from __future__ import annotations
 
@@ -69,7 +72,7 @@ def _intervals(arrays: Arrays) -> int | None:
 def build(workload: Workload, device: str, options: Mapping[str, Any]) -> Solve:
     refuse(why_unsupported(workload))
     method = nearest(workload, FIXED, ADAPTIVE).method
-    options = with_defaults(options, optimize=False, settings={})
+    options = with_defaults(options, tuned=True, optimize=False, settings={})
     arrays = Arrays(workload)
     # cubie compiles steps and tolerances in, but not n.
     key = (arrays, dataclasses.replace(workload, n=1), repr(options))
@@ -81,7 +84,7 @@ def build(workload: Workload, device: str, options: Mapping[str, Any]) -> Solve:
 
 
 def _tuned(workload: Workload, options: Mapping[str, Any]) -> dict[str, Any]:
-    chosen_here = options["optimize"] or options["settings"]
+    chosen_here = options["optimize"] or options["settings"] or not options["tuned"]
     return {} if chosen_here else dict(TUNED.get((workload.problem, workload.dtype), {}))
 
 

@@ -55,7 +55,7 @@ class OnCores:
             self._work(slice(0, len(self._saves)))
 
     def download(self) -> Outcome:
-        return Outcome(self._saves[:, self._kept].copy(), np.isfinite(self._saves[:, 0]).all(axis=1))
+        return Outcome(self._saves[:, self._kept].copy(), np.asarray(np.isfinite(self._saves[:, 0]).all(axis=1)))
 
 
 def _do_work(rows: slice) -> None:

@@ -21,7 +21,7 @@ from solvers.inspection import events_of
 from solvers.validation import Array
 
 FRAMEWORK, DEVICES = "numpy", ("cpu",)
-SOLVES = FEATURES.keys() - {"stochastic", "fixed steps", "float32"}
+SOLVES = FEATURES.keys() - {"stochastic", "fixed steps", "float32", "gradients"}
 ADAPTIVE = {
     **dict.fromkeys(("dp5", "tsit5"), "dp5"),
     **dict.fromkeys(("vern7", "vern9"), "dop853"),

@@ -8,7 +8,7 @@ from typing import Any
 
 __all__ = ["VARIANTS", "Entrant", "quick_to_compile"]
 
-# (back end, variant) -> backend_options. The variant "default" sets none, which is each back end at its best.
+# (contender, variant) -> options. The variant "default" sets none, which is each contender at its best.
 VARIANTS: Mapping[tuple[str, str], Mapping[str, Any]] = {
     ("jax", "vmap(jit)"): {"order": "vmap(jit)"},
     ("jax", "jit(vmap(jit))"): {"order": "jit(vmap(jit))"},
@@ -18,6 +18,7 @@ VARIANTS: Mapping[tuple[str, str], Mapping[str, Any]] = {
     ("torch", "compiled"): {"compile": True, "cuda_graphs": False, "unroll": 1},
     ("torch", "fused"): {"compile": True, "cuda_graphs": False},
     ("cupy", "from torch"): {"caller": "torch"},
+    ("cubie", "untuned"): {"tuned": False},
     ("numba", "scalar"): {"lanes": False},
 }
 
