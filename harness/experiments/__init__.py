@@ -15,7 +15,6 @@ __all__ = ["EXPERIMENTS", "VARIANTS", "Entrant", "Experiment"]
 @dataclass(frozen=True)
 class Experiment:
     name: str
-    title: str
     workloads: tuple[Workload, ...]  # their `n` is replaced by each size
     entrants: tuple[Entrant, ...]
     sizes: tuple[int, ...]
@@ -67,8 +66,8 @@ VAN_DER_POL = Workload("van_der_pol", "tsit5", "float64", 1, rtol=1e-6, atol=1e-
 STATE_COUNTS = (4, 16, 64, 256)
 
 
-def _sweep(name: str, title: str, workload: Workload, *entrants: Entrant, **more: Any) -> Experiment:
-    return Experiment(name, title, (workload,), entrants, **{"sizes": PAPER_SIZES, "sweep": True, **more})
+def _sweep(name: str, workload: Workload, *entrants: Entrant, **more: Any) -> Experiment:
+    return Experiment(name, (workload,), entrants, **{"sizes": PAPER_SIZES, "sweep": True, **more})
 
 
 def _tolerances(base: Workload, exponents: tuple[int, ...], shift: int) -> tuple[Workload, ...]:
@@ -77,16 +76,16 @@ def _tolerances(base: Workload, exponents: tuple[int, ...], shift: int) -> tuple
 
 
 def _precision(base: Workload, exponents: tuple[int, ...], shift: int, log2_n: int, *peers: Entrant) -> Experiment:
-    title, entrants = f"Time against achieved error on {base.problem}", (*OURS, *peers, replace(SCIPY, max_n=32))
+    entrants = (*OURS, *peers, replace(SCIPY, max_n=32))
     workloads = _tolerances(base, exponents, shift)
-    return Experiment(f"precision_{base.problem}", title, workloads, entrants, powers(log2_n), powers(7))
+    return Experiment(f"precision_{base.problem}", workloads, entrants, powers(log2_n), powers(7))
 
 
 def _on_the_cpu(base: Workload, exponents: tuple[int, ...], shift: int, log2_n: int, peer: Entrant) -> Experiment:
     """With enough trajectories for every core."""
-    title, entrants = f"Time against achieved error on {base.problem}, on the CPU", (replace(THREADS, only="cpu"), peer)
+    entrants = (replace(THREADS, only="cpu"), peer)
     workloads = _tolerances(base, exponents, shift)
-    return Experiment(f"precision_cpu_{base.problem}", title, workloads, entrants, powers(log2_n), takes_guests=False)
+    return Experiment(f"precision_cpu_{base.problem}", workloads, entrants, powers(log2_n), takes_guests=False)
 
 
 def _gradients() -> Experiment:
@@ -98,61 +97,53 @@ def _gradients() -> Experiment:
             workloads += [plain, replace(plain, gradient=parameters)]
     entrants = (CUPY, Entrant("cupy", "from torch", "cuda"), NUMBA, DIFFRAX, GRADSOLVE, TORCHODE)
     max_n = {workload.problem: 2**14 for workload in workloads if workload.problem != "lorenz"}
-    title = "A loss and its gradient, from 3 to 2,081 parameters"
-    return Experiment("gradients", title, tuple(workloads), entrants, powers(18), powers(9), max_n=max_n)
+    return Experiment("gradients", tuple(workloads), entrants, powers(18), powers(9), max_n=max_n)
 
 
-def _states(problem: str, dt: float, title: str) -> Experiment:
+def _states(problem: str, dt: float) -> Experiment:
     workloads = tuple(Workload(f"{problem}:{k}", "rk4", "float32", 1, dt=dt) for k in STATE_COUNTS)
-    return Experiment(f"states_{problem}", title, workloads, OURS, powers(16), powers(9))
+    return Experiment(f"states_{problem}", workloads, OURS, powers(16), powers(9))
 
 
 # In order of importance, which is the order of measurement.
 _ALL = (
     _sweep(
         "lorenz_fixed",
-        "Lorenz, Tsit5, dt = 1e-3, float32",
         LORENZ_FIXED,
         *(*OURS_AND_CPU, SCALAR, HANDWRITTEN, CUBIE, DIFFRAX),
         patient=("diffrax",),
     ),
     _sweep(
         "lorenz_adaptive",
-        "Lorenz, Tsit5, tolerance 1e-5, float32",
         LORENZ_ADAPTIVE,
         *(*OURS_AND_CPU, SCALAR, *LORENZ_PEERS, HEYOKA),
         patient=("diffrax", "torchdiffeq"),
     ),
     _sweep(
         "robertson_rodas5p",
-        "Robertson, Rodas5P, rtol 1e-6, atol 1e-10, float64",
         RODAS5P,
         *(*OURS_AND_CPU, *STIFF_PEERS, CVODE, SCIPY),
         sizes=ROBERTSON_SIZES,
     ),
     _sweep(
         "linear_sde",
-        "Linear SDE, Euler-Maruyama, 256 steps, float32",
         Workload("linear_sde", "em", "float32", 1, dt=2**-8),
         *(*OURS_AND_CPU, replace(DIFFRAX, sparse=True)),
     ),
     _sweep(
         "lorenz_rk4",
-        "Lorenz, RK4, dt = 1e-3, float32",
         replace(LORENZ_FIXED, method="rk4"),
         *(*OURS, HANDWRITTEN, CUBIE, TORCHDIFFEQ),
         patient=("torchdiffeq",),
     ),
     _sweep(
         "lorenz_tight",
-        "Lorenz, Tsit5, tolerance 1e-8, float64",
         LORENZ_TIGHT,
         *(*OURS_AND_CPU, *LORENZ_PEERS, HEYOKA, SCIPY),
         patient=("diffrax", "torchdiffeq"),
     ),
     Experiment(
         "ladder",
-        "From plain array code to one kernel",
         (LORENZ_FIXED,),
         (
             *(EAGER, Entrant("torch", "compiled"), Entrant("torch", "fused", only="cuda"), TORCH),
@@ -164,7 +155,6 @@ _ALL = (
     ),
     Experiment(
         "jit_order",
-        "The three orders of jit and vmap; the default is jit(vmap)",
         (LORENZ_FIXED,),
         (JAX, Entrant("jax", "vmap(jit)"), Entrant("jax", "jit(vmap(jit))")),
         powers(3, 15, 23),
@@ -172,14 +162,12 @@ _ALL = (
     ),
     _sweep(
         "robertson_rosenbrock23",
-        "Robertson, Rosenbrock23, rtol 1e-6, atol 1e-10, float64",
         ROSENBROCK23,
         *(CUPY, THREADS, replace(JAX, sparse=True), replace(TORCH, sparse=True), CUBIE, GRADSOLVE),
         sizes=ROBERTSON_SIZES,
     ),
     Experiment(
         "robertson_k1",
-        "Robertson swept over its first rate, on the kernels",
         tuple(replace(workload, problem="robertson_k1") for workload in (RODAS5P, ROSENBROCK23)),
         (*KERNELS, CUBIE, GRADSOLVE),
         powers(20),
@@ -187,13 +175,11 @@ _ALL = (
     ),
     _sweep(
         "reaction_sde",
-        "Reaction network SDE, Euler-Maruyama, 10,000 steps, float32",
         Workload("reaction_sde", "em", "float32", 1, dt=0.1),
         *(CUPY, THREADS, *(replace(entrant, sparse=True) for entrant in (JAX, TORCH, DIFFRAX))),
     ),
     _sweep(
         "robertson_rodas4",
-        "Robertson, Rodas4, rtol 1e-6, atol 1e-10, float64",
         replace(RODAS5P, method="rodas4"),
         *(CUPY, THREADS),
         sizes=ROBERTSON_SIZES,
@@ -206,25 +192,19 @@ _ALL = (
     _on_the_cpu(RODAS5P, (4, 6, 8, 10), 4, 11, CVODE),
     _on_the_cpu(HIRES, (4, 6, 8, 10), 4, 11, CVODE),
     _on_the_cpu(replace(RODAS5P, problem="pollu"), (4, 6, 8, 10), 4, 11, CVODE),
-    _states("lorenz96", 1e-2, "Lorenz-96 from 4 to 256 states"),
-    _states("neural", 5e-2, "A neural right-hand side from 4 to 256 states"),
+    _states("lorenz96", 1e-2),
+    _states("neural", 5e-2),
     Experiment(
         "uneven",
-        "Van der Pol with one mu for all, a wide range in order, and the same range shuffled",
         tuple(replace(VAN_DER_POL, ensemble=e, spread=("mu", 0.1, 100.0)) for e in ("uniform", "sorted", "shuffled")),
         OURS,
         powers(19),
         powers(11),
     ),
-    _precision(
-        PLEIADES,
-        *((6, 8, 10, 11), 0, 15),
-        *(*STIFF_PEERS, UNTUNED_CUBIE, TORCHDIFFEQ, TORCHODE),
-    ),
+    _precision(PLEIADES, (6, 8, 10, 11), 0, 15, *STIFF_PEERS, UNTUNED_CUBIE, TORCHDIFFEQ, TORCHODE),
     _precision(HIRES, (3, 4, 6, 8), 4, 15, *STIFF_PEERS),
     Experiment(
         "larger_systems",
-        "HIRES, Pleiades and POLLU on enough trajectories to fill a GPU",
         (HIRES, PLEIADES, replace(RODAS5P, problem="pollu")),
         (*KERNELS, JAX, CUBIE, UNTUNED_CUBIE),
         powers(17),
@@ -232,7 +212,6 @@ _ALL = (
     ),
     Experiment(
         "lorenz_saves",
-        "Lorenz, Tsit5, tolerance 1e-5, float32, 100 saves",
         (replace(LORENZ_ADAPTIVE, saves=100),),
         (*OURS, CUBIE, replace(DIFFRAX, max_n=2**20)),
         powers(20, 22),
@@ -240,7 +219,6 @@ _ALL = (
     ),
     Experiment(
         "precision_lorenz_saves",
-        "Time against achieved error on Lorenz with 100 saves",
         _tolerances(replace(LORENZ_ADAPTIVE, saves=100), (4, 5, 6), 0),
         (*OURS, CUBIE, DIFFRAX),
         powers(20),
@@ -248,7 +226,6 @@ _ALL = (
     ),
     Experiment(
         "tenfold",
-        "Lorenz on the kernels at the largest size and at ten times as many",
         (LORENZ_FIXED, LORENZ_ADAPTIVE),
         KERNELS,
         (2**23, 10 * 2**23),
@@ -260,7 +237,7 @@ _ALL = (
 def _launches(experiments: tuple[Experiment, ...]) -> Experiment:
     ladder = next(experiment for experiment in experiments if experiment.name == "ladder")
     entrants = tuple(replace(entrant, only="cuda") for entrant in (*ladder.entrants, DIFFRAX))
-    return Experiment("launches", "Kernel launches per solve", (LORENZ_FIXED,), entrants, (8,), count_launches=True)
+    return Experiment("launches", (LORENZ_FIXED,), entrants, (8,), count_launches=True)
 
 
 EXPERIMENTS: Mapping[str, Experiment] = {experiment.name: experiment for experiment in (*_ALL, _launches(_ALL))}

@@ -29,7 +29,7 @@ def for_catalogue(problem: str) -> Experiment:
     """A sweep with the problem's own settings and sizes."""
     benchmark = problems.get(problem)
     workload = Workload(problem, n=1, **benchmark.settings)
-    return Experiment(problem, problem, (workload,), (*OURS, *EVERY_PEER), benchmark.sizes, sweep=True)
+    return Experiment(problem, (workload,), (*OURS, *EVERY_PEER), benchmark.sizes, sweep=True)
 
 
 def for_file(
@@ -48,13 +48,13 @@ def for_file(
     sizes = tuple(sorted({min(n, most) for n in sizes}))
     if ensemble.stochastic:
         workload = replace(Workload.on(source, "em", dtype, 1, loaded.settings["dt"], fixed=True), saves=saves)
-        return [Experiment(name, name, (workload,), (*OURS, *EVERY_PEER), sizes, sweep=True)]
+        return [Experiment(name, (workload,), (*OURS, *EVERY_PEER), sizes, sweep=True)]
 
     def at(method: str, rtol: float) -> Workload:
         return replace(Workload.on(source, method, dtype, 1, rtol), saves=saves)
 
     first, *others = dict.fromkeys(methods) or METHODS_FOR[source.benchmark.family]
-    experiments = [Experiment(name, name, (at(first, RTOL[dtype]),), (*OURS, *EVERY_PEER), sizes, sweep=True)]
+    experiments = [Experiment(name, (at(first, RTOL[dtype]),), (*OURS, *EVERY_PEER), sizes, sweep=True)]
     for method in (first, *others):
         # A peer has one stiff method, and torch takes a minute to compile each of ours.
         peers = (
