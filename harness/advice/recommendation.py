@@ -162,7 +162,7 @@ def _row(result: Result, n: int) -> list[str]:
 
 def _call(search: Search, result: Result) -> str:
     how = settings(search.goal, result)
-    written = (f"{key}={json.dumps(value).replace('false', 'False')}" for key, value in how.items())
+    written = (f"{key}={value!r}".replace("'", '"') for key, value in how.items())
     return f"solve({', '.join([_model(search.goal.ensemble), *written])})"
 
 

@@ -10,7 +10,7 @@ import contextlib
 import math
 import time
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.util import find_spec
 
 import numpy as np
@@ -70,6 +70,7 @@ class Search:
         with open_pool(self._options) as self._pool:
             followers = [trial for device in devices for trial in self._scout(device, backends, recipes)]
             self._try_all(followers, self.limits.time_limit)
+            self._try_all(self._fast_math(), self.limits.time_limit)
             self._try_all(self._compiled_torch(), math.inf if self.limits.full else self.limits.time_limit)
             self._time_leaders()
             self._try_all(self._peer_trials(devices), self.limits.time_limit)
@@ -120,6 +121,14 @@ class Search:
             elif device:
                 self.untried[name] = str(min(reasons, key=lambda reason: "float" in str(reason)))
         return trials
+
+    def _fast_math(self) -> list[tuple[Result, None]]:
+        """The best float32 kernel on a GPU with approximate functions. It finds its own step and error."""
+        for best in self.ranked(Result.again):
+            entrant = replace(best.entrant, variant="fast_math")
+            if entrant.device == "cuda" and entrant.contender in ("cupy", "numba") and best.recipe.dtype == "float32":
+                return [(Result(entrant, best.recipe), None)]
+        return []
 
     def _compiled_torch(self) -> list[tuple[Result, Result]]:
         ranked, trials = self.ranked(Result.again), []

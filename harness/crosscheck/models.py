@@ -66,8 +66,8 @@ def gradient_cases() -> list[Workload]:
     for name in ("absorption", "rebound"):
         sample = _solvable_sample(_Feature(f"{FEATURES_FILE}:{name}", FEATURE_ROWS), FEATURE_ROWS)
         cases.append(dataclasses.replace(_ode_case(sample, "tsit5", "float64"), problem=name))
-    for name, method in (("lorenz", "tsit5"), ("robertson", "rodas5p"), ("neural:6", "tsit5")):
-        cases.append(Workload.on(Ensemble(name, FEATURE_ROWS), method, "float64", FEATURE_ROWS, RTOL["float64"]))
+    for name, method, rtol in (("lorenz", "tsit5", 1e-8), ("robertson", "rodas5p", 1e-6), ("neural:6", "tsit5", 1e-8)):
+        cases.append(Workload.on(Ensemble(name, FEATURE_ROWS), method, "float64", FEATURE_ROWS, rtol))
     return [case.differentiated() for case in cases]
 
 

@@ -19,6 +19,7 @@ VARIANTS: Mapping[tuple[str, str], Mapping[str, Any]] = {
     ("torch", "fused"): {"compile": True, "cuda_graphs": False},
     ("cupy", "from torch"): {"caller": "torch"},
     ("cubie", "untuned"): {"tuned": False},
+    **{(kernel, "fast_math"): {"fast_math": True} for kernel in ("cupy", "numba")},
     ("numba", "scalar"): {"lanes": False},
 }
 

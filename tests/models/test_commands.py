@@ -181,6 +181,18 @@ def result(backend, compiling, *timings, error=1e-5):
     )
 
 
+def test_fast_math_is_tried_for_a_float32_kernel_on_a_gpu_and_named_in_the_call(search, capsys):
+    plain = result("cupy", 1, (1000, 1.0))
+    single = dataclasses.replace(plain, entrant=Entrant("cupy", only="cuda"), recipe=Recipe("tsit5", "float32", False))
+    search.results = [plain]
+    assert search._fast_math() == []
+    search.results = [plain, single]
+    ((tried, _),) = search._fast_math()
+    search.results.append(dataclasses.replace(single, entrant=tried.entrant, timings=[Timing(1000, 0.5, 0)]))
+    assert recommendation.recommend(search, []) == 0
+    assert 'backend_options={"fast_math": True}' in capsys.readouterr().out
+
+
 def test_compiling_counts_for_one_solve_and_not_for_many(search, capsys):
     search.results = [
         result("numba", 10, (1000, 1.0)),

@@ -188,12 +188,8 @@ def test_a_model_file_and_a_solver_file_are_recorded(write, tmp_path):
     shutil.copy(ROOT / "examples" / "contender.py", "mine.py")
     write("def solve(task):\n    return [task.u0 for _ in task.saveat]", "idle.py")
     words = f"bench --problem {tmp_path}/model.py:plain --contender mine.py --contender idle.py --backend numba"
-    assert (
-        main(
-            f"{words} --device cpu --method tsit5 --sizes 8 --processes 1 --no-check --no-record --checkpoint run".split()
-        )
-        == 0
-    )
+    words += " --device cpu --method tsit5 --sizes 8 --processes 1 --no-check --no-record --checkpoint run"
+    assert main(words.split()) == 0
     frame = harness.load_results("run")
     assert set(frame.problem) == {"model.py:plain"} and set(frame.saves) == {5} and len(frame) == 9
     assert frame.groupby("contender").status.agg(set).to_dict() == {"numba": {"ok"}, "mine": {"ok"}, "idle": {"failed"}}
