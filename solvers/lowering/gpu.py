@@ -8,7 +8,7 @@ import functools
 import numpy as np
 
 from solvers.lowering.counting import cost_of
-from solvers.lowering.lower import Lowered, lower, size_of
+from solvers.lowering.lower import Lowered, size_of
 from solvers.lowering.statements import lower_for_kernel
 from solvers.lowering.teams.board import MOST_BYTES, WARP
 from solvers.lowering.teams.choice import SHARED_FACTORS, lower_for_team
@@ -22,9 +22,9 @@ from solvers.tracing.scalarize import scalar_cost
 FLAT_BUDGET = 16_000  # scalar operations in a block, beyond which the compiler takes too long
 _SPECIALISED_BUDGET = 20_000  # likewise, in all of a team's own code
 _MOST_UNROLLED_VECTORS = 1000  # operations in a step, each of which becomes a loop
-# Words of a step's variables that suit one thread. Not all are alive at once, so these exceed its 255 registers.
-_UNROLLED_STIFF, _UNROLLED_EXPLICIT, _ROLLED = 280, 520, 460
-_WARPS = (1, 2, 4, 8)  # in a specialised team; eight of them fill a multiprocessor's registers
+# Words of a step's variables that suit one thread. Not all are alive at once, so this exceeds its 255 registers.
+_THREAD_WORDS = 470
+_WARPS = (2, 4, 8)  # in a specialised team; eight of them fill a multiprocessor's registers
 _LONG_VECTOR, _FEW_RUNS = 8, 3
 
 
@@ -33,28 +33,26 @@ def lower_for_gpu(
     program: Program, team: int | None = None, lanes: int = WARP, shared_bytes: int = MOST_BYTES
 ) -> Lowered:
     """`shared_bytes` is the most shared memory that the device gives a block."""
-    if program.rolled is None or size_of(program) <= _ROLLED:
+    if program.rolled is None or size_of(program) <= _THREAD_WORDS:
         return lower_for_team(program, FLAT_BUDGET, team, lanes) or lower_for_kernel(program, FLAT_BUDGET)
-    if team is None and (rolled := _rolled_in_registers(program, program.rolled(), lanes, shared_bytes)):
-        return rolled
+    if team is None and (specialised := _specialised(program, program.rolled(), lanes, shared_bytes)):
+        return specialised
     if size_of(program) > FLAT_BUDGET and _is_slow_to_compile(_nodes(program, "advance")):
         program = program.rolled()
     return lower_for_team(program, FLAT_BUDGET, team, lanes) or lower_for_kernel(program, FLAT_BUDGET)
 
 
-def _rolled_in_registers(unrolled: Program, rolled: Program, lanes: int, shared_bytes: int) -> Lowered | None:
+def _specialised(unrolled: Program, rolled: Program, lanes: int, shared_bytes: int) -> Lowered | None:
     """None where the unrolled step fits a thread, where members can all run the same code, and past the budget."""
     factors = [node for node in rolled.blocks["advance"].values() if node.op == Op.LU_FACTOR]
     words = _step_words(rolled, factors)
-    if words <= (_UNROLLED_STIFF if factors else _UNROLLED_EXPLICIT) and size_of(unrolled) <= FLAT_BUDGET:
+    if words <= _THREAD_WORDS and size_of(unrolled) <= FLAT_BUDGET:
         return None
     if not factors and _is_regular(_nodes(rolled, "stage")):
         return None
     if is_too_long_for_registers(rolled):
         return None
-    warps = next((warps for warps in _WARPS if words <= warps * _ROLLED), _WARPS[-1])
-    if warps == 1:
-        return lower(rolled, flat=True)
+    warps = next((warps for warps in _WARPS if words <= warps * _THREAD_WORDS), _WARPS[-1])
     with contextlib.suppress(UnsuitedError):
         return lower_specialised(rolled, warps, lanes, shared_bytes // np.dtype(rolled.dtype).itemsize // lanes)
     return None
