@@ -62,7 +62,7 @@ class CpuEngine(Engine):
         outputs = {name: np.empty(*layout) for name, layout in self.lowered.output_shapes(batch).items()}
         values = [self._reals(batch) if dtype == REAL else batch.values[dtype] for dtype in VALUE_TYPES]
         arrays = [*values, self._indices, *batch.tables, *batch.columns, *outputs.values()]
-        words = np.array([0, 0, batch.n, batch.slots, *map(_address, arrays)], np.int64)
+        words = np.array([0, 0, batch.n, batch.slots, *(array.ctypes.data for array in arrays)], np.int64)
 
         def run() -> Outputs:
             self._share_out(batch.n, words.copy(), arrays)
@@ -79,12 +79,9 @@ class CpuEngine(Engine):
     def _share_out(self, n: int, words: Array, arrays: list[Array]) -> None:
         """Works through the rows, and wakes helpers whenever what is left is worth it."""
         width, group = self.width, self.group
-        workspace, address, reals = (
-            np.empty(self._workspace_bytes + CACHE_LINE, np.uint8),
-            _address(words),
-            int(words[ADDRESSES]),
-        )
-        work = functools.partial(self._solve, address, -(-_address(workspace) // CACHE_LINE) * CACHE_LINE, reals)
+        workspace = aligned_bytes(self._workspace_bytes, CACHE_LINE)
+        address, reals = words.ctypes.data, int(words[ADDRESSES])
+        work = functools.partial(self._solve, address, workspace.ctypes.data, reals)
         if n == width or (most_threads := _most_threads()) == 1:
             work(n, 1, True)
             return
@@ -107,10 +104,3 @@ class CpuEngine(Engine):
                 words[CURSOR], words[STOP] = n, 1  # after Ctrl-C, the helpers give up too
         if rows:
             self.seconds_per_row = seconds / rows
-
-
-def _address(array: Array) -> int:
-    """As `array.ctypes.data`, which takes four times as long."""
-    if array.flags.writeable and array.size:
-        return ctypes.addressof(ctypes.c_char.from_buffer(array))
-    return array.ctypes.data
