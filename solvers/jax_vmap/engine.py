@@ -31,7 +31,7 @@ ORDERS = ("jit(vmap)", "vmap(jit)", "jit(vmap(jit))")
 _PREALLOCATE = "XLA_PYTHON_CLIENT_PREALLOCATE"
 _BRIEF_SECONDS = 0.5
 # Whole loops become CUDA graphs, so that the host need not fetch each pass's condition.
-_LOOPS_ON_DEVICE = {
+_LOOPS_ON_DEVICE: dict[str, Any] = {
     "xla_gpu_enable_command_buffer": "FUSION,WHILE,CONDITIONAL,CUBLAS,CUSTOM_CALL",
     "xla_gpu_graph_min_graph_size": 1,
 }
@@ -57,19 +57,23 @@ def _without_preallocation() -> Iterator[None]:
 
 
 def create(program: Program, device: Device, options: Mapping[str, Any]) -> Engine:
-    options = read_options(options, order=ORDERS, optimize=(True, False), **ARRAY_OPTIONS)
+    options = read_options(options, order=ORDERS, optimize=(True, False), cuda_graphs=(True, False), **ARRAY_OPTIONS)
     style = choose_style(program, device, options, "jax", BUDGETS[device.kind], fuses_steps=device.kind == "cuda")
-    return JaxEngine(program, device, style, options.get("order", ORDERS[0]), options.get("optimize", True))
+    xla = _LOOPS_ON_DEVICE if device.kind == "cuda" and options.get("cuda_graphs", True) else {}
+    xla = xla if options.get("optimize", True) else xla | _QUICK_TO_COMPILE
+    return JaxEngine(program, device, style, options.get("order", ORDERS[0]), tuple(xla.items()))
 
 
 @functools.lru_cache(maxsize=64)
 class JaxEngine(Engine):
     xp = jnp
 
-    def __init__(self, program: Program, device: Device, style: Style, order: str, optimize: bool) -> None:
+    def __init__(
+        self, program: Program, device: Device, style: Style, order: str, xla: tuple[tuple[str, Any], ...]
+    ) -> None:
         self.lowered, self.style, self.order = lower(program, style.flat), style, order
         self.device = jax.devices(device.kind)[device.index]
-        self.options = (_LOOPS_ON_DEVICE if device.kind == "cuda" else {}) | ({} if optimize else _QUICK_TO_COMPILE)
+        self.xla_options = dict(xla)
         self.gpu = Gpu(self.device.local_hardware_id) if device.kind == "cuda" else None
         self.working_bytes = array_working_bytes(self.lowered)
         self._compiled: dict[tuple[Any, ...], Callable[..., Any]] = {}
@@ -126,7 +130,7 @@ class JaxEngine(Engine):
         with self._standard_settings():
             place = jax.device_put(np.int32(0), self.device).sharding
             shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=place), _arguments(batch))
-            return _compiled(jax.jit(solve_all).lower(*shapes), self.options)
+            return _compiled(jax.jit(solve_all).lower(*shapes), self.xla_options)
 
     def upload(self, batch: Batch) -> Run:
         solver, is_brief, was_stopped = self._solver(batch), False, False

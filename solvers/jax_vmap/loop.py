@@ -59,7 +59,6 @@ class Loop:
         n, count = lax.axis_size(ROWS), self.program.rows("places")
         per_slot = self.program.rows("saved") // count * n
         index_type = jnp.int32 if (slots + 1) * per_slot < 2**31 else jnp.int64
-
         changing = self._set_by([*self.step_blocks, "save"])
 
         def step_and_save(state: State) -> State:
@@ -70,11 +69,8 @@ class Loop:
             # With one flat axis, XLA leaves the saves where they are, and neighbours write to neighbouring addresses.
             within = jnp.arange(per_slot, dtype=index_type).reshape(-1, n)
             indices = (places.astype(index_type)[:, None] * per_slot + within).ravel()
-            stored = (
-                state[_SAVED]
-                .at[indices]
-                .set(saved.ravel(), mode="drop", unique_indices=True, wrap_negative_indices=False)
-            )
+            targets = state[_SAVED].at[indices]
+            stored = targets.set(saved.ravel(), mode="drop", unique_indices=True, wrap_negative_indices=False)
             return state | {_SAVED: stored}
 
         state = self._run("aim", state) | {SLOTS: jnp.int32(slots)}

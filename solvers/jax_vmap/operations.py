@@ -60,9 +60,8 @@ class JaxInterpreter(Interpreter):
 
     def lu_solve(self, node: Node, factors: Any, right_side: Any) -> Any:
         if self.unrolls_lu:
-            return lax.optimization_barrier(
-                jnp.stack(_function(routines(node.plan)[1], self.dtype)(factors, right_side))
-            )
+            elements = _function(routines(node.plan)[1], self.dtype)(factors, right_side)
+            return lax.optimization_barrier(jnp.stack(elements))
         return linalg.lu_solve(factors, jnp.atleast_1d(right_side))
 
     def lu_sound(self, _: Node, factors: Any) -> Any:

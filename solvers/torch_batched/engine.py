@@ -24,7 +24,7 @@ from solvers.torch_batched.loop import GraphedLoop, Loop
 from solvers.tracing.graph import ROW, make, ordered
 from solvers.tracing.operations import Op
 
-BUDGETS = {"cuda": Budgets(components=900, stiff_components=900, lu=1000), "cpu": Budgets(900, 900, 0)}
+BUDGETS = {"cuda": Budgets(components=900, stiff_components=2500, lu=1000), "cpu": Budgets(900, 900, 0)}
 EAGER_BUDGETS = Budgets(60, 60, 0)
 MOST_GRAPHED = 2**22  # trajectories; beyond this the kernels outlast their launches
 _SURELY_FREE = 2**26  # bytes
