@@ -76,7 +76,7 @@ def solve(
         seed: Selects an SDE's noise.
         first_trajectory: The number of the first row, so that the parts of an ensemble get the noise of the whole.
         chunk_size: The most trajectories on the device at once; by default what its memory allows.
-        backend_options: Tuning for a named back end; see docs/solver.md.
+        backend_options: Tuning for a named back end; see docs/backends.md.
         on_device: Leave the solution's arrays on the device, where DLPack can share them.
     """
     return _prepared(locals()).solve_once(on_device)
