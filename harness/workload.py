@@ -115,7 +115,10 @@ class Workload:
 
     def differentiated(self) -> Workload:
         """With the gradient of a loss by every parameter; see `harness.accuracy.gradients`."""
-        return replace(self, gradient=sum(map(np.size, replace(self, n=1).rows().defaults.values())))
+        numbers, arrays = replace(self, n=1).rows().continuous()
+        if self.family == "stochastic" or not (numbers or arrays):
+            raise ValueError(f"{self.problem}: a gradient has an outside answer only for an ODE with real parameters")
+        return replace(self, gradient=len(numbers) + sum(array.size for array in arrays.values()))
 
     def rows(self) -> Rows:
         """The ensemble, from which any trajectory can be taken."""

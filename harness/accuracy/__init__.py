@@ -50,8 +50,7 @@ def standard_of(workload: Workload, method_used: str = "") -> Standard:
     standard = standard_for(workload.benchmark, workload.inputs(), settings)
     if not workload.gradient:
         return standard
-    if not isinstance(standard, ReferenceStandard):
-        raise ValueError(f"{workload.problem}: there is no outside answer for the gradient of an SDE")
+    assert isinstance(standard, ReferenceStandard)
     return gradient_standard(workload, standard, standard.limit)
 
 

@@ -1,7 +1,7 @@
 """A workload's loss, and its gradient from outside: by a closed form, or by differences of SciPy's solutions.
 
 The loss is half the sum of the squared saves, with a weight for each trajectory. It is differentiated by every
-parameter. Each trajectory has its own copy of a single number, and all share an array.
+real parameter. Each trajectory has its own copy of a single number, and all share an array.
 """
 
 from __future__ import annotations
@@ -32,11 +32,9 @@ def output_name(parameter: str) -> str:
 
 def parameters_of(workload: Workload) -> tuple[dict[str, Array], dict[str, Array]]:
     """Those with a value for each trajectory, and the arrays."""
-    rows = workload.rows()
-    shared, swept = rows.given("params")
-    values = {name: np.array(x, workload.dtype) for name, x in (rows.defaults | shared | swept).items()}
-    each = {name: np.full(workload.n, x) for name, x in values.items() if name in swept or not x.ndim}
-    return each, {name: x for name, x in values.items() if name not in each}
+    numbers, arrays = workload.rows().continuous()
+    each = {name: np.full(workload.n, x, workload.dtype) for name, x in numbers.items()}
+    return each, {name: x.astype(workload.dtype) for name, x in arrays.items()}
 
 
 def weights_of(workload: Workload) -> Array:

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from harness.cli import INTERRUPTED, advise, corpus, options, sweeps
+from harness.cli import INTERRUPTED, advise, options, sweeps
 from harness.cli.record import destination, record
 from harness.experiments import bench, report
 from harness.experiments.plan import SUITES, Selection, Task, plan
@@ -18,6 +18,8 @@ from harness.results.records import UNCHECKED, Run
 from harness.workers import contenders
 from harness.workers.pool import require_workers
 from problems import own
+
+_FOR_A_CORPUS = ("models", "states", "stratified", "end", "references", "references_only")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -45,15 +47,30 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     flag("--no-record", action="store_true", help="stop at the checkpoint, for `odefleet record` to store later")
     flag("--list", action="store_true", help="print the cells and measure nothing")
     advise.add_arguments(parser)
-    corpus.add_arguments(parser)
+    _add_corpus(parser)
+
+
+def _add_corpus(parser: argparse.ArgumentParser) -> None:
+    purpose = "It also takes --error, --method, --budget, --sizes, --time-limit, --resume, --results and --list."
+    flag = parser.add_argument_group("a folder of models", purpose).add_argument
+    flag("--corpus", type=Path, metavar="FOLDER", help="measure every model file in it; or print a stored corpus run")
+    flag("--models", type=options.listed, action="extend", metavar="IDS", help="only these; * matches any")
+    interval = sweeps.argument_type(lambda text: sweeps.numbers(text, "LOW:HIGH"))
+    flag("--states", type=interval, metavar="LOW:HIGH", help="only models of about this size")
+    flag("--stratified", action="store_true", help="only a fixed sample, of six models from each band of sizes")
+    flag("--end", type=options.positive, metavar="TIME", help="of the span (default: 100)")
+    flag("--references", type=Path, metavar="FOLDER", help="where reference answers are kept, or were put")
+    flag("--references-only", action="store_true", help="make the references, for a machine without libRoadRunner")
 
 
 def run(arguments: argparse.Namespace) -> int:
     if not arguments.list:
         require_workers()
     if arguments.corpus:
+        from harness.cli import corpus  # it imports SciPy's integrators, which take a second
+
         return corpus.run(arguments)
-    options.refuse(arguments, corpus.OWN_OPTIONS, "{} needs --corpus FOLDER")
+    options.refuse(arguments, _FOR_A_CORPUS, "{} needs --corpus FOLDER")
     if advise.is_asked_for(arguments):
         return advise.run(arguments)
     start = time.monotonic()

@@ -10,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import solvers
-from harness.cli import INTERRUPTED, options, sweeps
+from harness.cli import INTERRUPTED, options
 from harness.experiments import bench
 from harness.experiments.corpus import entries, summary
 from harness.experiments.corpus.answers import Question
@@ -26,24 +26,10 @@ from harness.workers.pool import Options
 from solvers.cache import cache_folder
 
 PEERS = ("roadrunner", "cvode", "heyoka", "cubie", "diffrax")  # the quickest to compile first, in case time runs out
-OWN_OPTIONS = ("models", "states", "stratified", "end", "references", "references_only")
 _FOREIGN = (
     *("problems", "problem", "experiment", "max_size", "checkpoint", "only_missing", "no_record", "floor", "dtype"),
     *("full", "set", "grid", "sample", "n", "params", "processes"),
 )
-
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    purpose = "It also takes --error, --method, --budget, --sizes, --time-limit, --resume, --results and --list."
-    flag = parser.add_argument_group("a folder of models", purpose).add_argument
-    flag("--corpus", type=Path, metavar="FOLDER", help="measure every model file in it; or print a stored corpus run")
-    flag("--models", type=options.listed, action="extend", metavar="IDS", help="only these; * matches any")
-    interval = sweeps.argument_type(lambda text: sweeps.numbers(text, "LOW:HIGH"))
-    flag("--states", type=interval, metavar="LOW:HIGH", help="only models of about this size")
-    flag("--stratified", action="store_true", help="only a fixed sample, of six models from each band of sizes")
-    flag("--end", type=options.positive, metavar="TIME", help=f"of the span (default: {Settings.end:g})")
-    flag("--references", type=Path, metavar="FOLDER", help="where reference answers are kept, or were put")
-    flag("--references-only", action="store_true", help="make the references, for a machine without libRoadRunner")
 
 
 def run(arguments: argparse.Namespace) -> int:

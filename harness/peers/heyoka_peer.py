@@ -153,5 +153,6 @@ def _operation(heyoka: Any, number: type, name: str, *operands: Any) -> Any:
     if name == "pow":
         return operands[0] ** operands[1]
     if name not in SMOOTH:
-        raise Unsupported(f"a Taylor method needs smooth equations that it has rules for, and these use {name}")
+        what = "a table" if name == "const" else name
+        raise Unsupported(f"a Taylor method needs smooth equations that it has rules for, and these use {what}")
     return function_named(name, heyoka)(*operands)

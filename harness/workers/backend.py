@@ -59,18 +59,19 @@ def _gradient(workload: Workload, backend: str, device: str, options: Mapping[st
     caller = options.pop("caller", "torch" if backend == "torch" or not find_spec("jax") else "jax")
     if not find_spec(caller):
         raise Unsupported("a gradient is taken with JAX or torch, and needs it installed")
-    settings = {name: x for name, x in (workload.inputs() | workload.settings()).items() if name != "params"}
+    settings, params = workload.inputs() | workload.settings(), arrays.swept | arrays.learned
+    settings["params"] = {name: x for name, x in settings.get("params", {}).items() if name not in params}
     function = solvers.differentiable(arrays.problem, **settings, backend=backend, backend_options=options)
     saves = slice(None) if workload.keeps_saves else -1
 
-    def solve(params: Mapping[str, Any]) -> tuple[Any, Any, None]:
-        solution = function.solution(params)
+    def solve(values: Mapping[str, Any]) -> tuple[Any, Any, None]:
+        solution = function.solution(values)
         return solution.u[:, saves].T if caller == "jax" else solution.u[:, saves], solution.ok, None
 
     gradient: Any
     if caller == "jax":
-        gradient = jax_gradient(workload.method, solve, (arrays.swept | arrays.learned,), workload, device)
+        gradient = jax_gradient(workload.method, solve, (params,), workload, device)
     else:
-        gradient = TorchGradient(workload.method, lambda _, params: solve(params), arrays, device, workload)
+        gradient = TorchGradient(workload.method, lambda _, values: solve(values), arrays, device, workload)
     gradient.caller = caller
     return cast(Solve, gradient)

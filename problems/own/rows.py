@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from solvers import ODE, SDE
+from solvers import ODE, SDE, Summary
 from solvers.inspection import REQUIRED, defaults_of, event_rows
 from solvers.validation import Array, by_name, padded_rows, unknown_name, whole_number
 
@@ -110,6 +110,16 @@ class Rows:
         """What `params` or `u0` sets for all trajectories, and what it sets for each."""
         return _of(self._shared, argument), _of(self._swept, argument)
 
+    def continuous(self) -> tuple[dict[str, Array], dict[str, Array]]:
+        """The real parameters that a gradient can be by: the single numbers, which may be swept, and shared arrays."""
+        shared, swept = self.given("params")
+        values = {name: x for name, x in (self.defaults | shared).items() if name not in swept}
+        real = {name: np.asarray(x) for name, x in values.items() if isinstance(x, float | np.ndarray)}
+        real = {name: x for name, x in real.items() if x.dtype.kind == "f"}
+        numbers = {name: x for name, x in real.items() if not x.ndim}
+        numbers |= {name: column for name, column in swept.items() if column.ndim == 1}
+        return numbers, {name: x for name, x in real.items() if x.ndim}
+
     @property
     def has_own_times(self) -> bool:
         return ("tspan", "") in self._swept or own_rows(self.extras) is not None
@@ -127,14 +137,27 @@ class Rows:
 
     def take(self, rows: Array) -> dict[str, Any]:
         values = self._shared | {key: column[rows] for key, column in self._swept.items()}
-        return self._inputs(values, len(rows)) | take_rows(self.extras, rows)
+        return self._inputs(values, len(rows)) | take_rows(self.extras, rows) | self._observed(rows)
 
     def one(self, row: int) -> Trajectory:
         swept = {key: column[row].astype(np.result_type(column, float)) for key, column in self._swept.items()}
         values = self._shared | swept
         start, end = values.get(("tspan", ""), self._problem.tspan)
-        extras = self.extras | take_rows(self.extras, row)
+        extras = self.extras | take_rows(self.extras, row) | self._observed(row)
         return Trajectory(_of(values, "params"), _of(values, "u0"), (float(start), float(end)), extras)
+
+    def _observed(self, rows: Array | int) -> dict[str, Any]:
+        """The summaries for these rows, if any has observations for each trajectory."""
+        summaries, saves = self.extras.get("summaries", {}), np.shape(self.extras.get("saveat", [0]))[-1:]
+        cut = {}
+        for name, summary in summaries.items():
+            if summary.kind == "squares":
+                values, weights = np.broadcast_arrays(summary.observations.values, summary.observations.weights)
+                if values.shape[:2] == (self.n, *saves):
+                    cut[name] = Summary.squares(values[rows], summary.of, weights[rows])
+                elif values.shape == 2 * np.shape(rows):  # square, so it would be taken for a row each
+                    cut[name] = Summary.squares(np.array([values] * len(values)), summary.of, weights)
+        return {"summaries": {**summaries, **cut}} if cut else {}
 
     def _inputs(self, values: Mapping[tuple[str, str], Any], n: int) -> dict[str, Any]:
         problem = self._problem

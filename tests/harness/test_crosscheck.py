@@ -13,11 +13,12 @@ from harness.crosscheck import check, report
 from harness.crosscheck.cases import CASES, Case, select_cases
 from harness.crosscheck.verdicts import family_of, judge_case, label_of
 from harness.workers import contenders
-from harness.workers.entrants import quick_to_compile
+from harness.workers.entrants import Entrant, quick_to_compile
 from harness.workers.worker import WorkerLost
 from harness.workload import Outcome
 
-ON_CPU = [quick_to_compile(backend, "cpu") for backend in ("jax", "torch", "numba")]
+QUICK_JAX = Entrant("jax", only="cpu", given_options={"optimize": False})
+ON_CPU = [QUICK_JAX, quick_to_compile("torch", "cpu"), quick_to_compile("numba", "cpu")]
 FIXED = Case("duffing", "rk4", 1e-2, fixed=True, dense=True).workload
 
 

@@ -60,9 +60,13 @@ MODELS = """
     caught = bouncing | dict(events=bouncing["events"] | {"top": Event(lambda t, u: u[1], direction=-1, terminal=True)})
     fitted = dict(
         problem=ODE(lambda t, u, k=np.array([0.5, 2.0]): -k * u, [1, 2], (0, 1)),
+        u0=np.linspace([1, 2], [2, 3], 20),
         saveat=[0.5, 1],
         sensitivities=["k", "u0"],
-        summaries={"misfit": Summary.squares([[0.7, np.nan], [0.6, 0.3]], weights=[1, 2])},
+        summaries={
+            "shared": Summary.squares([[0.7, np.nan], [0.6, 0.3]], weights=[1, 2]),
+            "own": Summary.squares(np.arange(80).reshape(20, 2, 2)),
+        },
     )
     odeint = ODE(lambda y, t: y * (1 - y / 10), [1], (0, 5))
     noisy = dict(
