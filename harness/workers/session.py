@@ -54,6 +54,7 @@ class Session:
         for package in dict.fromkeys((self.contender.FRAMEWORK, *packages)):
             with contextlib.suppress(ImportError):
                 _wake(package, device)
+        self.name = name
         gc.freeze()  # `release` then need not walk the framework's objects
 
     def release(self) -> None:
@@ -177,7 +178,12 @@ class Session:
         return float(reference.error({name: values[rows] for name, values in self.outputs().items()}))
 
     def count_launches(self) -> int:
-        return instruments.count_launches(self.contender.FRAMEWORK, self.solve.run)
+        solve = self.solve
+        if self.name == "jax":  # its loops run inside a CUDA graph, where the profiler sees no kernels
+            solve = self.contender.build(self.workload, self.device, {**self.options, "cuda_graphs": False})
+            solve.upload()
+            solve.run()
+        return instruments.count_launches(self.contender.FRAMEWORK, solve.run)
 
     def invoke(self, function: Callable[..., Any], *arguments: Any) -> Any:
         """Call it in this process."""
