@@ -6,7 +6,7 @@ many steps as there are saves. A scattering program has the block `save` in plac
     start, with `slots` set to their number
     aim
     while unfinished:
-        advance, if `save` does not include it, and the detours
+        advance and the detours, if there are any; otherwise `save` includes the step
         save
         store each equal part of `saved` in the slot that `places` gives
     finish
@@ -31,9 +31,8 @@ _MOST_AT_ONCE, _MOST_NUMBERS = 4, 32  # saves in one pass, and numbers in them
 
 def for_saves(program: Program, slots: int, scatter: bool | None) -> Program:
     """The program that an array back end should run. `scatter` is None to choose by the number of saves."""
-    if scatter is None:
-        scatter = program.adaptive and slots >= _FEWEST_SLOTS
-    if not (scatter and program.has_saves) or "cruise" in program.blocks:  # which keeps the batch in step anyway
+    wanted = slots >= _FEWEST_SLOTS if scatter is None else scatter
+    if not (wanted and program.adaptive and program.has_saves):
         return program
     several = slots >= _MANY_SLOTS and _MOST_AT_ONCE * program.rows("saved") <= _MOST_NUMBERS
     return _scattering(program, _MOST_AT_ONCE if several else 1)
@@ -59,7 +58,7 @@ def _scattering(program: Program, count: int) -> Program:
         passes.append(_masked(sample, due) | stored | {place: where(due, SLOT, SLOTS)})
         passes.append(_masked(aim, due & ~is_last) | {UNFINISHED: UNFINISHED & ~(due & is_last)})
     blocks["save"] = then(*passes)
-    if program.adaptive and not program.detours:
+    if not program.detours:
         readers = [*blocks["aim"].values(), *blocks["finish"].values(), *itertools.chain(*program.outputs.values())]
         blocks["save"] = _retracing(blocks.pop("advance"), blocks["save"], readers)
     blocks["start"] = blocks["start"] | {UNFINISHED: const(True, BOOL)}

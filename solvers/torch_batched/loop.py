@@ -33,9 +33,9 @@ class Loop:
         self.run("start")
         if self.scatters:
             while self.state[UNFINISHED].any():
-                if "advance" in self.program.blocks:
+                if self.program.detours:
                     self._step()
-                self.run("save", 1 if "advance" in self.program.blocks else self.advances_per_check)
+                self.run("save", 1 if self.program.detours else self.advances_per_check)
         else:
             for number in range(len(self.saved)):
                 if number:

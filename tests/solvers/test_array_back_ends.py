@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.linalg import expm
 
-from solvers import ODE, SDE, Event, SolverWarning, Status, Summary, solve
+from solvers import ODE, Event, SolverWarning, Status, Summary, solve
 from tests.solvers.test_back_ends import available
 
 SPRING = ODE(lambda t, u, k=1.0: [k * u[1], -k * u[0]], [0, 1], (0, 1))
@@ -36,13 +36,10 @@ def test_scattered_saves_beside_a_trajectory_that_fails(place):
 
 
 @settings(max_examples=8)
-@given(
-    saves=st.lists(st.lists(st.integers(0, 80), min_size=1, max_size=70, unique=True), min_size=4, max_size=4),
-    steps=st.sampled_from([{}, {"dt": 0.02}]),
-)
-def test_each_trajectory_has_its_own_scattered_saves(saves, steps):
+@given(saves=st.lists(st.lists(st.integers(0, 80), min_size=1, max_size=70, unique=True), min_size=4, max_size=4))
+def test_each_trajectory_has_its_own_scattered_saves(saves):
     times = [np.sort(row) / 80 for row in saves]
-    sol = solve(SPRING, params={"k": RATES}, saveat=times, **steps, **on(("torch", "cpu"), scatter=True))
+    sol = solve(SPRING, params={"k": RATES}, saveat=times, **on(("torch", "cpu"), scatter=True))
     for k, row, u in zip(RATES, times, sol.u, strict=True):
         assert_allclose(u[: len(row), 0], np.sin(k * row), atol=1e-4)
 
@@ -54,9 +51,9 @@ def test_each_trajectory_has_its_own_scattered_saves(saves, steps):
         (SPRING, {"events": {"e": Event(lambda t, u: u[0], action=lambda t, u: -u, record=2, terminal=2)}}),
         (SPRING, {"events": {"e": Event.at([0.5], lambda t, u: 2 * u)}, "method": "rosenbrock23", "rtol": 1e-2}),
         (SPRING, {"summaries": {"top": Summary.maximum(lambda t, u: u[0])}, "keep_paths": False}),
-        (SDE(lambda t, x, k=1.0: -k * x, lambda t, x: 1, [1], (0, 1)), {"dt": 0.1, "tspan": [[0, 1], [0, 2]] * 2}),
+        (SPRING, {"tspan": [[0, 1], [0, 2]] * 2, "method": "vern7", "tstops": [0.25]}),
     ],
-    ids=["crossings", "stops", "summary", "noise"],
+    ids=["crossings", "stops", "summary", "spans"],
 )
 def test_scattering_gives_what_waiting_gives(place, problem, arguments):
     arguments = {"params": {"k": RATES}, "saveat": np.linspace(0, 1, 65), **arguments}
