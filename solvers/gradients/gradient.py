@@ -14,7 +14,7 @@ from solvers.errors import warn
 from solvers.gradients.inputs import replacements
 from solvers.gradients.modes import choose_mode
 from solvers.gradients.reverse import Reverse
-from solvers.gradients.running import Runner, Statuses, numbers
+from solvers.gradients.running import Runner, Solved, Statuses, numbers
 from solvers.gradients.values import Key, Value, values_of, with_outputs
 from solvers.model import trace_without_sensitivities
 from solvers.reporting import warn_of_failures
@@ -139,9 +139,7 @@ class Gradient:
 
     def _run(self, solve: _Solve, replaced: Mapping[str, Any]) -> _Run:
         program, timetable, inputs = solve.translation
-        outputs = self._runner.run(program, {**inputs, **replaced}, self._request.n, timetable.slots)
-        with self.engine.context():
-            return _Run(solve, outputs, Statuses.of(outputs["status"][0]))
+        return _Run(solve, *self._runner.solve(program, {**inputs, **replaced}, self._request.n, timetable.slots))
 
     def _linearisation(self, run: _Run, pull_back: Callable[[Mapping[Key, Any]], dict[str, Any]]) -> Linearisation:
         with self.engine.context():
@@ -178,11 +176,9 @@ class Gradient:
             run = run or self._run(self._with_tangents, replaced)
             gradients, statuses = self._contract(run, rows), run.statuses
         else:
-            plain, solved = self._plain, None if run is None else run.outputs
-            reverse = Reverse(
-                self._request, self._model, self._runner, solved, lambda: self._run(plain, replaced).outputs
-            )
-            gradients, statuses = reverse.gradients(plain.translation, replaced, plain.values, rows)
+            plain, known = self._plain, None if run is None else Solved(run.outputs, run.statuses)
+            reverse = Reverse(self._request, self._model, self._runner, plain.translation, replaced, known)
+            gradients, statuses = reverse.gradients(plain.values, rows)
         with self.engine.context():
             if statuses.any_failed:
                 gradients = self._after_failures(gradients, rows, statuses.codes)

@@ -8,9 +8,10 @@ from solvers.tracing.scalarize import scalar_cost
 from solvers.validation import unknown_name
 
 MODES = ("auto", "forward", "reverse")
-_REVERSE_SOLVES = 5  # what the plain solve, the tape and the adjoint cost together; a direction costs one
-_TAPED_NUMBER = 25  # the operations that could be done while one is written and read back
-_TAPED_BESIDE_STATE = 4
+# Measured costs, in plain solves: of reverse mode's three passes, and of one direction forwards.
+_REVERSE, _DIRECTION, _STIFF_DIRECTION = 6, 1, 2.3
+_IN_REGISTERS, _SPILLING = 48, 2.5  # states with their tangents, beyond which a direction costs this much more
+_TAPED_NUMBER, _TAPED_BESIDE_STATE = 120, 4  # the operations that writing and reading one is worth; and their count
 
 
 def choose_mode(request: Request, model: Model, wanted: str = "auto") -> str:
@@ -22,12 +23,14 @@ def choose_mode(request: Request, model: Model, wanted: str = "auto") -> str:
     if wanted != "auto":
         return wanted
     directions = sum(len(each.elements) for each in request.independents)
-    if obstacle or directions < _REVERSE_SOLVES:
+    if obstacle or directions <= 1:
         return "forward"
-    size, stages = model.system.size, max(len(getattr(request.method, "b", ())), request.method.order)
+    size, method = model.system.size, request.method
+    each = _STIFF_DIRECTION if method.family == "stiff" else _DIRECTION
+    forward = 1 + directions * each * (_SPILLING if size * (1 + directions) > _IN_REGISTERS else 1)
+    stages = max(len(getattr(method, "b", ())), method.order)
     step = stages * (scalar_cost(model.continuous_expressions) + stages * size)
-    reverse = _REVERSE_SOLVES * step + _TAPED_NUMBER * (size + _TAPED_BESIDE_STATE)
-    return "forward" if (1 + directions) * step <= reverse else "reverse"
+    return "forward" if forward <= _REVERSE + _TAPED_NUMBER * (size + _TAPED_BESIDE_STATE) / step else "reverse"
 
 
 def _obstacle_to_reverse(model: Model) -> str | None:

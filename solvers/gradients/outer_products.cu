@@ -17,15 +17,15 @@ __device__ void load(real (*tile)[PITCH], const real* rows, int count, long long
 
 extern "C" __global__ void __launch_bounds__(THREADS) summed_products(
     const real* __restrict__ left, const real* __restrict__ right, real* __restrict__ sums,
-    long long slots, long long slot_stride, long long terms, long long n
+    unsigned slots, unsigned terms, long long slot_stride, long long n
 ) {
     __shared__ __align__(16) real lefts[SIDE * DOWN][PITCH];
     __shared__ __align__(16) real rights[SIDE * ACROSS][PITCH];
     const int top = blockIdx.y * SIDE * DOWN, side = blockIdx.z * SIDE * ACROSS;
     const int x = threadIdx.x % SIDE, y = threadIdx.x / SIDE % SIDE, group = threadIdx.x / (SIDE * SIDE);
-    const long long chunks = (n + CHUNK - 1) / CHUNK;
+    const unsigned chunks = (n + CHUNK - 1) / CHUNK;
     real sum[DOWN][ACROSS] = {};
-    for (long long job = blockIdx.x; job < slots * terms * chunks; job += gridDim.x) {
+    for (unsigned job = blockIdx.x; job < slots * terms * chunks; job += gridDim.x) {
         const long long first = job % chunks * CHUNK, term = job / chunks % terms, slot = job / chunks / terms;
         __syncthreads();
         load<SIDE * DOWN>(lefts, left + slot * slot_stride + (term * ROWS + top) * n, ROWS - top, n, first);

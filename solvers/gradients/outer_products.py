@@ -25,7 +25,7 @@ def summed_products(xp: Any, left: Any, right: Any) -> Any:
         kernel, tiles = _kernel(xp, left.dtype.name, rows, columns)
         blocks = max(1, min(_BLOCKS // (tiles[0] * tiles[1]), slots * terms * n * left.itemsize // _CHUNK_BYTES))
         sums = xp.empty((blocks * _GROUPS, rows, columns), left.dtype)
-        sizes = map(np.int64, (slots, left.strides[0] // left.itemsize, terms, n))
+        sizes = np.uint32(slots), np.uint32(terms), np.int64(left.strides[0] // left.itemsize), np.int64(n)
         kernel((blocks, *tiles), (_SIDE * _SIDE * _GROUPS,), (left, right, sums, *sizes))
         return sums.sum(0)
     exactly = {"precision": "highest"} if library == "jax" else {}

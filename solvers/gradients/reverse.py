@@ -10,7 +10,7 @@ import numpy as np
 
 from solvers.device_arrays import to_numpy
 from solvers.gradients.adjoint import Adjoint, adjoint_of, cotangent_name
-from solvers.gradients.running import Inputs, Runner, Statuses, numbers
+from solvers.gradients.running import Inputs, Runner, Solved, Statuses, numbers
 from solvers.gradients.sweeps import Sums, Sweeps
 from solvers.gradients.tape import RESTED, UNFINISHED, tape_program
 from solvers.gradients.values import Key, Value
@@ -27,7 +27,6 @@ from solvers.tracing.adjoints import pull_back
 from solvers.tracing.graph import Node, given
 from solvers.tracing.interpreter import Schedule
 from solvers.translation import Translation
-from solvers.validation import Array
 
 
 @functools.lru_cache(maxsize=32)
@@ -56,36 +55,40 @@ class _Programs:
 
 
 class Reverse:
-    """One pull-back. `solve` gives the plain solve's outputs, and `solved` has them if they are known."""
+    """One pull-back. `solved` is the plain solve, if that has been run with these inputs."""
 
     def __init__(
-        self, request: Request, model: Model, runner: Runner, solved: Inputs | None, solve: Callable[[], Inputs]
+        self,
+        request: Request,
+        model: Model,
+        runner: Runner,
+        plain: Translation,
+        replaced: Inputs,
+        solved: Solved | None,
     ) -> None:
-        self.request, self.model, self.runner, self._solved, self._solve = request, model, runner, solved, solve
+        self.request, self.model, self.runner, self.plain = request, model, runner, plain
+        self._inputs, self._solved = plain.inputs | replaced, solved
 
-    def gradients(
-        self, plain: Translation, replaced: Inputs, values: Mapping[Key, Value], cotangents: Mapping[Key, Any]
-    ) -> tuple[dict[str, Any], Statuses]:
+    def gradients(self, values: Mapping[Key, Value], cotangents: Mapping[Key, Any]) -> tuple[dict[str, Any], Statuses]:
         """Each as elements x (1 or trajectories), without the failed trajectories."""
-        request, runner, timetable = self.request, self.runner, plain.timetable
+        request, runner, timetable = self.request, self.runner, self.plain.timetable
         used = tuple((key, value) for key, value in values.items() if key in cotangents)
         programs = _Programs(self.model, request.method, timetable.timing, request.u0_leaf, used)
-        inputs = plain.inputs | replaced | numbers(save_slots=timetable.slots, save_count=len(timetable.saves))
+        inputs = self._inputs | numbers(save_slots=timetable.slots, save_count=len(timetable.saves))
         with runner.engine.context():
             inputs |= {cotangent_name(value): cotangents[key].reshape(-1, request.n) for key, value in used}
         sums = self._sums(programs, programs.tape, inputs, request.n, self._wanted)
         with runner.engine.context():
-            if self._solved is not None:
-                status = self._solved["status"][0]
-                sums = sums._replace(status=runner.xp.where(succeeded(status), sums.status, status))
             statuses = Statuses.of(sums.status)
-            rested = np.flatnonzero(to_numpy(sums.status) == RESTED) if statuses.any_failed else np.empty(0, int)
-        if rested.size:
-            sums = self._with_rested(programs, inputs, sums, rested)
+            has_rested = statuses.any_failed and bool((sums.status == RESTED).any())
+        if has_rested:
+            sums = self._with_rested(programs, inputs, sums)
         with runner.engine.context():
-            return self._by_name(programs, sums.cotangents, inputs), Statuses.of(
-                sums.status
-            ) if rested.size else statuses
+            if (failed := self._known_failures()) is not None:
+                statuses = Statuses(runner.xp.where(succeeded(failed), sums.status, failed), True)
+            elif has_rested:
+                statuses = Statuses.of(sums.status)
+            return self._by_name(programs, sums.cotangents, inputs), statuses
 
     def _sums(self, programs: _Programs, tape: Program, inputs: Inputs, n: int, wanted: Callable[[], Any]) -> Sums:
         """The last length is tried first, which may spare the plain solve."""
@@ -96,9 +99,12 @@ class Reverse:
         programs.lengths[tape] = _allowing_for(sums.length, length)
         return sums
 
-    def _with_rested(self, programs: _Programs, inputs: Inputs, sums: Sums, rows: Array) -> Sums:
-        """Adds the trajectories `rows` from a probing tape. Their number is rounded up, as JAX compiles for it."""
+    def _with_rested(self, programs: _Programs, inputs: Inputs, sums: Sums) -> Sums:
+        """Adds those trajectories from a probing tape. Their number is rounded up, as JAX compiles for each."""
         runner, xp, size, n = self.runner, self.runner.xp, self.model.system.size, self.request.n
+        with runner.engine.context():
+            rested = sums.status == RESTED
+            rows, place = to_numpy(xp.argwhere(rested))[:, 0], (xp.cumsum(rested, 0) - 1) * rested
         padded = np.resize(rows, min(1 << (len(rows) - 1).bit_length(), n))
         wanted = (np.arange(len(padded)) < len(rows))[None].astype(np.int32)
         with runner.engine.context():
@@ -106,25 +112,29 @@ class Reverse:
         inputs |= tolerance_inputs(self.request.tolerances, size, 2, 2 * size)
         more = self._sums(programs, programs.probing_tape, inputs, len(padded), lambda: wanted)
 
-        source = np.arange(n)
-        source[rows] = n + np.arange(len(rows))
         with runner.engine.context():
             pairs = zip(programs.adjoint.reached, sums.cotangents, more.cotangents, strict=True)
-            cotangents = [a + b if node.shared else xp.concatenate([a, b], 1)[:, source] for node, a, b in pairs]
-            return Sums(sums.length, cotangents, xp.concatenate([sums.status, more.status])[source])
+            cotangents = [a + b if node.shared else xp.where(rested, b[:, place], a) for node, a, b in pairs]
+            return Sums(sums.length, cotangents, xp.where(rested, more.status[place], sums.status))
+
+    def _known_failures(self) -> Any:
+        """The plain solve's statuses, if it has run and some failed."""
+        return self._solved.statuses.codes if self._solved and self._solved.statuses.any_failed else None
 
     def _wanted(self) -> Any:
         """Trajectories that have failed once are not run again, which might take them long."""
         with self.runner.engine.context():
-            if self._solved is None:
+            if (statuses := self._known_failures()) is None:
                 return self.runner.zeros(1, self.request.n, "int32") + 1
-            return self.runner.on_device(succeeded(self._solved["status"]), "int32")
+            return self.runner.on_device(succeeded(statuses)[None], "int32")
 
     def _estimated_length(self) -> int:
-        self._solved = solved = self._solved or self._solve()
+        program, timetable, _ = self.plain
+        self._solved = self._solved or self.runner.solve(program, self._inputs, self.request.n, timetable.slots)
+        outputs = self._solved.outputs
         with self.runner.engine.context():
-            counts = (solved[f"count{i}"] for i in range(len(self.model.events)))
-            entries = sum(counts, solved["n_accepted"] + solved["n_rejected"]) * succeeded(solved["status"])
+            counts = (outputs[f"count{i}"] for i in range(len(self.model.events)))
+            entries = sum(counts, outputs["n_accepted"] + outputs["n_rejected"]) * succeeded(outputs["status"])
             return _allowing_for(int(entries.max()) + 2, 0)
 
     def _by_name(self, programs: _Programs, cotangents: list[Any], inputs: Inputs) -> dict[str, Any]:

@@ -31,6 +31,11 @@ class Statuses(NamedTuple):
         return cls(codes, bool(codes.max()) and not succeeded(codes).all())
 
 
+class Solved(NamedTuple):
+    outputs: Inputs
+    statuses: Statuses
+
+
 class Runner:
     """The `first` program decides the back end and the device, if they are `"auto"`."""
 
@@ -52,6 +57,11 @@ class Runner:
         outputs = engine.upload(batch)()
         with engine.context():
             return {name: engine.as_array(output)[..., :n] for name, output in outputs.items()}
+
+    def solve(self, program: Program, inputs: Mapping[str, Any], n: int, slots: int) -> Solved:
+        outputs = self.run(program, inputs, n, slots)
+        with self.engine.context():
+            return Solved(outputs, Statuses.of(outputs["status"][0]))
 
     def _column(self, engine: Engine, source: Any, n: int, dtype: Any) -> Column:
         """A run on the CPU ends before its inputs can change, so it needs no copy of them."""

@@ -22,6 +22,7 @@ from solvers.stepping.program import Program
 MOST_BYTES = {"cpu": 2**23 * max(usable_cores(), 2), "cuda": 2**33}  # of tape and factors at one time
 FEWEST_ROWS = {"cpu": 64, "cuda": 2**13}  # below which checkpoints cost less than an idle device
 _SURELY_FITS = 2**28  # bytes
+_FITTED: dict[tuple[str, str], int] = {}  # bytes that were free before; asking a GPU can take milliseconds
 _LONGEST_IN_FLOAT32 = 2**24  # entries, which the tape counts in its own precision
 
 
@@ -49,9 +50,9 @@ class Sweeps:
         copies = 2 if runner.backend in ("jax", "torch") else 1  # of the factors, to multiply them
         entry = itemsize * (self.tape.rows("saved") + copies * self.adjoint.passes * program.rows("saved"))
         fixed = itemsize * 2 * program.rows("totals") + runner.engine_of(program).working_bytes
-        room = MOST_BYTES[kind]
-        if min(room, n * (length * entry + fixed)) > _SURELY_FITS:
-            room = min(room, runner.engine.free_memory() // 2)
+        room = min(MOST_BYTES[kind], n * (length * entry + fixed))
+        if room > _FITTED.get(key := (runner.backend, runner.device), _SURELY_FITS):
+            room = _FITTED[key] = min(room, runner.engine.free_memory() // 2)
         rows = room // (length * entry + fixed)
         if rows >= min(n, FEWEST_ROWS[kind]):
             return Plan(_even(n, rows), length, 1)

@@ -60,9 +60,13 @@ def _specialised(unrolled: Program, rolled: Program, lanes: int, shared_bytes: i
 
 def is_too_long_for_registers(rolled: Program) -> bool:
     """Whether its code as scalars would be past the budget, so that its vectors stay in memory."""
-    factoring = sum(2 * node.plan.operations for node in rolled.blocks["advance"].values() if node.op == Op.LU_FACTOR)
-    # Besides the stage there are the probe of the first step and, at about its length again, the Jacobian.
-    return (3 if factoring else 2) * scalar_cost(rolled.blocks["stage"].values()) + factoring > _SPECIALISED_BUDGET
+    plans = [node.plan for node in rolled.blocks["advance"].values() if node.op == Op.LU_FACTOR]
+    stage = rolled.blocks["stage"]
+    # Besides the stage there are the probe of the first step and, at about its length again, the Jacobian. Tangents
+    # lengthen the stage much more than those.
+    has_tangents = any(target.size > plan.size for target in stage for plan in plans)
+    stages = 1.5 if has_tangents else 3 if plans else 2
+    return stages * scalar_cost(stage.values()) + sum(2 * plan.operations for plan in plans) > _SPECIALISED_BUDGET
 
 
 def _is_slow_to_compile(step: list[Node]) -> bool:

@@ -172,6 +172,11 @@ def test_a_solution_at_rest_still_has_accurate_gradients(kernel):
     assert_allclose(on_host(found["u0"]), [[0, 1], [0, 3], [0, 5], [0, 7]], atol=1e-5)
 
 
+def test_the_mode_follows_the_number_of_inputs():
+    problem = ODE(lambda t, u, w, k=1.0: -k * u * w.sum(), [1, 2], (0, 1), {"w": np.ones(100)})
+    assert [gradient_of(problem, "auto", sensitivities=name).mode for name in ("k", "u0", "w")] == ["forward", *MODES]
+
+
 def test_a_tape_grows_when_the_inputs_need_more_steps():
     gradient = gradient_of(ODE(lambda t, u, w=1.0: np.cos(w * t), [0], (0, 1)), "reverse", sensitivities="w", rtol=1e-9)
     for w in (1.0, 60.0, 2.0):

@@ -127,9 +127,8 @@ def test_stiff_sensitivities_count_towards_no_limit(problem, by_scales, monkeypa
     assert sol.n_accepted[0] < 300
 
 
-@pytest.mark.parametrize(("warps", "by_copy"), [(2, False), (3, True)])
-def test_warps_share_stiff_sensitivities(by_scales, stand_in, kernel_on_host, warps, by_copy):
-    team = stand_in(lambda program: HostEngine(lower_specialised(program.rolled(), warps, TEAM_LANES, by_copy=by_copy)))
+def test_warps_share_stiff_sensitivities(by_scales, stand_in, kernel_on_host):
+    team = stand_in(lambda program: HostEngine(lower_specialised(program.rolled(), 2, TEAM_LANES)))
     settings = {"method": "rodas4", "saveat": [1, 40], "rtol": 1e-8, "atol": 1e-12, **team}
     sol = solve(ODE(robertson, [1, 0, 0], (0, 40)), sensitivities="scales", **settings)
     assert_allclose(sol.sensitivities["scales"][0], by_scales, rtol=1e-4)

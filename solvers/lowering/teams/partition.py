@@ -37,14 +37,11 @@ def team_for(plan: Plan, members: int) -> Team:
     return Team(members, cyclic=True, order=tuple(plan.order[dealt].tolist()))
 
 
-def team_for_copies(plan: Plan, members: int, copies: int, by_copy: bool) -> Team:
-    """For a state and its tangents. A member gets whole copies, or else the same states of every copy."""
+def team_for_copies(plan: Plan, members: int, copies: int) -> Team:
+    """For a state and its tangents. A member gets the same states of every copy, as far as it has room."""
     size = plan.size * copies
-    if by_copy:
-        wanted = np.arange(size) // plan.size % members
-    else:
-        first = team_for(plan, members)
-        wanted = np.tile([first.place(plan.size, state)[0] for state in range(plan.size)], copies)
+    first = team_for(plan, members)
+    wanted = np.tile([first.place(plan.size, state)[0] for state in range(plan.size)], copies)
     hands = [np.flatnonzero(wanted == member).tolist() for member in range(members)]
     rooms = [len(range(member, size, members)) for member in range(members)]
     spare = iter([state for hand, room in zip(hands, rooms, strict=True) for state in hand[room:]])

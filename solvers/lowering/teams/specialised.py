@@ -33,18 +33,14 @@ _FEW = 12  # elements that a dealt block may rearrange
 
 @functools.lru_cache(maxsize=128)
 @no_garbage_collection()
-def lower_specialised(
-    program: Program, members: int, lanes: int, most_places: float = np.inf, by_copy: bool = False
-) -> Lowered:
-    """For a program whose stages are a loop. With `by_copy`, each tangent of a stiff step is one member's work."""
+def lower_specialised(program: Program, members: int, lanes: int, most_places: float = np.inf) -> Lowered:
+    """For a program whose stages are a loop."""
     plan = _coupling(program)
     copies = max(target.size for target in program.blocks["stage"]) // plan.size
-    team = team_for(plan, members) if copies == 1 else team_for_copies(plan, members, copies, by_copy)
+    team = team_for(plan, members) if copies == 1 else team_for_copies(plan, members, copies)
     blocks = {name: program.masked(name) for name in program.blocks}
     blocks["start"] = {target: value for target, value in blocks["start"].items() if not _is_zero(value)}
-    split = _in_phases(
-        {name: block for name, block in blocks.items() if not _is_regular(block)}, program, team, by_copy
-    )
+    split = _in_phases({name: block for name, block in blocks.items() if not _is_regular(block)}, program, team)
     dealer = Dealer(team)
     dealt = {name: {} if name in split else dealer.block(block) for name, block in blocks.items()}
 
@@ -91,7 +87,7 @@ def _coupling(program: Program) -> sparse_lu.Plan:
     return sparse_lu.plan(slope.size, rows, columns)
 
 
-def _in_phases(blocks: Mapping[str, Block], program: Program, team: Team, by_copy: bool) -> dict[str, Phases]:
+def _in_phases(blocks: Mapping[str, Block], program: Program, team: Team) -> dict[str, Phases]:
     size = len(team.order)
     owners = [team.place(size, state)[0] for state in range(size)]
     lu = UnrolledLu(owners)
@@ -99,7 +95,7 @@ def _in_phases(blocks: Mapping[str, Block], program: Program, team: Team, by_cop
     def by_owners(node: Node, args: list[list[Node]]) -> list[Node] | None:
         if node.op == Op.LU_FACTOR:
             return lu.factor(node.plan, *args)
-        if node.op == Op.LU_SOLVE and not by_copy:
+        if node.op == Op.LU_SOLVE:
             return lu.solve(node.plan, *args)
         if node.op != Op.REDUCE or node.size > 1 or len(args[0]) != size:
             return None
