@@ -9,7 +9,7 @@ import numpy as np
 
 from solvers.lowering.statements import Writer
 from solvers.stepping.program import Program
-from solvers.tracing.graph import Node, Sparsity, concat, fold, gather, rebuild, sparse_matvec
+from solvers.tracing.graph import Node, Sparsity, concat, fold, gather, rebuild, sparse_matvec, spread
 from solvers.tracing.operations import REAL, Op
 from solvers.validation import Array
 
@@ -30,7 +30,8 @@ def _with_net_rates(node: Node, args: list[Node]) -> Node:
     if 8 * len(forward) < rates.size:
         return rebuild(node, args)
     single = np.setdiff1d(np.arange(rates.size), np.r_[forward, backward])
-    parts = [_picked(rates, forward) - _picked(rates, backward), *([_picked(rates, single)] if len(single) else [])]
+    parts = [spread(_picked(rates, forward) - _picked(rates, backward), len(forward))]
+    parts += [spread(_picked(rates, single), len(single))] if len(single) else []
     places = np.full(rates.size, -1)
     places[np.r_[forward, single]] = np.arange(len(forward) + len(single))
     columns = places[sparsity.columns]
@@ -58,12 +59,24 @@ def _opposite_columns(entries: Node, sparsity: Sparsity) -> tuple[Array, Array]:
 
 
 def _picked(rates: Node, picks: Array) -> Node:
-    """Some of the rates, without the others being worked out."""
+    """Some of the rates, without the others being worked out. One number may stand for all."""
     if rates.size == 1:
         return rates
     if rates.op == Op.MUL:
         return _picked(rates.args[0], picks) * _picked(rates.args[1], picks)
-    return gather(rates, picks)
+    picked = _without_unused_parts(gather(rates, picks))
+    return picked[0] if picked.op == Op.CONST and len(set(picked.values)) == 1 else picked
+
+
+def _without_unused_parts(picked: Node) -> Node:
+    """What is left of a factor is often shared, or a plain 1."""
+    if picked.op != Op.GATHER or picked.args[0].op != Op.CONCAT:
+        return picked
+    parts, picks = picked.args[0].args, list(picked.picks)
+    part_of = np.repeat(np.arange(len(parts)), [part.size for part in parts])
+    used = np.unique(part_of[picks])
+    places = np.isin(part_of, used).cumsum() - 1
+    return gather(concat([parts[i] for i in used]), places[picks])
 
 
 def is_worth_writing_out(node: Node) -> bool:
