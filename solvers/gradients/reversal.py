@@ -68,17 +68,20 @@ def _stage_by_stage(method: RungeKutta, system: System, v: Frame, bars: Sequence
     for i in range(count):
         time, point = method.next_point(t, u, h, stages[:i])
         points.append(point)
-        stages += [system.f(time, point)] if i == len(stages) else []
+        if i == len(stages):  # one that serves the interpolant alone
+            stages.append(system.f(time, point))
 
     def of_pass(by_stage: Sequence[Fraction]) -> Node:
         return take(const([float(by_stage[i]) if i < len(by_stage) else 0 for i in reversed(range(count))]), PASS)
 
     # The cotangents of the later stages' states, the nearest first.
     later = [variable(f"later{gap}", REAL, system.size) for gap in range(1, count)]
-    weights = [method.b, *([[]] * len(of_interpolant) if not reads_interpolant else zip(*method.bends, strict=True))]
-    weights += [[method.a[i + gap - 1][i] for i in range(count - gap)] for gap in range(1, count)]
-    terms = [(row, bar) for row, bar in zip(weights, [of_end, *of_interpolant, *later], strict=True) if any(row)]
-    of_stage = sum((of_pass(row) * bar for row, bar in terms), const(0))
+    of_stage = of_pass(method.b) * of_end
+    if reads_interpolant:
+        for weights, bar in zip(zip(*method.bends, strict=True), of_interpolant, strict=True):
+            of_stage = of_stage + of_pass(weights) * bar
+    for gap, bar in enumerate(later, 1):
+        of_stage = of_stage + of_pass([method.a[i + gap - 1][i] for i in range(count - gap)]) * bar
 
     point = point_of_pass(system.size)
     own, block = pull([(system.f(t + of_pass(method.c) * h, point), spread(h * of_stage, system.size))], point)

@@ -12,7 +12,19 @@ from typing import NamedTuple
 
 from solvers.methods.system import System
 from solvers.stepping.switches import reads_moving_state
-from solvers.tracing.graph import Node, any_of, apply, fold, ordered, rebuild, where
+from solvers.tracing.graph import (
+    Node,
+    any_of,
+    apply,
+    const,
+    fold,
+    known_zeros,
+    ordered,
+    rebuild,
+    spread,
+    substitute,
+    where,
+)
 from solvers.tracing.jumps import jumps_with, switches_of
 from solvers.tracing.operations import BOOL, COMPARISONS, REAL, Op
 from solvers.tracing.scalarize import scalarize
@@ -114,13 +126,42 @@ def _argument(node: Node, args: Sequence[Node], start: Node, end: Node) -> Node:
     return args[0] - args[1]
 
 
+def _with_plain_signs(node: Node, args: list[Node]) -> Node:
+    """`x / abs(x)` and its like, written with an operation that shows the jump."""
+    if node.op == Op.TRUEDIV:
+        top, bottom = args
+        x, factor = (bottom.args[0], bottom.args[0]) if bottom.op == Op.ABS else (bottom, abs(bottom))
+        if (rest := _without_factor(top, factor)) is not None:
+            return rest * apply(Op.COPYSIGN, 1, x)
+    return rebuild(node, args)
+
+
+def _without_factor(product: Node, factor: Node) -> Node | None:
+    if product is factor:
+        return const(1)
+    for i, arg in enumerate(product.args if product.op in (Op.MUL, Op.NEG) else ()):
+        if (rest := _without_factor(arg, factor)) is not None:
+            return rebuild(product, [*product.args[:i], rest, *product.args[i + 1 :]])
+    return None
+
+
+def _jumps_with(node: Node) -> tuple[int, ...]:
+    """As `jumps_with`, but for a choice whose two sides plainly meet at its edge, as a leaky rectifier's do."""
+    places = jumps_with(node)
+    if not (places and node.op == Op.WHERE and node.args[0].op in (Op.LT, Op.LE)):
+        return places
+    level, x = sorted(node.args[0].args, key=lambda arg: not arg.shared)
+    yes, no = substitute(node.args[1:], {x: spread(level, x.size)} if x.size >= level.size else {})
+    return () if yes is no or (known_zeros(yes).all() and known_zeros(no).all()) else places
+
+
 def _jumping(expressions: Sequence[Node]) -> list[Node]:
     """The scalar operations whose change of branch can make the expressions jump."""
     nodes = ordered(expressions)
     exposed = {node for node in expressions if node.dtype == BOOL}
     for node in reversed(nodes):
         if node.dtype == REAL:  # a choice among whole numbers picks the piece of a continuous function
-            exposed.update(node.args[i] for i in jumps_with(node) if node.args[i].dtype == BOOL)
+            exposed.update(node.args[i] for i in _jumps_with(node) if node.args[i].dtype == BOOL)
         elif node in exposed:
             exposed.update(arg for arg in node.args if arg.dtype == BOOL)
     stepwise = (Op.FLOOR, Op.FMOD, Op.COPYSIGN)
@@ -140,7 +181,9 @@ def in_time_and_state(
     system: System, vectors: tuple[Node, ...], varied: tuple[Node, ...] | None
 ) -> tuple[Discontinuities, Discontinuities]:
     """Those that time alone brings on, if they move with the `varied` inputs or that is None; and the others."""
-    may_jump = any(jumps_with(node) or node.dtype == BOOL for node in ordered(vectors, lambda node: node.shared))
+    vectors = tuple(fold(vectors, _with_plain_signs))
+    unshared = ordered(vectors, lambda node: node.shared)
+    may_jump = any(vector.dtype == BOOL for vector in vectors) or any(map(_jumps_with, unshared))
     expressions = [element for elements in scalarize(vectors) for element in elements] if may_jump else []
     nodes = _jumping(expressions)
     with_state, with_time = reads_moving_state(system, nodes), _reading(nodes, [TIME])

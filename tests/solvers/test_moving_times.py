@@ -1,5 +1,7 @@
 """Derivatives through events and jumps whose times move with the inputs, against closed forms."""
 
+import warnings
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -75,14 +77,15 @@ def test_switches_in_time_that_coincide_or_repeat(mode):
 @pytest.mark.parametrize("mode", MODES)
 def test_a_model_that_jumps_with_its_state(mode):
     def filling(t, u, level=1.0, k=2.0):
-        return [k if u[0] < level else 0.5, np.sign(u[0] - 2 * level), np.floor(u[0])]
+        x = u[0] - 2 * level
+        return [k if u[0] < level else 0.5, np.sign(x), np.floor(u[0]), -k * x / abs(x)]
 
     def exact(level, k):
         full = level / k
         twice, one = full + 2 * level, full + 2 * (1 - level)
-        return [[level + 0.5 * (2 - full), 2 - 2 * twice, 2 - one]]
+        return [[level + 0.5 * (2 - full), 2 - 2 * twice, 2 - one, k * (2 * twice - 2)]]
 
-    check(ODE(filling, [0, 0, 0], (0, 2)), mode, exact, {"level": 0.6, "k": 2.0}, rtol=1e-5)
+    check(ODE(filling, [0, 0, 0, 0], (0, 2)), mode, exact, {"level": 0.6, "k": 2.0}, rtol=1e-5)
 
 
 def test_tests_on_the_state_and_on_time_and_one_that_follows_from_another():
@@ -104,6 +107,13 @@ def test_sliding_along_a_switch_has_no_sensitivities():
     problem = ODE(lambda t, u, k=1.0: -k * np.sign(u), [0.52], (0, 1))
     with pytest.warns(SolverWarning, match="failed"):
         assert solve(problem, dt=0.1, method="euler", sensitivities="k", **CPU).status == Status.NOT_FINITE
+
+
+@pytest.mark.parametrize("otherwise", [lambda u: 0.1 * u, np.expm1, lambda u: 0])
+def test_a_bend_is_no_jump(otherwise):
+    problem = SDE(lambda t, u, k=1.0: np.where(u > 0, k * u, otherwise(u)), lambda t, u: 0 * u, [1, 2], (0, 1))
+    with warnings.catch_warnings(action="error"):
+        assert_allclose(solve(problem, dt=1, sensitivities="k", **CPU).sensitivities["k"], [[[1, 2]]])
 
 
 def test_a_lagged_table_needs_no_shift():
