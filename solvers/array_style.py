@@ -1,4 +1,4 @@
-"""How an array back end lays a program out. docs/architecture.md gives the reasons."""
+"""How an array back end lays a program out. docs/array-back-ends.md gives the reasons."""
 
 from __future__ import annotations
 
@@ -6,8 +6,10 @@ import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from solvers.engine import Device, check_dense_factors, uses_components
-from solvers.lowering.lower import size_of
+import numpy as np
+
+from solvers.engine import Device
+from solvers.lowering.lower import Lowered, size_of
 from solvers.stepping.program import Program
 from solvers.tracing.graph import ordered
 from solvers.tracing.operations import Op
@@ -18,6 +20,7 @@ ARRAY_OPTIONS: dict[str, Any] = {
     "lu": ("unrolled", "dense"),
     "scatter": (True, False),
 }
+MOST_DENSE_STATES = 512
 _SHORT_STEP = 400  # scalar operations
 
 
@@ -40,14 +43,33 @@ class Style(NamedTuple):
 def choose_style(
     program: Program, device: Device, options: Mapping[str, Any], backend: str, budgets: Budgets, fuses_steps: bool
 ) -> Style:
-    check_dense_factors(program, backend)
+    _check_dense_factors(program, backend)
     nodes = ordered(program.expressions(), lambda node: node.shared)
     lu_operations = max((node.plan.operations for node in nodes if node.op == Op.LU_FACTOR), default=0)
     budget = budgets.stiff_components if lu_operations else budgets.components
     if any(node.op == Op.MATVEC and not node.shared and node.args[0].size > budgets.matrix for node in nodes):
         budget = 0
-    flat = uses_components(program, options, budget)
+    flat = options["layout"] == "components" if "layout" in options else size_of(program) <= budget
     unrolls_lu = options["lu"] == "unrolled" if "lu" in options else lu_operations <= budgets.lu
     unroll = options.get("unroll", 4 if fuses_steps and flat and size_of(program) < _SHORT_STEP else 1)
     scatter = options.get("scatter", None if device.kind == "cuda" else False)
     return Style(flat, unroll, unrolls_lu, scatter)
+
+
+def _check_dense_factors(program: Program, backend: str) -> None:
+    """The array back ends give a large model to their library's dense LU."""
+    size = max((node.plan.size for node in ordered(program.expressions()) if node.op == Op.LU_FACTOR), default=0)
+    if size > MOST_DENSE_STATES:
+        raise ValueError(
+            f"stiff methods on {backend} are limited to {MOST_DENSE_STATES} states, since each trajectory factors a "
+            f"dense matrix, and this model has {size:,}; use cupy or numba, whose factors are sparse"
+        )
+
+
+def array_working_bytes(lowered: Lowered) -> int:
+    """A generous estimate of what an array back end holds per trajectory: its variables twice, and a step's stages."""
+    program = lowered.program
+    sizes = [node.size for node in ordered(program.blocks["advance"].values()) if node.op not in (Op.TABLE, Op.COLUMN)]
+    matrices = [node.plan.size**2 for node in ordered(program.expressions()) if node.op == Op.LU_FACTOR]
+    stages = len(sizes) // 4 if lowered.flat else 24 * max(sizes) + 4 * sum(matrices)
+    return int(np.dtype(program.dtype).itemsize) * (3 * sum(variable.size for variable in program.variables) + stages)

@@ -15,14 +15,9 @@ from solvers.columns import Column, column_on_device, copied
 from solvers.cuda_driver import Gpu
 from solvers.device_arrays import DeviceRows, converted, gpu_of, to_numpy
 from solvers.host_memory import available_bytes
-from solvers.lowering.lower import Batch, Lowered, size_of
+from solvers.lowering.lower import Batch, Lowered
 from solvers.solution import on_host
-from solvers.stepping.program import Program
-from solvers.tracing.graph import ordered
-from solvers.tracing.operations import Op
 from solvers.validation import Array, unknown_name
-
-MOST_DENSE_STATES = 512
 
 Outputs = Mapping[str, Any]  # on the device, shaped as `Lowered.output_shapes` says, or with more trajectories
 Run = Callable[[], Outputs]  # solves, and waits for the device
@@ -107,27 +102,3 @@ def read_options(given: Mapping[str, Any], **choices: tuple[Any, ...] | range) -
         if not isinstance(value, (int, str)) or value not in choices[name]:
             raise ValueError(f"backend_options[{name!r}] must be in {choices[name]}, not {value!r}")
     return dict(given)
-
-
-def uses_components(program: Program, options: Mapping[str, Any], budget: int) -> bool:
-    """Whether an array back end should keep one array per component, which lets a small step fuse into one kernel."""
-    return bool(options["layout"] == "components") if "layout" in options else size_of(program) <= budget
-
-
-def check_dense_factors(program: Program, backend: str) -> None:
-    """The array back ends give a large model to their library's dense LU."""
-    size = max((node.plan.size for node in ordered(program.expressions()) if node.op == Op.LU_FACTOR), default=0)
-    if size > MOST_DENSE_STATES:
-        raise ValueError(
-            f"stiff methods on {backend} are limited to {MOST_DENSE_STATES} states, since each trajectory factors a "
-            f"dense matrix, and this model has {size:,}; use cupy or numba, whose factors are sparse"
-        )
-
-
-def array_working_bytes(lowered: Lowered) -> int:
-    """A generous estimate of what an array back end holds per trajectory: its variables twice, and a step's stages."""
-    program = lowered.program
-    sizes = [node.size for node in ordered(program.blocks["advance"].values()) if node.op not in (Op.TABLE, Op.COLUMN)]
-    matrices = [node.plan.size**2 for node in ordered(program.expressions()) if node.op == Op.LU_FACTOR]
-    stages = len(sizes) // 4 if lowered.flat else 24 * max(sizes) + 4 * sum(matrices)
-    return int(np.dtype(program.dtype).itemsize) * (3 * sum(variable.size for variable in program.variables) + stages)

@@ -14,10 +14,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from solvers.array_style import ARRAY_OPTIONS, Budgets, Style, choose_style
+from solvers.array_style import ARRAY_OPTIONS, Budgets, Style, array_working_bytes, choose_style
 from solvers.compiling import compiling, interruptibly
 from solvers.cuda_driver import Gpu
-from solvers.engine import Device, Engine, Run, array_working_bytes, read_options
+from solvers.engine import Device, Engine, Run, read_options
 from solvers.errors import warn
 from solvers.jax_vmap.loop import ROWS, Loop
 from solvers.jax_vmap.operations import JaxInterpreter

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from solvers.array_style import ARRAY_OPTIONS, Budgets, Style, choose_style
+from solvers.array_style import ARRAY_OPTIONS, Budgets, Style, array_working_bytes, choose_style
 from solvers.compiling import Lock, compiling
 from solvers.cuda_driver import Gpu
-from solvers.engine import Device, Engine, Outputs, Run, array_working_bytes, read_options
+from solvers.engine import Device, Engine, Outputs, Run, read_options
 from solvers.lowering.lower import Batch, lower
 from solvers.lowering.scattering import SLOTS, for_saves
 from solvers.stepping.program import Program
