@@ -37,8 +37,8 @@ def charts(machine: Machine) -> Iterator[Chart]:
 def chart(name: str, timings: Sequence[Timing]) -> Chart:
     held = [contest for measure in MEASURES for contest in contests(timings, measure)]
     panels = [replace(panel(timings, measure), experiment=name) for measure in MEASURES]
-    task = words.task(timings[0].workload) if timings else name
-    return Chart(name, f"{task}: time against achieved error", panels, NOTE, [_verdict(task, held)], _table(held))
+    title = panels[-1].title or name
+    return Chart(name, f"{title}: time against achieved error", panels, NOTE, [_verdict(title, held)], _table(held))
 
 
 def panel(timings: Sequence[Timing], measure: str = "worst") -> Panel:
@@ -92,7 +92,8 @@ def _worthwhile(timings: Sequence[Timing], measure: str) -> list[Timing]:
 
 def _gradients(machine: Machine) -> Iterator[Chart]:
     timings = machine.timings(GRADIENTS, any_device=True)
-    tasks = list(grouped((t for t in timings if t.workload.gradient), lambda timing: timing.task).values())
+    by_count = sorted((t for t in timings if t.workload.gradient), key=lambda timing: timing.workload.gradient or 0)
+    tasks = list(grouped(by_count, lambda timing: timing.task).values())
     plain = {timing.record.cell: timing for timing in timings}
     speeds, costs, verdicts, held = [], [], [], []
 

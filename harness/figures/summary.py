@@ -85,10 +85,11 @@ def _at_largest_size(timings: Sequence[Timing]) -> Iterator[Standing]:
 
 
 def _on_curves(held: Sequence[precision.Contest]) -> Iterator[Standing]:
-    """The fastest peer in the middle of the curves, any that leads us elsewhere on them, and users' own solvers."""
+    """The fastest peer in the middle of the curves, any that is closer or ahead elsewhere, and users' own solvers."""
+    limit = max(held[0].match.least[1].value, 1) if held[0].match else 1
     for contest in held:
         found = contest.match
-        if found and (contest is held[0] or contest.rival.guest or found.least[1].value < 1):
+        if found and (contest is held[0] or contest.rival.guest or found.least[1].value < limit):
             ours, peer = found.first.timing, found.second.timing
             error, ratio = found.least
             title = f"{words.task(ours.workload)}, {ours.workload.dtype}, at error {words.error(found.error)}"

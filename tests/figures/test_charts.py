@@ -123,6 +123,13 @@ def test_a_caption_names_no_contender_that_its_figure_does_not_plot():
         assert [name for name in names if name in said and name not in plotted] == [], chart.name
 
 
+def test_a_gradient_is_drawn_in_its_own_figures_only():
+    with_gradients = {chart.name for chart in FOUND[0].charts if any(t.workload.gradient for t in chart.sources)}
+    assert with_gradients == {"gradients", "gradient_cost"}
+    (costs,) = [chart for chart in FOUND[0].charts if chart.name == "gradient_cost"]
+    assert all(0.9 < point.y.value < 3.2 for panel in costs.panels for point in panel.points)
+
+
 @pytest.mark.parametrize(
     ("cpu", "caveats", "measured", "stays"),
     [
