@@ -115,10 +115,8 @@ def test_vectors_give_what_scalars_give(target, stand_in, monkeypatch, feature):
     elif target["backend"] == "stand-in":
         target = stand_in(lambda program: HostEngine(lower(program, flat=False, sparse=True)))
     else:
-        monkeypatch.setattr("solvers.lowering.gpu.FLAT_BUDGET", 0)
-        monkeypatch.setattr("solvers.lowering.gpu._ROLLED_BUDGET", 0)
-        target["backend_options"] = {"team": 1}
-        monkeypatch.setattr("solvers.numba_kernel.lowered_for_numba", lambda program: lower(program, False, True))
+        for name in ("cupy_fused.engine.lower_for_gpu", "numba_kernel.lower_for_gpu", "numba_kernel.lowered_for_numba"):
+            monkeypatch.setattr(f"solvers.{name}", lambda program, *_, **__: lower(program, flat=False, sparse=True))
     prepared = prepare(problem, **arguments, **target)
     assert not prepared._engine.lowered.flat
     prepared.upload()

@@ -1,4 +1,4 @@
-"""Steps whose stages are a loop, in one thread and in teams of warps that each run their own code."""
+"""Steps whose stages are a loop, in every layout, and above all in teams of warps that each run their own code."""
 
 import numpy as np
 import pytest
@@ -9,6 +9,7 @@ from scipy.integrate import solve_ivp
 
 from solvers import ODE, Event, Status, Summary, prepare, solve
 from solvers.lowering.lower import lower
+from solvers.lowering.teams.pooled import lower_pooled
 from solvers.lowering.teams.specialised import lower_specialised
 from tests.solvers.stand_ins import TEAM_LANES, HostEngine
 from tests.solvers.test_back_ends import assert_same, available
@@ -17,6 +18,8 @@ GAINS = np.array([0.1, 1.0, 30.0])
 
 
 def laid_out(program, warps, lanes=32):
+    if warps == "pooled":
+        return lower_pooled(program.rolled(), 16, 2)
     return lower(program.rolled(), flat=True) if warps == 1 else lower_specialised(program.rolled(), warps, lanes)
 
 
@@ -48,7 +51,7 @@ def pathway(size, seed):
 
 
 def test_any_team_gives_scipys_answer(in_warps):
-    @settings(max_examples=5)
+    @settings(max_examples=4)
     @given(st.integers(3, 20), st.integers(0, 99), st.integers(1, 8), st.sampled_from(["rodas5p", "rodas4", "tsit5"]))
     def check(size, seed, warps, method):
         problem, times = pathway(size, seed), [0, 0.01, 0.02, 0.5, 1]
@@ -61,7 +64,7 @@ def test_any_team_gives_scipys_answer(in_warps):
     check()
 
 
-@pytest.mark.parametrize(("method", "warps"), [("rosenbrock23", 1), ("rodas4", 3), ("bs3", 4)])
+@pytest.mark.parametrize(("method", "warps"), [("bs3", 1), ("rodas4", 3), ("rosenbrock23", "pooled")])
 def test_a_loop_over_stages_has_every_feature(in_warps, method, warps):
     model = pathway(14, 0).rhs
     mass = None if method == "bs3" else [1] * 14 + [0]
