@@ -15,6 +15,7 @@ from asv.repo import get_repo
 from asv.results import Results
 
 from harness.dashboard.history import tracks
+from harness.experiments import EXPERIMENTS
 from harness.results.records import SUFFIX, Run
 
 _NOT_RESULTS = ("machine.json", "benchmarks.json")
@@ -45,7 +46,9 @@ def losses(config: Config) -> Iterator[str]:
 
     for path in sorted(folder.rglob(f"*{SUFFIX}")):
         run = Run.read(path)
-        wanted = set(tracks.values(run))
+        # An experiment that was added since may share a cell with this run, which then lacks its benchmarks.
+        later = EXPERIMENTS.keys() - {name for record in run.records for name in record.experiments}
+        wanted = {name for name in tracks.values(run) if name.split(".")[1] not in later}
         if absent := wanted - recorded.get((run.provenance.machine, run.provenance.commit), set()):
             yield f"{path.relative_to(folder)}: asv has no record of {_few(absent)}. Run `odefleet record` on it."
 

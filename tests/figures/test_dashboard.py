@@ -11,12 +11,15 @@ from urllib.parse import parse_qs
 
 import asv
 import pytest
+from asv.config import Config
 
 from harness.dashboard import assets, views
 from harness.dashboard.__main__ import main
+from harness.dashboard.history import asv_timeline
 from harness.dashboard.history.publishing import merge
 from harness.dashboard.history.tracks import tracks_of
-from harness.results.loading import load_runs
+from harness.dashboard.losses import losses
+from harness.results.loading import load_runs, results_folder
 from tests.figures.synthetic import GPU, MARKUP, git, own_run, recorded_project, timed
 
 TIMES = "suite.linear_sde.track_seconds_per_trajectory"
@@ -81,6 +84,11 @@ def test_a_tile_follows_one_measurement_on_the_main_machine(tmp_path):
 def test_the_tiles_have_short_and_distinct_titles():
     titles = [track.title for track in tracks_of([own_run(problem="folder/" * 20 + "model.py:f")]).values()]
     assert len(set(titles)) == len(titles) and max(map(len, titles)) <= 45
+
+
+def test_asv_can_show_all_the_projects_own_results():
+    settings = {"repo": str(results_folder()), "results_dir": str(results_folder()), "dvcs": asv_timeline.Timeline.dvcs}
+    assert list(losses(Config.from_json(settings))) == []
 
 
 def edit_benchmarks(repo, change):
