@@ -201,7 +201,8 @@ class Solve(Protocol):
 
     Optional: `operations_per_step`, the arithmetic instructions of one step; `solve()`, the whole public call from
     NumPy to NumPy;
-    `solution`, odefleet's `Solution` of the last download; and `caller`, a second framework that holds memory.
+    `solution`, odefleet's `Solution` of the last download; `caller`, a second framework that holds memory; and
+    `planned_bytes`, what XLA sets aside for a run.
     """
 
     @property

@@ -24,7 +24,7 @@ def watch(frameworks: Iterable[str], device: str) -> Callable[[], int | None]:
     def peak() -> int | None:
         with contextlib.suppress(Exception):
             peaks = [int(reading()) for reading in readings]
-            return sum(peaks) if min(peaks) > 0 else None
+            return sum(peaks) if min(peaks, default=0) > 0 else None
         return None
 
     return peak

@@ -27,7 +27,7 @@ ADAPTIVE = {
     **dict.fromkeys(("vern7", "vern9"), "dopri8"),
     **dict.fromkeys(("rosenbrock23", "rodas4", "rodas5p"), "kvaerno5"),
 }
-CHECKPOINTS = 16
+CHECKPOINTS = 4  # as quick as 16 on the neural ODE, in less memory
 FEWEST_STEPS = 32  # with several conditions: of two that cross in one step, Diffrax takes the first that is listed
 CLASSES = {"em": "Euler", "bs3": "Bosh3", "dp5": "Dopri5"}  # the others are the method's name, capitalised
 

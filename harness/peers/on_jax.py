@@ -70,6 +70,8 @@ class JaxSolve:
         with jax.enable_x64(self._x64):
             shapes = jax.tree.map(lambda array: jax.ShapeDtypeStruct(array.shape, array.dtype, sharding=placed), inputs)
             self._function = function.lower(*shapes).compile()
+        plan = self._function.memory_analysis()
+        self.planned_bytes = plan and plan.argument_size_in_bytes + plan.output_size_in_bytes + plan.temp_size_in_bytes
 
     def upload(self) -> None:
         with self._jax.enable_x64(self._x64):

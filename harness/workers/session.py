@@ -77,10 +77,12 @@ class Session:
     def first_run(self) -> int | None:
         """Returns the peak memory."""
         frameworks = {self.contender.FRAMEWORK, getattr(self.solve, "caller", self.contender.FRAMEWORK)}
-        peak = memory.watch(frameworks, self.device)
+        # XLA's own peak cannot be reset, and compiling may have set it.
+        planned = getattr(self.solve, "planned_bytes", None) if self.device == "cuda" else None
+        peak = memory.watch(frameworks - {"jax"} if planned else frameworks, self.device)
         self.solve.upload()
         self.solve.run()
-        return peak()
+        return (peak() or 0) + planned if planned else peak()
 
     def measure(self, duration: float) -> dict[str, Any]:
         samples, runs = timing.sample(self.solve.run, duration)
