@@ -22,7 +22,7 @@ from solvers.validation import Array
 Allocate = Callable[[int], Memory]
 _NO_SIGNALS = np.zeros(SIGNALS, np.uint32)
 _PART_BYTES, _PART_ROWS = 2**24, 2**18  # the least results that repay a launch, and the rows that fill a GPU
-_MOST_PARTS = 4
+_MOST_PARTS = 8
 
 
 class Kernel(NamedTuple):

@@ -45,7 +45,7 @@ def when_compiled(*operands: Any, task: Task, on_gpu: bool) -> list[Any]:
 
 
 def _without_jax_beneath(task: Task) -> Task:
-    """A program of XLA's that starts another on its GPU waits for ever."""
+    """The back end may have to compile, and within a program that runs on the GPU, XLA's compiler hangs."""
     settings = task.layout.call.settings
     if settings["backend"] not in ("auto", "jax") or settings["device"] == "cpu":
         return task
@@ -54,7 +54,7 @@ def _without_jax_beneath(task: Task) -> Task:
         if why_unavailable(backend, "cuda") is None:
             return dataclasses.replace(task, layout=task.layout.changed(backend=backend))
     raise NotImplementedError(
-        "on a GPU, the jax back end cannot run inside jit or scan, since XLA runs no program from within another; "
+        "on a GPU, the jax back end cannot run inside jit or scan, since XLA cannot compile there; "
         "use the cupy back end, which is also faster, or leave out jit"
     )
 
