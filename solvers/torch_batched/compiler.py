@@ -21,7 +21,7 @@ _CALLEES: weakref.WeakValueDictionary[int, Callee] = weakref.WeakValueDictionary
 
 
 def compiled(function: Callable[..., Any], flat: bool) -> Any:
-    # With components, its choice among kernels would rest on one noisy timing, and the wrong one is 1.7 times slower.
+    # With components, its choice among kernels would rest on one noisy timing, so its speed would be left to chance.
     options = {"max_fusion_size": 10_000, "triton.autotune_pointwise": not flat}
     return torch.compile(function, fullgraph=True, options=options)
 
