@@ -77,7 +77,8 @@ def test_ctrl_c_leaves_the_helpers_nothing_to_take(every_thread, monkeypatch):
 def test_callers_share_the_helpers(every_thread):
     with ThreadPoolExecutor(4) as callers:
         list(callers.map(assert_ramps, range(100, 4100, 20), [0.01] * 200))
-    assert sum(thread.name.startswith("odefleet-") for thread in threading.enumerate()) <= max(4, os.cpu_count())
+    helpers = [thread for thread in threading.enumerate() if thread.name.removeprefix("odefleet-").isdecimal()]
+    assert len(helpers) <= max(4, os.cpu_count())
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
