@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from solvers import backends
+from solvers.lowering.counting import step_cost
 from solvers.lowering.gpu import is_too_long_for_registers
-from solvers.lowering.lower import size_of
 from solvers.memo import MOST_BYTES, Memo
 from solvers.methods import METHODS, Method
 from solvers.request import DEFAULT_MAX_STEPS, Request
@@ -22,8 +22,6 @@ from solvers.solution import Status, succeeded
 from solvers.stepping.program import Program
 from solvers.traced_model import Model
 from solvers.tracing.checking import telling_rows
-from solvers.tracing.graph import ordered
-from solvers.tracing.operations import FUNCTIONS, Op
 from solvers.translation import translate
 from solvers.validation import Array
 
@@ -31,7 +29,6 @@ EXPLICIT, STIFF = METHODS["tsit5"], METHODS["rodas5p"]
 _ROWS = 16
 _FIRST_LIMIT = 2000  # steps
 _LOOSER = 100  # which would spare a method that is held back by accuracy 60% of its steps
-_FUNCTION = 15  # operations
 _IN_MEMORY = 8  # how much slower a GPU's operations are where a step's vectors are not in registers
 _CHOSEN = Memo[Method]()
 
@@ -121,7 +118,5 @@ def _quicker(explicit: _Trial, request: Request, model: Model, engine: tuple[str
 @functools.lru_cache(maxsize=128)
 def _cost(program: Program, on_gpu: bool) -> float:
     """Of a step, in operations."""
-    nodes = ordered(program.blocks["advance"].values(), lambda node: node.shared)
-    functions = sum(node.size for node in nodes if not node.shared and node.op in (*FUNCTIONS, Op.TRUEDIV))
     is_in_memory = on_gpu and program.rolled is not None and is_too_long_for_registers(program.rolled())
-    return (size_of(program) + _FUNCTION * functions) * (_IN_MEMORY if is_in_memory else 1)
+    return step_cost(program) * (_IN_MEMORY if is_in_memory else 1)

@@ -21,6 +21,12 @@ def cost_of(node: Node) -> int:
     return _FUNCTION if node.op in (*FUNCTIONS, Op.TRUEDIV) else 1
 
 
+def step_cost(program: Program) -> int:
+    """The program's size, with each function in its step counted at its cost."""
+    nodes = ordered(program.blocks["advance"].values(), lambda node: node.shared)
+    return size_of(program) + sum(node.size * (cost_of(node) - 1) for node in nodes if cost_of(node))
+
+
 def operations_per_step(program: Program) -> int | None:
     """Arithmetic instructions at the working precision in one attempted step: a product used once by a sum is fused
     with it, signs and choices are free, and any function counts as one. None if fixed steps have more to do than to

@@ -33,6 +33,7 @@ def lower_for_gpu(
     program: Program, team: int | None = None, lanes: int = WARP, shared_bytes: int = MOST_BYTES
 ) -> Lowered:
     """`shared_bytes` is the most shared memory that the device gives a block."""
+    # A step has more operations than words, so a short one fits, and its rolled twin need not be built.
     if program.rolled is None or size_of(program) <= _THREAD_WORDS:
         return lower_for_team(program, FLAT_BUDGET, team, lanes) or lower_for_kernel(program, FLAT_BUDGET)
     if team is None and (specialised := _specialised(program, program.rolled(), lanes, shared_bytes)):

@@ -8,7 +8,7 @@ from collections import Counter
 
 import numpy as np
 
-from solvers.lowering.counting import cost_of
+from solvers.lowering.counting import cost_of, step_cost
 from solvers.lowering.lower import Lowered, hoisted, size_of
 from solvers.lowering.teams import registers
 from solvers.lowering.teams.board import MOST_THREADS, WARP, posted, rounds, whole_warps, with_board
@@ -112,7 +112,7 @@ def _best(program: Program, budget: int, threads: int | None) -> tuple[Team, int
     if not sizes:
         raise UnsuitedError("it is too large")
 
-    alone = size + sum(node.size * (cost_of(node) - 1) for node in nodes if cost_of(node))
+    alone = step_cost(program)
     # The compiler overlaps long functions, which takes more registers still.
     crowding = registers.demand(program) * alone / size / _SPILLING
     alone = int(alone * (min(crowding**2, _SLOWEST) if size <= budget else _SLOWEST))
