@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from harness.peers.common import Arrays
-from harness.peers.equations import traced_rhs, translate
+from harness.peers.equations import FUNCTIONS, traced_rhs, translate
 from harness.workload import Unsupported
 
 _SAME_NAME = "sqrt exp log floor sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh erf erfc abs"
@@ -85,10 +85,11 @@ def _from_symbols(arrays: Arrays) -> list[str]:
     def divides_twice(term: Any) -> bool:
         return bool(term.is_Mul and sum(bool(f.is_Pow and f.exp.is_negative) for f in term.args) > 1)
 
-    # Roots and denominators get lines of their own, or a / (r * sqrt(r)) would become a power or two divisions.
-    sqrt = np.frompyfunc(lambda x: named(sympy.sqrt(x)), 1, 1)
-    tanh = np.frompyfunc(lambda x: named(sympy.tanh(x)), 1, 1)
-    library = SimpleNamespace(**{**vars(np), "sqrt": sqrt, "tanh": tanh})
+    # Functions and denominators get lines of their own, or a / (r * sqrt(r)) would become a power or two divisions.
+    def elementwise(name: str) -> Any:
+        return np.frompyfunc(lambda x: named(getattr(sympy, name)(x)), 1, 1)
+
+    library = SimpleNamespace(**vars(np) | {name: elementwise(name) for name in FUNCTIONS})
     states = numbered("u", arrays.states)
     swept = dict(zip(arrays.swept, sympy.symbols(numbered("p", len(arrays.swept))), strict=True))
     model = translate(vars(arrays.problem)["rhs"], arrays.shared, library, lambda array: array)

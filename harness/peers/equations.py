@@ -22,6 +22,7 @@ Convert = Callable[[Any], Any]
 
 MOST_OPERATIONS = 20_000  # of a model that a peer gets one number at a time
 OPERATORS = ("add", "sub", "mul", "truediv", "neg", "lt", "le", "eq", "ne", "and", "or", "xor")
+FUNCTIONS = ("sqrt", "exp", "log", "sin", "cos", "tanh")  # which NumPy, torch and SymPy name alike
 PROBED = 3  # trajectories
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from harness.peers.common import Arrays, why_missing
-from harness.peers.equations import Model, function_named, model_for, translate
+from harness.peers.equations import FUNCTIONS, Model, function_named, model_for, translate
 from harness.workload import Outcome
 
 
@@ -36,9 +36,8 @@ def torch_field(arrays: Arrays, device: str, state_axis: int, compiled: bool = F
         return torch.tensor(array.reshape(len(array), -1), dtype=getattr(torch, dtype), device=device)
 
     # The model sees states x trajectories, so NumPy's functions of a vector act on the first axis.
-    library = SimpleNamespace(
-        sqrt=torch.sqrt, tanh=torch.tanh, concatenate=torch.cat, roll=lambda u, shift: torch.roll(u, shift, 0)
-    )
+    functions = {name: getattr(torch, name) for name in FUNCTIONS}
+    library = SimpleNamespace(**functions, concatenate=torch.cat, roll=lambda u, shift: torch.roll(u, shift, 0))
 
     @functools.cache
     def constant(values: bytes, kind: str) -> Any:

@@ -14,6 +14,7 @@ from harness.peers.on_torch import torch_field
 from tests.peers.support import workload
 
 EXPLICIT = ["lorenz", "van_der_pol", "arenstorf", "pleiades", "lorenz96:12", "neural:3"]
+EXPLICIT += ["duffing", "hodgkin_huxley", "kuramoto", "repressilator"]
 STIFF = ["robertson", "hires", "pollu", "van_der_pol_stiff"]
 
 
@@ -32,7 +33,9 @@ def through_torch(name, arrays, state_axis=0):
     torch = pytest.importorskip("torch")
     field = torch_field(arrays, "cpu", state_axis)
     swept = {name: torch.tensor(values) for name, values in arrays.swept.items()}
-    return lambda u: field(0.0, torch.tensor(u).movedim(0, state_axis), swept).movedim(state_axis, 0).numpy()
+    return lambda u: (
+        field(torch.zeros(()).double(), torch.tensor(u).movedim(0, state_axis), swept).movedim(state_axis, 0).numpy()
+    )
 
 
 def through_torch_transposed(name, arrays):
@@ -46,7 +49,7 @@ def through_cubie_text(name, arrays):
     (values,) = arrays.swept.values()
 
     def slopes(u, parameter):
-        scope = {"sqrt": math.sqrt, "tanh": math.tanh, "p0": parameter, **dict(zip(names, u, strict=True))}
+        scope = {**vars(math), "t": 0.0, "p0": parameter, **dict(zip(names, u, strict=True))}
         exec(code, scope)
         return [scope[f"d{name}"] for name in names]
 
