@@ -5,9 +5,10 @@
 
 from __future__ import annotations
 
+import operator
 import threading
 import weakref
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import groupby, pairwise
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
@@ -21,6 +22,10 @@ if TYPE_CHECKING:
 
 OPEN = -1  # the size of an input whose length is known only at run time; `take` alone can read it
 T = TypeVar("T")
+_IS_SHARED = operator.attrgetter("shared")
+_CONST, _WHERE = Op.CONST, Op.WHERE  # an enum's attributes are slow to read
+_HAVE_IDENTITIES = frozenset({Op.ADD, Op.MUL, Op.AND, Op.OR, Op.XOR})
+_SIMPLIFY_ANYWAY = frozenset({Op.NEG, Op.NOT, Op.CAST, Op.WHERE})  # the others need a constant for it
 
 
 def _binary(op: Op, swap: bool = False) -> Callable[[Node, Any], Node]:
@@ -35,8 +40,10 @@ class Node:
 
     def __init__(self, op: Op, args: tuple[Node, ...], attr: Any, dtype: str, size: int) -> None:
         self.op, self.args, self.attr, self.dtype, self.size = op, args, attr, dtype, size
-        leaf_is_shared = op == Op.CONST or (op == Op.INPUT and attr[1])
-        self.shared: bool = op != Op.LU_FACTOR and all(arg.shared for arg in args) if args else leaf_is_shared
+        if args:
+            self.shared: bool = all(map(_IS_SHARED, args)) and op != Op.LU_FACTOR
+        else:
+            self.shared = op == Op.CONST or (op == Op.INPUT and attr[1])
 
     __add__, __radd__ = _binary(Op.ADD), _binary(Op.ADD, swap=True)
     __sub__, __rsub__ = _binary(Op.SUB), _binary(Op.SUB, swap=True)
@@ -92,7 +99,7 @@ class Node:
 
     def equals(self, number: float) -> bool:
         """Whether this is the scalar constant `number`."""
-        return self.op == Op.CONST and self.size == 1 and bool(self.values[0] == number)
+        return self.op is _CONST and self.size == 1 and self.values.item() == number
 
 
 class Sparsity(NamedTuple):
@@ -125,7 +132,7 @@ def make(op: Op, args: Sequence[Node], attr: Any, dtype: str, size: int) -> Node
     node = _NODES.get(key)
     if node is None:
         with _ADDING:
-            node = _NODES.setdefault(key, Node(Op(op), tuple(args), attr, dtype, size))
+            node = _NODES.setdefault(key, Node(op if type(op) is Op else Op(op), tuple(args), attr, dtype, size))
     return node
 
 
@@ -148,22 +155,33 @@ ROW = make(Op.ROW, (), None, BITS, 1)
 
 def apply(op: Op, *operands: Any, dtype: str | None = None) -> Node:
     """An elementwise operation. Plain numbers take the type of the nodes beside them."""
-    typed = [x for x in operands[op == Op.WHERE :] if isinstance(x, Node)]
-    common = typed[0].dtype if typed else dtype or REAL
+    common = dtype or REAL
+    for x in operands[op == _WHERE :]:
+        if isinstance(x, Node):
+            common = x.dtype
+            break
     args = [x if isinstance(x, Node) else const(x, common) for x in operands]
-    dtype = dtype or (BOOL if op in COMPARISONS else common)
-    size = max(arg.size for arg in args)
-    if all(arg.op == Op.CONST for arg in args):
+    return _applied(op, args, dtype or (BOOL if op in COMPARISONS else common))
+
+
+def _applied(op: Op, args: Sequence[Node], dtype: str) -> Node:
+    size, constants = OPEN, 0
+    for arg in args:
+        size = arg.size if arg.size > size else size
+        constants += arg.op is _CONST
+    if constants == len(args):
         with np.errstate(all="ignore"):
             return const(np.asarray(MEANING[op](*(arg.values for arg in args))).astype(HOST_TYPES[dtype]), dtype)
-    simpler = _simplify(op, args, dtype)
+    simpler = _simplify(op, args, dtype) if constants or op in _SIMPLIFY_ANYWAY else None
     return make(op, args, None, dtype, size) if simpler is None else spread(simpler, size)
 
 
-def _simplify(op: Op, args: list[Node], dtype: str) -> Node | None:
+def _simplify(op: Op, args: Sequence[Node], dtype: str) -> Node | None:
     first, last = args[0], args[-1]
-    if op in (Op.ADD, Op.MUL, Op.AND, Op.OR, Op.XOR):
+    if op in _HAVE_IDENTITIES:
         for a, b in (args, args[::-1]):
+            if a.op is not _CONST:
+                continue
             if a.equals(op in (Op.MUL, Op.AND)) and (op != Op.AND or dtype == BOOL):
                 return b
             if op == Op.MUL and a.equals(-1):
@@ -316,20 +334,25 @@ def sparse_rows(product: Node) -> list[list[tuple[int, float]]]:
     return [entries[start:stop] for start, stop in pairwise(product.sparsity.starts.tolist())]
 
 
-def ordered(outputs: Iterable[Node], stop: Callable[[Node], bool] = lambda _: False) -> list[Node]:
+def ordered(outputs: Iterable[Node], stop: Callable[[Node], bool] | None = None) -> list[Node]:
     """All that `outputs` depend on, arguments first, without looking inside nodes where `stop` holds."""
     done: dict[Node, None] = {}
-    pending = [(node, False) for node in reversed(list(outputs))]
-    while pending:
-        node, expanded = pending.pop()
-        if node in done:
-            continue
-        if expanded or not node.args or stop(node):
+    waiting: list[tuple[Node, Iterator[Node]]] = []  # each node on the way down, and those that come after it
+    siblings = iter(outputs)
+    while True:
+        for node in siblings:
+            if node in done:
+                continue
+            if node.args and not (stop and stop(node)):
+                waiting.append((node, siblings))
+                siblings = iter(node.args)
+                break
             done[node] = None
         else:
-            pending.append((node, True))
-            pending.extend((arg, False) for arg in reversed(node.args))
-    return list(done)
+            if not waiting:
+                return list(done)
+            node, siblings = waiting.pop()
+            done[node] = None
 
 
 def fold(outputs: Sequence[Node], rule: Callable[[Node, list[T]], T], known: Mapping[Node, T] | None = None) -> list[T]:
@@ -343,10 +366,10 @@ def fold(outputs: Sequence[Node], rule: Callable[[Node, list[T]], T], known: Map
 
 def rebuild(node: Node, args: Sequence[Node]) -> Node:
     """The same operation on other arguments."""
-    if all(new is old for new, old in zip(args, node.args, strict=True)):
+    if tuple(args) == node.args:
         return node
     if node.op in MEANING:
-        return apply(node.op, *args, dtype=node.dtype)
+        return _applied(node.op, args, node.dtype)
     if node.op == Op.GATHER:
         return gather(args[0], node.picks)
     return concat(args) if node.op == Op.CONCAT else make(node.op, args, node.attr, node.dtype, node.size)
