@@ -30,6 +30,7 @@ _ROWS = 16
 _FIRST_LIMIT = 2000  # steps
 _LOOSER = 100  # which would spare a method that is held back by accuracy 60% of its steps
 _IN_MEMORY = 8  # how much slower a GPU's operations are where a step's vectors are not in registers
+_ON_CPU = "numba", "cpu", None
 _CHOSEN = Memo[Method]()
 
 
@@ -53,21 +54,30 @@ class _Trial:
         rows = _rows_to_try(swept, request.n) if swept else [0]
         self.inputs = {name: array[:, rows] if array.shape[1] > 1 else array for name, array in inputs.items()}
         self._count, self._slots, self._engine = len(rows), timetable.slots, engine
+        self._interprets = engine == _ON_CPU
         self.limit = request.max_steps or DEFAULT_MAX_STEPS
 
     def run(self, limit: float = np.inf, looser: float = 1) -> _Outcome:
+        inputs = self.inputs | {name: self.inputs[name] * looser for name in ("rtol", "atol")}
+        inputs["max_steps"] = np.array([[int(min(limit, self.limit))]])
+        counts = self._interpreted(inputs) if self._interprets else None
+        self._interprets = counts is not None
+        accepted, rejected, status = counts or self._compiled(inputs)
+        return _Outcome(accepted.astype(float) + rejected, status)
+
+    def _interpreted(self, inputs: Mapping[str, Array]) -> list[Array] | None:
+        from solvers.bytecode.running import count_steps  # which imports LLVM
+
+        return count_steps(self.program, inputs, self._count)
+
+    def _compiled(self, inputs: Mapping[str, Array]) -> list[Array]:
         backend, device, options = self._engine
         engine = backends.choose(backend, device, self.program, options)[2]
-        changes = {name: self.inputs[name] * looser for name in ("rtol", "atol")}
-        changes["max_steps"] = np.array([[int(min(limit, self.limit))]])
-        batch = engine.lowered.batch(self.inputs | changes, slice(0, self._count), self._slots)
+        batch = engine.lowered.batch(inputs, slice(0, self._count), self._slots)
         engine.compile(batch)
         outputs = engine.upload(batch)()
         with engine.context():
-            accepted, rejected, status = (
-                engine.to_host(outputs[name])[0, : self._count] for name in ("n_accepted", "n_rejected", "status")
-            )
-        return _Outcome(accepted.astype(float) + rejected, status)
+            return [engine.to_host(outputs[name])[0, : self._count] for name in ("n_accepted", "n_rejected", "status")]
 
 
 def _rows_to_try(swept: list[Array], n: int) -> list[int]:
@@ -89,7 +99,7 @@ def choose_method(
         backends.why_unavailable(name, "cuda" if device == "auto" else device) is None
         for name in (backends.BACKENDS if backend == "auto" else [backend])
     )
-    engine = (backend, device, options) if backends.why_unavailable("numba", "cpu") else ("numba", "cpu", None)
+    engine = (backend, device, options) if backends.why_unavailable("numba", "cpu") else _ON_CPU
     explicit = _Trial(request, model, EXPLICIT, engine)
     if sum(array.nbytes for array in explicit.inputs.values()) > 8 * MOST_BYTES:
         return _quicker(explicit, request, model, engine, on_gpu)

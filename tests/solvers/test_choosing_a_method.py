@@ -4,7 +4,8 @@ from numpy.testing import assert_allclose
 from scipy.integrate import solve_ivp
 
 import problems
-from solvers import ODE, SDE, solve
+from solvers import ODE, SDE, Event, backends, solve, stiffness
+from solvers.bytecode import running
 
 CPU = {"backend": "numba", "device": "cpu"}
 
@@ -47,3 +48,40 @@ def test_it_leaves_an_sde_its_default_and_refuses_fixed_steps():
     assert solve(SDE(lambda t, u: 0, lambda t, u: 1, [0], (0, 1)), method="auto", dt=0.5, **CPU).method == "em"
     with pytest.raises(ValueError, match="leave out dt"):
         solve(OSCILLATOR, method="auto", dt=0.1)
+
+
+def _mixed(t, u, mu=1.0):
+    forcing = np.interp(t, [0, 1, 2], [1, 3, 2]) + (t > 0.7) * np.exp(-(u[0] ** 2))
+    return np.array([[-mu, 1, 0.5], [1, -2, 0.25], [0.5, 1, -3]]) @ u + forcing * np.tanh(u.sum()) - u.max()
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+def test_the_trial_counts_the_steps_that_a_solve_takes(monkeypatch, dtype):
+    counts = []
+
+    def counted(*arguments):
+        counts.append(count_steps(*arguments))
+        return counts[-1]
+
+    count_steps = running.count_steps
+    monkeypatch.setattr(running, "count_steps", counted)
+    monkeypatch.setattr(stiffness, "_rows_to_try", lambda swept, n: list(range(n)))
+    events = {
+        "kick": Event.at([0.5], lambda t, u: u + 1),
+        "low": Event(lambda t, u: u[1] - 0.9, action=lambda t, u: 1.1 * u),
+    }
+    settings = {"params": {"mu": np.geomspace(1e4, 1e6, 11)}, "events": events, "rtol": 1e-4, "atol": 1e-6}
+    sol = solve(ODE(_mixed, [1, 2, 3], (0, 2)), method="auto", dtype=dtype, **settings, **CPU)
+    accepted, rejected, status = counts[1]
+    assert sol.method == "rodas5p"
+    assert_allclose(accepted + rejected, sol.n_accepted + sol.n_rejected, rtol=0.1)
+    assert (status == sol.status).all()
+
+
+@pytest.mark.parametrize(("most_work", "compiles"), [(2**29, False), (1000, True)])
+def test_only_a_long_trial_is_compiled(monkeypatch, most_work, compiles):
+    programs, choose = [], backends.choose
+    monkeypatch.setattr(running, "_MOST_WORK", most_work)
+    monkeypatch.setattr(backends, "choose", lambda *arguments: programs.append(arguments) or choose(*arguments))
+    assert solve(OSCILLATOR, params={"mu": 1e6 + compiles}, tspan=(0, 0.5), method="auto", **CPU).method == "rodas5p"
+    assert (len(programs) > 1) == compiles
