@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -27,14 +27,23 @@ FORMS = {
     "hypot": "sqrt({0} * {0} + {1} * {1})",
     "where": "Piecewise(({1}, {0}), ({2}, True))",
 }
-TESTS = {
-    "lt": "(({0}) < {1})",
-    "le": "(({0}) <= {1})",
-    "and": "(({0}) & {1})",
-    "or": "(({0}) | {1})",
-    "not": "((~{0}))",
-}
-_STARTS_OF_TESTS = "(("
+TESTS = {"lt": "{0} < {1}", "le": "{0} <= {1}", "and": "{0} & {1}", "or": "{0} | {1}", "not": "~{0}"}
+
+
+class _Number(str):
+    pass
+
+
+class _Sum(str):
+    pass
+
+
+class _Test(str):
+    pass
+
+
+def _bracketed(text: Any) -> Any:
+    return f"({text})" if isinstance(text, _Sum | _Test) else text
 
 
 def numbered(prefix: str, count: int) -> list[str]:
@@ -47,19 +56,31 @@ def write_equations(arrays: Arrays) -> list[str]:
 
 
 def _from_trace(arrays: Arrays) -> list[str]:
-    """A line for each operation. Comparisons stay within the lines that use them, since cubie has no Booleans."""
+    """A line for each product or function, and for each state.
+
+    Sums stay within the lines that use them: cubie takes a linear line for a constraint, and may make the model a DAE.
+    So do comparisons, since it has no Booleans.
+    """
     lines: list[str] = []
 
     def operation(name: str, *operands: Any) -> str:
         if name == "const" and not np.ndim(operands[0]):
-            return f"({operands[0].item()!r})"
+            return _Number(f"({operands[0].item()!r})")
+        if name in ("add", "sub"):  # no brackets round the left, which in a long sum would nest too deeply to parse
+            left, right = operands
+            return _Sum(f"{left} {'+' if name == 'add' else '-'} {_bracketed(right)}")
+        is_linear = name == "neg" or (name == "mul" and any(isinstance(x, _Number) for x in operands))
         if name in TESTS:
-            return TESTS[name].format(*operands)
+            return _Test(TESTS[name].format(*map(_bracketed, operands)))
         if name == "cast" and operands[1] is np.float64:
-            form = "Piecewise((1.0, {0}), (0.0, True))" if operands[0].startswith(_STARTS_OF_TESTS) else "{0}"
+            if not isinstance(operands[0], _Test):
+                return cast(str, operands[0])
+            form = "Piecewise((1.0, {0}), (0.0, True))"
         elif not (form := FORMS.get(name, "")):
             raise Unsupported(f"cubie's equations have no {'tables' if name in ('const', 'take') else name}")
-        lines.append(f"w{len(lines)} = {form.format(*operands)}")
+        if is_linear:
+            return _Sum(form.format(*map(_bracketed, operands)))
+        lines.append(f"w{len(lines)} = {form.format(*map(_bracketed, operands))}")
         return f"w{len(lines) - 1}"
 
     states, swept = numbered("u", arrays.states), dict(zip(arrays.swept, numbered("p", len(arrays.swept)), strict=True))
