@@ -47,7 +47,9 @@ EAGER = Entrant("torch", "eager")
 
 DIFFRAX, GRADSOLVE, CUBIE = Entrant("diffrax"), Entrant("gradsolve"), Entrant("cubie", only="cuda")
 TORCHDIFFEQ, TORCHODE = Entrant("torchdiffeq", sparse=True), Entrant("torchode", sparse=True)
-UNTUNED_CUBIE = replace(CUBIE, variant="untuned")  # on Pleiades its tuned settings win only now and then
+# The choice of cubie's tuner, which beats its defaults in some compilations and loses in others.
+SHARED_CUBIE = replace(CUBIE, variant="shared state", problem="pleiades")
+MODAX = Entrant("modax", only="cuda", sparse=True)
 HANDWRITTEN = Entrant("handwritten", only="cuda")
 SCIPY = Entrant("scipy", only="cpu", beside_gpu=True, sparse=True, max_n=128)
 HEYOKA, CVODE = (Entrant(name, only="cpu", beside_gpu=True) for name in ("heyoka", "cvode"))
@@ -70,6 +72,10 @@ def _sweep(name: str, workload: Workload, *entrants: Entrant, **more: Any) -> Ex
     return Experiment(name, (workload,), entrants, **{"sizes": PAPER_SIZES, "sweep": True, **more})
 
 
+def _sparse(*entrants: Entrant) -> tuple[Entrant, ...]:
+    return tuple(replace(entrant, sparse=True) for entrant in entrants)
+
+
 def _tolerances(base: Workload, exponents: tuple[int, ...], shift: int) -> tuple[Workload, ...]:
     """rtol = 10^-k for each exponent, and atol smaller by 10^shift."""
     return tuple(replace(base, rtol=float(f"1e-{k}"), atol=float(f"1e-{k + shift}")) for k in exponents)
@@ -86,6 +92,17 @@ def _on_the_cpu(base: Workload, exponents: tuple[int, ...], shift: int, log2_n: 
     entrants = (replace(THREADS, only="cpu"), peer)
     workloads = _tolerances(base, exponents, shift)
     return Experiment(f"precision_cpu_{base.problem}", workloads, entrants, powers(log2_n), takes_guests=False)
+
+
+def _functions() -> Experiment:
+    """cubie's defaults include approximate functions, so ours run with and without them."""
+    workloads: list[Workload] = []
+    for problem in ("hodgkin_huxley", "kuramoto", "repressilator"):
+        for dtype, exponents in (("float32", (3, 4, 5)), ("float64", (4, 6, 8))):
+            workloads += _tolerances(Workload(problem, "tsit5", dtype, 1, rtol=1.0, atol=1.0), exponents, 0)
+    approximate = (Entrant(kernel.contender, "fast_math", "cuda") for kernel in KERNELS)
+    entrants = (*KERNELS, *approximate, CUBIE, MODAX, replace(HEYOKA, beside_gpu=False))
+    return Experiment("precision_functions", tuple(workloads), entrants, powers(19), powers(13))
 
 
 def _gradients() -> Experiment:
@@ -128,18 +145,18 @@ _ALL = (
     _sweep(
         "linear_sde",
         Workload("linear_sde", "em", "float32", 1, dt=2**-8),
-        *(*OURS_AND_CPU, replace(DIFFRAX, sparse=True)),
+        *(*OURS_AND_CPU, *_sparse(DIFFRAX)),
     ),
     _sweep(
         "lorenz_rk4",
         replace(LORENZ_FIXED, method="rk4"),
-        *(*OURS, HANDWRITTEN, CUBIE, TORCHDIFFEQ),
+        *(*KERNELS, *_sparse(JAX, TORCH, HANDWRITTEN, CUBIE), TORCHDIFFEQ),
         patient=("torchdiffeq",),
     ),
     _sweep(
         "lorenz_tight",
         LORENZ_TIGHT,
-        *(*OURS_AND_CPU, *LORENZ_PEERS, HEYOKA, SCIPY),
+        *(*KERNELS, *_sparse(THREADS, JAX, TORCH, *LORENZ_PEERS, HEYOKA), MODAX, SCIPY),
         patient=("diffrax", "torchdiffeq"),
     ),
     Experiment(
@@ -163,7 +180,7 @@ _ALL = (
     _sweep(
         "robertson_rosenbrock23",
         ROSENBROCK23,
-        *(CUPY, THREADS, replace(JAX, sparse=True), replace(TORCH, sparse=True), CUBIE, GRADSOLVE),
+        *(*KERNELS, *_sparse(THREADS, JAX, TORCH, CUBIE, GRADSOLVE)),
         sizes=ROBERTSON_SIZES,
     ),
     Experiment(
@@ -176,16 +193,17 @@ _ALL = (
     _sweep(
         "reaction_sde",
         Workload("reaction_sde", "em", "float32", 1, dt=0.1),
-        *(CUPY, THREADS, *(replace(entrant, sparse=True) for entrant in (JAX, TORCH, DIFFRAX))),
+        *(CUPY, THREADS, *_sparse(JAX, TORCH, DIFFRAX)),
     ),
     _sweep(
         "robertson_rodas4",
         replace(RODAS5P, method="rodas4"),
-        *(CUPY, THREADS),
+        *_sparse(CUPY, THREADS),
         sizes=ROBERTSON_SIZES,
     ),
-    _precision(LORENZ_TIGHT, (4, 6, 8, 10), 0, 19, *LORENZ_PEERS),
+    _precision(LORENZ_TIGHT, (4, 6, 8, 10), 0, 19, *LORENZ_PEERS, MODAX),
     _precision(RODAS5P, (3, 4, 6, 8), 4, 17, *STIFF_PEERS),
+    _functions(),
     _gradients(),
     _on_the_cpu(replace(LORENZ_TIGHT, method="vern7"), (4, 6, 8, 10, 12), 0, 17, HEYOKA),
     _on_the_cpu(replace(PLEIADES, method="vern7"), (6, 8, 10, 12), 0, 11, HEYOKA),
@@ -201,21 +219,21 @@ _ALL = (
         powers(19),
         powers(11),
     ),
-    _precision(PLEIADES, (6, 8, 10, 11), 0, 15, *STIFF_PEERS, UNTUNED_CUBIE, TORCHDIFFEQ, TORCHODE),
+    _precision(PLEIADES, (6, 8, 10, 11), 0, 15, *STIFF_PEERS, SHARED_CUBIE, MODAX, TORCHDIFFEQ, TORCHODE),
     _precision(HIRES, (3, 4, 6, 8), 4, 15, *STIFF_PEERS),
     Experiment(
         "larger_systems",
         (HIRES, PLEIADES, replace(RODAS5P, problem="pollu")),
-        (*KERNELS, JAX, CUBIE, UNTUNED_CUBIE),
+        (*KERNELS, JAX, CUBIE, SHARED_CUBIE),
         powers(17),
         powers(9),
     ),
     Experiment(
         "lorenz_saves",
         (replace(LORENZ_ADAPTIVE, saves=100),),
-        (*OURS, CUBIE, replace(DIFFRAX, max_n=2**20)),
-        powers(20, 22),
-        powers(11, 13),
+        (*OURS, CUBIE, DIFFRAX),
+        powers(20),
+        powers(11),
     ),
     Experiment(
         "precision_lorenz_saves",

@@ -90,15 +90,17 @@ def fill(run: Run, tasks: Sequence[Task], options: Options, checkpoint: Path, ca
 
 def _measure_ceilings(run: Run, tasks: Sequence[Task], options: Options) -> None:
     """The multiply-add rate, and the bandwidth for saves, on each device where we need them."""
-    wanted: dict[tuple[str, ...], dict[str, float]] = {}
-    for cell in (task.cell for task in tasks if task.cell.contender in OUR_BACKENDS):
-        wanted.update({("fma_rate", cell.device, dtype): run.fma_rates for dtype in ("float32", "float64")})
-        if cell.workload.saves:
-            wanted["copy_rate", cell.device] = run.copy_rates
-    for (instrument, *where), rates in wanted.items():
-        if (key := " ".join(where)) not in rates:
-            try:
-                with open_pool(Options(timeout=options.timeout)) as pool, pool.worker(where[0]) as worker:
-                    rates[key] = float(worker.call("invoke", getattr(instruments, instrument), *where))
-            except WorkerError as error:
-                printing.say(f"The {instrument} of {key} was not measured: {error}")
+
+    cells = [task.cell for task in tasks if task.cell.contender in OUR_BACKENDS]
+    for device in dict.fromkeys(cell.device for cell in cells):
+        wanted = [("fma_rate", run.fma_rates, (device, dtype)) for dtype in ("float32", "float64")]
+        if any(cell.workload.saves for cell in cells if cell.device == device):
+            wanted.append(("copy_rate", run.copy_rates, (device,)))
+        if not (missing := [(name, rates, where) for name, rates, where in wanted if " ".join(where) not in rates]):
+            continue
+        with open_pool(Options(timeout=options.timeout)) as pool, pool.worker(device) as worker:
+            for name, rates, where in missing:
+                try:
+                    rates[" ".join(where)] = float(worker.call("invoke", getattr(instruments, name), *where))
+                except WorkerError as error:
+                    printing.say(f"The {name} of {' '.join(where)} was not measured: {error}")

@@ -6,6 +6,7 @@ Times differ more between processes than within one, so further workers then tim
 from __future__ import annotations
 
 import contextlib
+import itertools
 import math
 import statistics
 import tempfile
@@ -25,6 +26,8 @@ from harness.workers.worker import FirstSolve, Stopped, Worker, WorkerError, Wor
 from harness.workload import Unsupported
 
 __all__ = ["code_of", "entrant_of", "measure"]
+
+QUICK = 0.25  # seconds a solve: slower cells get their further processes last
 
 
 def code_of(cell: Cell) -> tuple[object, ...]:
@@ -60,9 +63,11 @@ def measure(
             _Group(pool, group, report, [r for r in known if code_of(r.cell) == key]) for key, group in groups.items()
         ]
         jobs = [pool.threads.submit(group.run) for group in series]
-        for _ in range(1, max((task.processes for task in tasks), default=1)):
+        counts = range(2, max((task.processes for task in tasks), default=1) + 1)
+        for slowest, count in itertools.product((QUICK, math.inf), counts):
             # A job waits only for one that was submitted before it.
-            jobs = [pool.threads.submit(group.repeat, after=job) for group, job in zip(series, jobs, strict=True)]
+            pairs = zip(series, jobs, strict=True)
+            jobs = [pool.threads.submit(group.repeat, count, slowest, after=job) for group, job in pairs]
         for job in jobs:
             job.result()
 
@@ -117,11 +122,15 @@ class _Group:
         except WorkerError as error:
             self._give_up("failed", str(error), f"not tried after n = {self.tasks[0].cell.workload.n}: {error}")
 
-    def repeat(self, after: Future[None]) -> None:
-        """Add a process to the cells that lack one. If it is lost, their earlier times stand."""
+    def repeat(self, count: int, slowest: float, after: Future[None]) -> None:
+        """Add a process to the cells that have fewer than `count`. If it is lost, their earlier times stand."""
         after.result()
         records = ((task, self.records.get(task.cell)) for task in self.all_tasks)
-        wanted = [(task, r) for task, r in records if r and r.samples and r.processes < task.processes]
+        wanted = [
+            (task, record)
+            for task, record in records
+            if record and record.seconds < slowest and record.processes < min(count, task.processes)
+        ]
         if not wanted:
             return
         with (

@@ -103,7 +103,7 @@ def cells_of(experiment: Experiment, entrants: Iterable[Entrant], sizes: Sequenc
         thinned = [n for n in sizes if n.bit_length() % 4 == 0 or n == 2**20] if entrant.sparse else sizes
         taken = thinned if experiment.sweep and thinned else sizes
         for where in (d for d in devices if entrant.only in (None, d)):
-            for workload in (w for w in experiment.workloads if w.gradient or "caller" not in entrant.options):
+            for workload in filter(entrant.takes, experiment.workloads):
                 for n in dict.fromkeys(
                     min(n, entrant.max_n or n, experiment.max_n.get(workload.problem, n)) for n in taken
                 ):

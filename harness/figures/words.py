@@ -14,11 +14,13 @@ _LONGEST_NAME = 48
 _PROPER = (
     *("Lorenz", "Robertson", "Pleiades", "HIRES", "POLLU", "Diffrax", "SciPy", "Tsit5", "RK4", "DP5", "LSODA"),
     *("Rodas4", "Rodas5P", "Rosenbrock23", "Kvaerno5", "BS3", "Vern7", "Vern9", "Euler", "DOP853", "Radau", "CVODE"),
+    *("Kuramoto", "Repressilator"),
 )
 _NAMES = {
     **{name.lower(): name for name in _PROPER},
     "em": "Euler-Maruyama",
     "handwritten": "hand-written CUDA",
+    "hodgkin_huxley": "Hodgkin-Huxley",
     "linear_sde": "Linear SDE",
     "lorenz96": "Lorenz-96",
     "neural": "Neural right-hand side",

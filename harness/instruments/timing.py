@@ -14,8 +14,9 @@ __all__ = ["median_of_few", "predict", "sample", "seconds"]
 
 WARM_UP = 0.01  # seconds of calls before the first sample, for clocks and caches
 SHORTEST_SAMPLE = 1e-3  # quicker calls are averaged over several runs
-SLOW, VERY_SLOW = 1.0, 12.0  # seconds a call from which two samples, and then one, must do
-FEWEST, MOST = 3, 15
+# Seconds a call from which two samples, and then one, must do. A further process says more than a further sample.
+SLOW, VERY_SLOW = 0.02, 0.25
+MOST = 15
 
 
 def seconds(call: Callable[[], object], runs: int = 1) -> float:
@@ -42,7 +43,7 @@ def sample(call: Callable[[], object], duration: float) -> tuple[tuple[float, ..
     """Samples of a call that has already run once, filling about `duration` seconds, and the runs in each."""
     first = seconds(call)
     if first >= 10 * WARM_UP:  # too long for the clocks' ramp to show in it
-        count = 1 if first > VERY_SLOW else 2 if first > SLOW else _count(duration, first)
+        count = _count(duration, first)
         return (first, *(seconds(call) for _ in range(count - 1))), 1
     warm, until = first, time.perf_counter() + WARM_UP - first
     while time.perf_counter() < until:
@@ -52,7 +53,8 @@ def sample(call: Callable[[], object], duration: float) -> tuple[tuple[float, ..
 
 
 def _count(duration: float, each: float) -> int:
-    return min(max(round(duration / each), FEWEST), MOST)
+    fewest = 1 if each > VERY_SLOW else 2 if each > SLOW else 3
+    return min(max(round(duration / each), fewest), MOST)
 
 
 def predict(workload: Workload, history: Sequence[tuple[Workload, float]]) -> float | None:

@@ -3,4 +3,4 @@
 __all__ = ["PEERS"]
 
 _NAMES = ("diffrax", "torchdiffeq", "torchode", "cubie", "gradsolve", "scipy", "handwritten")
-PEERS = {name: f"{__name__}.{name}_peer" for name in (*_NAMES, "roadrunner", "heyoka", "cvode")}
+PEERS = {name: f"{__name__}.{name}_peer" for name in (*_NAMES, "roadrunner", "heyoka", "cvode", "modax")}

@@ -1,6 +1,7 @@
 """cubie: its `Solver` on device arrays.
 
-Options: `tuned=False` leaves out `TUNED`; `optimize` runs its tuner first; `settings` go to the `Solver`.
+Options: `tuned=False` leaves out `TUNED`; `optimize` runs its tuner first; `settings` go to the `Solver`;
+`resident_blocks` limits the blocks on a multiprocessor.
 """
 
 from __future__ import annotations
@@ -26,7 +27,6 @@ OWN_NAMES = {"bs3": "bogacki-shampine-32", "dp5": "dormand-prince-54"}
 # From cubie's tuner on an H100; docs/peers.md has the gains. "rolled" leaves its small loops as loops.
 TUNED: dict[tuple[str, str], dict[str, Any]] = {
     ("lorenz", "float32"): {"blocksize": 256},
-    ("pleiades", "float64"): {"state_location": "shared", "blocksize": 32, "resident_blocks": 7},
     ("pollu", "float64"): {"rolled": True, "blocksize": 128},
 }
 _SEVERAL_WAVES = 2**16  # trajectories; fewer fit on the device at once, unless the resident blocks are limited
@@ -72,13 +72,13 @@ def _intervals(arrays: Arrays) -> int | None:
 def build(workload: Workload, device: str, options: Mapping[str, Any]) -> Solve:
     refuse(why_unsupported(workload))
     method = nearest(workload, FIXED, ADAPTIVE).method
-    options = with_defaults(options, tuned=True, optimize=False, settings={})
+    options = with_defaults(options, tuned=True, optimize=False, settings={}, resident_blocks=None)
     arrays = Arrays(workload)
     # cubie compiles steps and tolerances in, but not n.
     key = (arrays, dataclasses.replace(workload, n=1), repr(options))
     if key not in _solvers:
         _solvers[key] = _solver(workload, arrays, method, options)
-    if resident := _tuned(workload, options).get("resident_blocks"):
+    if resident := options["resident_blocks"]:
         _solvers[key].kernel.resident_blocks = resident if workload.n >= _SEVERAL_WAVES else None
     return _Batch(method, _solvers[key], arrays)
 
@@ -119,7 +119,6 @@ def _solver(workload: Workload, arrays: Arrays, method: str, options: Mapping[st
         **{**settings, **options["settings"]},
     )
     if tuned := _tuned(workload, options):
-        tuned.pop("resident_blocks", None)
         if tuned.pop("rolled", False):
             tuned["unroll_other_small"] = UnrollChoice.ROLLED
         solver.update(tuned)

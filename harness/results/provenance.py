@@ -25,7 +25,7 @@ __all__ = ["Gpu", "collect", "cores", "find_gpu", "git", "has_history", "scrub",
 PACKAGES = (
     *("odefleet", "numpy", "scipy", "jax", "jaxlib", "torch", "triton", "numba", "llvmlite", "numba-cuda"),
     *("cupy", "cupy-cuda12x", "cupy-cuda13x", "diffrax", "torchdiffeq", "torchode", "cubie", "gradsolve"),
-    *("python-libsbml", "libroadrunner", "heyoka", "scikit-sundae", "warp-lang"),
+    *("python-libsbml", "libroadrunner", "heyoka", "scikit-sundae", "warp-lang", "modax-solvers"),
 )
 COMMIT, COMMIT_DATE = "ODEFLEET_COMMIT", "ODEFLEET_COMMIT_DATE"
 

@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from harness.workload import Workload
+
 __all__ = ["VARIANTS", "Entrant", "quick_to_compile"]
 
 # (contender, variant) -> options. The variant "default" sets none, which is each contender at its best.
@@ -18,7 +20,7 @@ VARIANTS: Mapping[tuple[str, str], Mapping[str, Any]] = {
     ("torch", "compiled"): {"compile": True, "cuda_graphs": False, "unroll": 1},
     ("torch", "fused"): {"compile": True, "cuda_graphs": False},
     ("cupy", "from torch"): {"caller": "torch"},
-    ("cubie", "untuned"): {"tuned": False},
+    ("cubie", "shared state"): {"settings": {"state_location": "shared", "blocksize": 32}, "resident_blocks": 7},
     **{(kernel, "fast_math"): {"fast_math": True} for kernel in ("cupy", "numba")},
     ("numba", "scalar"): {"lanes": False},
 }
@@ -34,11 +36,17 @@ class Entrant:
     beside_gpu: bool = False  # also runs on the CPU of a GPU machine
     sparse: bool = False  # takes every other size: its cost at small sizes is high and flat
     max_n: int | None = None  # larger sizes are replaced by this one
+    problem: str | None = None  # the only one that it takes
     given_options: Mapping[str, Any] | None = field(default=None, compare=False)  # in place of the variant's
 
     @property
     def options(self) -> Mapping[str, Any]:
         return VARIANTS.get((self.contender, self.variant), {}) if self.given_options is None else self.given_options
+
+    def takes(self, workload: Workload) -> bool:
+        """Not where its options would change nothing."""
+        is_idle = {"caller": not workload.gradient, "fast_math": workload.dtype != "float32"}
+        return self.problem in (None, workload.problem) and not any(is_idle.get(option) for option in self.options)
 
     @property
     def device(self) -> str:

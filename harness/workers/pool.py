@@ -19,6 +19,7 @@ from harness.peers import PEERS
 from harness.results.loading import ROOT
 from harness.workers.entrants import Entrant
 from harness.workers.worker import Stopped, Worker
+from solvers.cache import cache_folder
 
 __all__ = ["TIMEOUT", "Options", "Pool", "one_at_a_time", "open_pool", "python_path", "require_workers"]
 
@@ -28,6 +29,7 @@ CACHES = (
     "CUBIE_CACHE_DIR",
     "CUDA_CACHE_PATH",
     "CUPY_CACHE_DIR",
+    "JAX_COMPILATION_CACHE_DIR",
     "NUMBA_CACHE_DIR",
     "TORCHINDUCTOR_CACHE_DIR",
     "TRITON_CACHE_DIR",
@@ -95,8 +97,10 @@ class Pool:
         self.options, self.threads = options, threads
         self.shared = shared  # a folder for what the workers have in common
         self.stop = threading.Event()
-        self._turn = threading.RLock()  # held by whoever times, warms up on the GPU, starts or ends a process
+        self._turn = threading.RLock()  # held by whoever times, or warms up on the GPU
+        self._roster = threading.RLock()  # held by whoever times, and for a moment to start or kill a process
         self._workers: set[Worker] = set()
+        self._dying: set[Worker] = set()  # giving up a GPU takes a while, and would disturb a timing
 
     @contextlib.contextmanager
     def started(self, entrant: Entrant, caches: Path | None = None) -> Iterator[Worker]:
@@ -113,23 +117,30 @@ class Pool:
             self._environment(device, caches or folder, library),
             self._turn if device == "cuda" else None,
         )
-        with self._turn:
+        with self._roster:
             if self.stop.is_set():
                 raise Stopped
-            worker = Worker(folder / "output", self.shared, environment, self.options.timeout, self.stop, gpu_turn)
+            worker = Worker(folder / "output", cache_folder(""), environment, self.options.timeout, self.stop, gpu_turn)
             self._workers.add(worker)
         try:
             yield worker
         finally:
-            with self._turn:
+            with self._roster:
                 self._workers.remove(worker)
+                self._dying.add(worker)
+                worker.kill()
+            worker.wait()
+            with self._roster:
+                self._dying.remove(worker)
                 worker.close()
                 shutil.rmtree(folder, ignore_errors=True)
 
     @contextlib.contextmanager
     def quiet(self, worker: Worker) -> Iterator[None]:
         """Pause every other worker, with its compilers, and stop its clock."""
-        with self._turn:
+        with self._turn, self._roster:
+            for dying in self._dying:
+                dying.wait()
             others = self._workers - {worker}
             for other in others:
                 other.pause()
@@ -149,7 +160,7 @@ class Pool:
         }
         if not self.options.keep_caches:
             environment.update({name: str(folder / name.lower()) for name in CACHES})
-            environment.pop("JAX_COMPILATION_CACHE_DIR", None)
+            environment["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.2"
         if self.options.jobs > 1:
             environment["TORCHINDUCTOR_COMPILE_THREADS"] = "1"  # the other cores have workers of their own
         if device == "cpu":

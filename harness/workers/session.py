@@ -40,8 +40,8 @@ class Session:
     workload: Workload
     outcome: Outcome
 
-    def __init__(self, shared: str) -> None:
-        self.shared = shared
+    def __init__(self, references: str) -> None:
+        self.references = references  # the cache of the process that started this one
 
     def start(self, entrant: Entrant, modules: Mapping[str, str]) -> None:
         """Import the contender and wake the device, so that neither counts as compile time."""
@@ -158,7 +158,7 @@ class Session:
         from harness.accuracy import verdict_on
 
         own_cache = os.environ["ODEFLEET_CACHE"]
-        os.environ["ODEFLEET_CACHE"] = self.shared  # references are shared; compiled code is not
+        os.environ["ODEFLEET_CACHE"] = self.references  # references are shared; compiled code is not
         try:
             return verdict_on(self.workload, self.solve.method, self.outcome)
         finally:

@@ -64,7 +64,7 @@ class Worker:
     def __init__(
         self,
         log: Path,
-        shared: Path,
+        references: Path,
         environment: Mapping[str, str],
         timeout: float,
         stop: threading.Event,
@@ -76,7 +76,7 @@ class Worker:
         with theirs, log.open("wb") as output:
             # -P keeps the working directory off the import path. A group of its own shields it from Ctrl-C.
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "harness.workers.session", str(theirs.fileno()), str(shared)],
+                [sys.executable, "-P", "-m", "harness.workers.session", str(theirs.fileno()), str(references)],
                 pass_fds=[theirs.fileno()],
                 stdin=subprocess.DEVNULL,
                 stdout=output,
@@ -144,7 +144,7 @@ class Worker:
 
     def receive(self, step: str, timeout: float, since: float | None = None) -> Any:
         if not self.answers_within(timeout - (0 if since is None else self.clock() - since)):
-            self._signal(signal.SIGKILL)
+            self.kill()
             raise WorkerHung(step, timeout)
         try:
             kind, value = self._connection.recv()
@@ -154,9 +154,13 @@ class Worker:
             raise (Unsupported if kind == "unsupported" else WorkerError)(value)
         return value
 
-    def close(self) -> None:
+    def kill(self) -> None:
         self._signal(signal.SIGKILL)
+
+    def wait(self) -> None:
         self._process.wait()
+
+    def close(self) -> None:
         self._connection.close()
 
     def _death(self) -> str:

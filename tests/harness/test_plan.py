@@ -34,6 +34,14 @@ def test_a_shared_cell_is_measured_once_for_all_its_experiments():
     assert {name for task in EVERYTHING for name in task.experiments} == set(EXPERIMENTS)
 
 
+def test_a_variant_is_measured_only_where_it_differs():
+    variants = {t.cell.variant: set() for t in EVERYTHING}
+    for cell in (task.cell for task in EVERYTHING):
+        variants[cell.variant].add((cell.workload.problem, cell.workload.dtype))
+    assert variants["fast_math"] == {(name, "float32") for name in ("hodgkin_huxley", "kuramoto", "repressilator")}
+    assert variants["shared state"] == {("pleiades", "float64")}
+
+
 def test_a_size_that_another_experiment_fixes_stays_out_of_the_sweep():
     assert {task.experiments for task in EVERYTHING if task.cell.workload.n > 2**23} == {("tenfold",)}
 

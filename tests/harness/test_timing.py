@@ -11,7 +11,7 @@ from tests.harness.fakes import WORKLOAD
 
 
 @pytest.mark.parametrize(
-    ("cost", "count", "runs"), [(2e-5, 15, 50), (0.02, 5, 1), (0.5, 3, 1), (9.0, 2, 1), (60.0, 1, 1)]
+    ("cost", "count", "runs"), [(2e-5, 15, 50), (0.02, 5, 1), (0.07, 2, 1), (0.2, 2, 1), (0.5, 1, 1)]
 )
 def test_sampling_on_a_simulated_clock(monkeypatch, cost, count, runs):
     clock = SimpleNamespace(now=0.0, calls=0)

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from harness.peers.common import Arrays
 from harness.peers.cubie_text import write_equations
+from harness.peers.modax_peer import python_rhs
 from harness.peers.on_jax import jax_model
 from harness.peers.on_torch import torch_field
 from tests.peers.support import workload
@@ -56,10 +57,21 @@ def through_cubie_text(name, arrays):
     return lambda u: np.transpose([slopes(*inputs) for inputs in zip(u.T, values, strict=True)])
 
 
+def through_cubie_trace(name, arrays):
+    arrays.from_file = True
+    return through_cubie_text(name, arrays)
+
+
+def through_modax(name, arrays):
+    rhs = python_rhs(arrays)
+    return lambda u: np.transpose([rhs(y, 0.0, p) for y, p in zip(u.T, arrays.swept_table().T, strict=True)])
+
+
 @pytest.mark.parametrize(
     ("route", "name"),
     [(route, name) for route in (through_torch, through_torch_transposed) for name in EXPLICIT]
-    + [(route, name) for route in (through_jax, through_cubie_text) for name in EXPLICIT + STIFF],
+    + [(route, name) for route in (through_jax, through_cubie_text) for name in EXPLICIT + STIFF]
+    + [(route, name) for route in (through_cubie_trace, through_modax) for name in EXPLICIT + STIFF],
 )
 def test_equals_the_model_on_numpy(route, name):
     arrays = Arrays(workload(name, 3, dtype="float64"))  # as many trajectories as some have states
@@ -74,6 +86,13 @@ def test_equals_the_model_on_numpy(route, name):
             np.testing.assert_allclose(slopes, arrays.problem.call("rhs", 0.0, u[:, row], params), rtol=1e-11)
 
     check()
+
+
+def test_cubie_gets_no_linear_line_that_it_could_take_for_a_constraint():
+    sympy, arrays = pytest.importorskip("sympy"), Arrays(workload("hires", 3, dtype="float64"))
+    arrays.from_file = True
+    helpers = [sympy.sympify(line.split("=")[1]) for line in write_equations(arrays) if line.startswith("w")]
+    assert helpers and all(sympy.total_degree(helper) > 1 for helper in helpers)
 
 
 def test_torch_compile_sees_the_converted_constants():

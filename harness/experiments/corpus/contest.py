@@ -22,6 +22,7 @@ LONG_ENOUGH = 0.2  # seconds: a CPU is busy, and one sample will do
 SAMPLING = 0.05
 COMPILED_IN_BUILD = ("cupy", "numba", "diffrax")  # any other's first run may compile too
 COMPILED_FOR_EACH_SIZE = ("jax", "diffrax")
+COMPILED_FOR_EACH_TOLERANCE = ("cubie", "heyoka")  # so their search starts where ours ended
 READS_THE_FILE = ("roadrunner",)  # so the time that our loader takes is not its own
 
 
@@ -33,10 +34,12 @@ class Failure(Exception):
         self.status = status
 
 
-def loosest_tolerance(error_at: Callable[[float], float], wanted: float) -> tuple[float | None, float]:
+def loosest_tolerance(
+    error_at: Callable[[float], float], wanted: float, first: float = FIRST_RTOL
+) -> tuple[float | None, float]:
     """The loosest of `RTOLS` that a few tries find to meet `wanted`, and its error; or None, and the least error."""
     errors: dict[int, float] = {}
-    position = RTOLS.index(FIRST_RTOL)
+    position = RTOLS.index(first)
     while position not in errors and len(errors) < MOST_TRIES:
         error = errors[position] = error_at(RTOLS[position])
         passed = min((tried for tried in errors if errors[tried] <= wanted), default=len(RTOLS))
@@ -62,12 +65,13 @@ class Contest:
         self._on_gpu = entrant.device == "cuda"
         self.found: dict[str, Any] = {}
 
-    def run(self, wanted: float, sizes: Sequence[int] = ()) -> None:
+    def run(self, wanted: float, sizes: Sequence[int] = (), our_rtol: float | None = None) -> None:
         """Raises `Failure`, or whatever the worker does."""
+        guess = our_rtol if our_rtol and self._entrant.contender in COMPILED_FOR_EACH_TOLERANCE else FIRST_RTOL
         first = max(4 * JUDGED, cores())
         if self._on_gpu:
             first = MIDDLE if self._entrant.contender in COMPILED_FOR_EACH_SIZE else DISTINCT
-        rtol, error = loosest_tolerance(lambda rtol: self._error(rtol, first), wanted)
+        rtol, error = loosest_tolerance(lambda rtol: self._error(rtol, first), wanted, guess)
         if rtol is None:
             raise Failure(
                 "failed", f"its least error is {error:.1e}" if math.isfinite(error) else self._failures(first)

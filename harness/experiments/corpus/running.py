@@ -77,11 +77,10 @@ class CorpusRun:
         jobs: dict[tuple[Entrant, ModelFile], Future[Entry | None]] = {}
 
         def job(entrant: Entrant, model: ModelFile) -> Entry | None:
-            method, first = self._settings.method, self._entrants[0]
-            if method == "auto" and entrant.contender not in BACKENDS:
+            first, ours = self._entrants[0], None
+            if entrant.contender not in BACKENDS:
                 ours = known.get((self.question_of(model), first.label)) or jobs[first, model].result()
-                method = ours.method if ours and ours.method and ours.status == "ok" else "rodas5p"
-            return self._enter(pool, entrant, model, questions[model].result(), method)
+            return self._enter(pool, entrant, model, questions[model].result(), ours)
 
         for entrant, model in missing:
             jobs[entrant, model] = pool.threads.submit(job, entrant, model)
@@ -102,9 +101,9 @@ class CorpusRun:
         return question
 
     def _enter(
-        self, pool: Pool, entrant: Entrant, model: ModelFile, asked: Question | Failure, method: str
+        self, pool: Pool, entrant: Entrant, model: ModelFile, asked: Question | Failure, ours: Entry | None
     ) -> Entry | None:
-        """None if the contender is not available here."""
+        """None if the contender is not available here. A peer follows the choices in `ours`."""
         if entrant.label in self.unavailable:
             return None
         found: dict[str, Any] = {"states": model.size}
@@ -113,7 +112,7 @@ class CorpusRun:
                 is_ours = entrant.contender in BACKENDS  # a peer is not to blame for what we cannot read
                 raise Failure("skipped", "odefleet refuses it") if asked.status == "refused" and not is_ours else asked
             found |= {"states": asked.states, "reference": asked.reference and asked.reference.source}
-            if not self._contest(pool, entrant, asked, method, found):
+            if not self._contest(pool, entrant, asked, ours if ours and ours.status == "ok" else None, found):
                 return None
             status, reason = "ok", ""
         except Failure as error:
@@ -130,8 +129,12 @@ class CorpusRun:
         self._keep(entry)
         return entry
 
-    def _contest(self, pool: Pool, entrant: Entrant, question: Question, method: str, found: dict[str, Any]) -> bool:
-        settings = self._settings
+    def _contest(
+        self, pool: Pool, entrant: Entrant, question: Question, ours: Entry | None, found: dict[str, Any]
+    ) -> bool:
+        settings, method = self._settings, self._settings.method
+        if method == "auto" and entrant.contender not in BACKENDS:
+            method = ours.method if ours and ours.method else "rodas5p"
         if question.unjudged:
             raise Failure("unjudged", question.unjudged)
         if not question.uncertainty <= RELIABLE * settings.wanted_error:
@@ -146,7 +149,7 @@ class CorpusRun:
                 return False
             contest = Contest(pool, worker, entrant, question, method, settings.budget)
             try:
-                contest.run(settings.wanted_error, settings.sizes)
+                contest.run(settings.wanted_error, settings.sizes, ours.rtol if ours else None)
             finally:
                 found |= contest.found
         return True
