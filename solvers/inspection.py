@@ -24,6 +24,7 @@ from solvers.summaries import ALONG_PATH
 from solvers.traced_model import Model
 from solvers.tracing.graph import Node, apply, const, fold, ordered, substitute
 from solvers.tracing.operations import COMPARISONS, HOST_TYPES, MEANING, REAL, Op
+from solvers.tracing.quotients import as_divisions
 from solvers.tracing.scalarize import scalar_cost, scalarize
 from solvers.tracing.sparse_jacobian import sparse_jacobian
 from solvers.tracing.trace import TIME, state
@@ -186,7 +187,8 @@ class Inspection:
         shared = [node for node in ordered(outputs) if node.op == Op.INPUT and node.shared]
         # Any other input is an end of a summary's window, which is a stop in any case.
         constants = {node: const(values.get(node.name.removeprefix("param:"), 0.0)) for node in shared}
-        return Scalars([scalar for output in scalarize(substitute(outputs, constants)) for scalar in output])
+        plain = as_divisions(substitute(outputs, constants))
+        return Scalars([scalar for output in scalarize(plain) for scalar in output])
 
 
 def _levels(node: Node) -> list[Node]:

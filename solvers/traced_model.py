@@ -20,6 +20,7 @@ from solvers.summaries import AT_SAVES
 from solvers.traced_events import TracedEvent
 from solvers.tracing.graph import Node, concat, const, gather, given, substitute, where
 from solvers.tracing.nans import swallows_nan
+from solvers.tracing.quotients import with_quotients
 from solvers.tracing.trace import TIME, state
 from solvers.tracing.vectorize import vectorize
 
@@ -135,7 +136,7 @@ def assemble(
         square = np.eye(whole.size)
         square[:size, :size] = matrix.values.reshape(size, size)
         matrix = const(square)
-    rhs = concat([widened(system.rhs), *map(widened, integrands.values())])
+    rhs = concat([widened(with_quotients(slope)) for slope in (system.rhs, *integrands.values())])
 
     unchanged = [gather(whole, range(size, whole.size))] if extra else []
     read = [system.rhs, system.noise, *(summary.expression for summary in summaries)]

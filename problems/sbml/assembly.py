@@ -16,7 +16,6 @@ from problems.sbml.equations import CONVENTIONAL, Equations
 from problems.sbml.events import Events
 from problems.sbml.formula import Formula
 from problems.sbml.reader import Description, Quantity
-from problems.sbml.rewriting import with_reciprocals
 from problems.sbml.symbols import concentration, symbol
 from solvers import ODE, Event
 from solvers.errors import warn
@@ -49,8 +48,7 @@ def assemble(path: Path, tspan: ArrayLike, params: Mapping[str, float], max_pend
     def formula(result: Node | Sequence[Node]) -> Formula:
         return Formula(result, places, equations.defaults)
 
-    derivatives = with_reciprocals([equations.derivative(name) for name in equations.states])
-    rhs = formula([*derivatives, *(const(0) for _ in held)])
+    rhs = formula([*map(equations.derivative, equations.states), *(const(0) for _ in held)])
     start = formula([*(equations.at_start(symbol(name)) for name in equations.states), *map(const, held.values())])
     functions = {
         name: (formula(rule.test), formula([rule.changes.get(state, state) for state in map(symbol, places)]))

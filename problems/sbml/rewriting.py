@@ -1,11 +1,11 @@
-"""Changes to a model's graph that keep its meaning, but make it sturdier or quicker."""
+"""Changes to a model's graph that keep its meaning, but make it sturdier or simpler."""
 
 from __future__ import annotations
 
 from collections.abc import Container, Sequence
 
-from solvers.tracing.graph import Node, apply, fold, ordered, rebuild, where
-from solvers.tracing.operations import BOOL, COMPARISONS, Op
+from solvers.tracing.graph import Node, apply, ordered, rebuild, where
+from solvers.tracing.operations import BOOL, Op
 
 
 def rebuild_simply(node: Node, args: Sequence[Node], species: Container[Node] = ()) -> Node:
@@ -31,15 +31,3 @@ def _is_amount(base: Node, species: Container[Node]) -> bool:
         for node in ordered([base], lambda node: node.shared)
         if not node.shared
     )
-
-
-def with_reciprocals(nodes: Sequence[Node]) -> list[Node]:
-    """Multiply by a constant's reciprocal, which beats dividing, except where a rounding could flip a test."""
-    jumps = [node for node in ordered(nodes) if node.op in (*COMPARISONS, Op.FLOOR, Op.FMOD)]
-
-    def rule(node: Node, args: list[Node]) -> Node:
-        if node.op == Op.TRUEDIV and args[1].shared and not node.shared:
-            return args[0] * (1 / args[1])
-        return rebuild(node, args)
-
-    return fold(nodes, rule, {node: node for node in ordered(jumps)})

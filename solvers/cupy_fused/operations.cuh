@@ -2,6 +2,7 @@
 
 #define INLINE __device__ __forceinline__
 #define CALLED(name) template <class... T> __device__ __noinline__ auto called_##name(T... x) { return name(x...); }
+CALLED(log) CALLED(pow)
 
 // Whether to run a block. Where teams share the trajectories, all threads must reach each wait, so all run it or none.
 INLINE bool due(bool flag) { return LANES == THREADS ? flag : __syncthreads_or(flag); }
@@ -93,34 +94,3 @@ APPROXIMATE(fast_cos, float, "cos.approx.ftz.f32", "f", cosf(x))
 INLINE float maximum(float a, float b) { float y; asm("max.NaN.f32 %0, %1, %2;" : "=f"(y) : "f"(a), "f"(b)); return y; }
 INLINE float minimum(float a, float b) { float y; asm("min.NaN.f32 %0, %1, %2;" : "=f"(y) : "f"(a), "f"(b)); return y; }
 #endif
-
-// Refining the approximation avoids the branches of a correctly rounded division.
-template <class T> INLINE T reciprocal(T x) {
-    const T guess = fast_reciprocal(x), error = fma(-x, guess, T(1));
-    return fma(guess, fma(error, error, error), guess);
-}
-
-// CUDA's own division and root of doubles branch off for rare operands, which keeps a thread from overlapping them.
-// These correct a guess by its remainder (Markstein, IBM J. Res. Dev. 34, 1990), and rescale the operands instead.
-INLINE float divide(float a, float b) { return a / b; }
-INLINE double divide(double a, double b) {
-    // A power of two near 1 / sqrt(|b|), which leaves `a` between itself and the quotient.
-    const double scale = __hiloint2double(0x5fe00000 - (__double2hiint(b) >> 1 & 0x3ff00000), 0);
-    a *= scale, b *= scale;
-    const double guess = fast_reciprocal(b), error = fma(-b, guess, 1.0), rough = a * guess;
-    const double first = fma(rough, error, rough), quotient = fma(fma(-b, first, a), fma(guess, error, guess), first);
-    return quotient == quotient ? quotient : rough;  // zeros and infinities
-}
-
-INLINE float root(float x) { return sqrtf(x); }
-INLINE double root(double x) {
-    const bool tiny = x < 0x1p-900;
-    const double scaled = x * (tiny ? 0x1p600 : 1), guess = fast_reciprocal_sqrt(scaled);
-    double y = scaled * guess, half_inverse = 0.5 * guess;
-    for (int round = 0; round < 2; ++round) {
-        const double error = fma(-half_inverse, y, 0.5);
-        y = fma(y, error, y), half_inverse = fma(half_inverse, error, half_inverse);
-    }
-    y = fma(fma(-y, y, scaled), half_inverse, y) * (tiny ? 0x1p-300 : 1);
-    return y == y || x < 0 ? y : x;  // zero and infinity
-}

@@ -10,7 +10,9 @@ from typing import Any
 
 import numpy as np
 
+from solvers.cupy_fused import functions
 from solvers.lowering import warps
+from solvers.lowering.gpu_functions import FORMULAS
 from solvers.lowering.lower import VALUE_TYPES, Batch, Lowered, size_of
 from solvers.lowering.teams.board import WARP
 from solvers.lowering.teams.pooled import PooledWriter
@@ -18,7 +20,7 @@ from solvers.stepping.program import POSITION, STEPPING
 from solvers.tracing.graph import Node, ordered
 from solvers.tracing.operations import BITS, BOOL, INFIX, INT, REAL, ROUGH, Op
 
-_RENAMED = {"abs": "fabs", "fmax": "larger", "fmin": "smaller", "truediv": "divide", "sqrt": "root"}
+_RENAMED = {"abs": "fabs", "fmax": "larger", "fmin": "smaller", "reciprocal": "fast_reciprocal"}
 _LONG_FUNCTIONS, _MOST_INLINED = (Op.SIN, Op.COS, Op.TAN, Op.POW, Op.FMOD), 64  # more outgrow the instruction cache
 _SHORT_STEP = 256  # operations, beside which the loop's own show
 _SIGNATURE = "const Arguments& in, long long row"
@@ -52,6 +54,8 @@ class CudaSource(PooledWriter):
         step = program.expressions() if program.passes else program.blocks["advance"].values()
         uses = Counter(node.op for node in ordered(step) if node.op in _LONG_FUNCTIONS)
         self.called = sorted(uses) if uses.total() > _MOST_INLINED else []
+        self.formulas: set[str] = set()
+        self.calls: set[str] = set()
         methods, board = self.with_places(self._methods()), lowered.board
         self.lanes, self.threads = (board.lanes, board.threads) if board else (block_size, block_size)
         settings = {
@@ -80,7 +84,8 @@ class CudaSource(PooledWriter):
                 *(f"#define {name} {value}" for name, value in settings.items()),
                 f"constexpr int UNROLL = {unroll};",
                 Path(__file__).with_name("operations.cuh").read_text(),
-                *(f"CALLED({op})" for op in self.called),
+                *functions.definitions(self.formulas),
+                *(f"CALLED({name})" for name in sorted(self.calls - {Op.POW})),
                 f"{'LARGE_BOARD' if self.shared_bytes else 'BOARD'}({real}, {self.board_size})" if board else "",
                 f"__shared__ {real} ring[RING][ROWS][THREADS];" if self.ring else "",
                 *_braced("struct Arguments", self._arguments(), ";"),
@@ -171,12 +176,17 @@ class CudaSource(PooledWriter):
         return f"({float(number)!r}{'f' * (self.types[dtype] == 'float')})"
 
     def operation(self, op: Op, dtype: str, args: Sequence[str]) -> str:
-        if op in INFIX and op not in _RENAMED:
+        name = _RENAMED.get(op, op)
+        if op in FORMULAS and self.types[dtype] == "double":
+            self.formulas.add(op)
+            name = functions.name_of(op)
+        elif op in INFIX:
             return f"({args[0]} {INFIX[op]} {args[1]})"
         if op in self.called:
-            return f"called_{op}({', '.join(args)})"
+            self.calls.add(name)
+            name = f"called_{name}"
         special = {"neg": "(-{})", "not": "(!{})", "where": self._choice, "cast": f"({self.types[dtype]})({{}})"}
-        return special[op].format(*args) if op in special else f"{_RENAMED.get(op, op)}({', '.join(args)})"
+        return special[op].format(*args) if op in special else f"{name}({', '.join(args)})"
 
     def read(self, leaf: Node, index: str) -> str:
         if leaf.op == Op.VALUE:

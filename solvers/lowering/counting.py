@@ -10,7 +10,7 @@ from solvers.tracing.graph import Node, ordered
 from solvers.tracing.operations import FUNCTIONS, MEANING, REAL, Op
 
 _MOST_COUNTED = 20_000
-_FUNCTION = 16  # instructions
+_FUNCTION, _QUOTIENT = 16, 6  # instructions
 _FREE = (Op.NEG, Op.ABS, Op.WHERE, Op.CAST, Op.FMIN, Op.FMAX, Op.FAST_RECIPROCAL)  # other units do these
 
 
@@ -18,6 +18,8 @@ def cost_of(node: Node) -> int:
     """About how many instructions each element takes."""
     if node.shared or node.op not in MEANING:
         return 0
+    if node.op == Op.QUOTIENT and not node.args[1].shared:
+        return _QUOTIENT
     return _FUNCTION if node.op in (*FUNCTIONS, Op.TRUEDIV) else 1
 
 

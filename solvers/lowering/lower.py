@@ -37,6 +37,7 @@ from solvers.tracing.graph import (
 )
 from solvers.tracing.interpreter import Schedule
 from solvers.tracing.operations import BITS, BOOL, INT, REAL, ROUGH, Op, numpy_types
+from solvers.tracing.quotients import as_products
 from solvers.tracing.scalarize import components, scalar_cost, scalarize
 from solvers.validation import Array
 
@@ -214,7 +215,11 @@ def hoisted(program: Program, flat: bool, board: Board | None = None) -> Lowered
         group.append(node)
         return make(op, (), len(group) - 1, node.dtype, node.size)
 
-    for node in ordered(program.expressions(), _on_host):
+    nodes = ordered(program.expressions(), _on_host)
+    if any(node.op == Op.QUOTIENT for node in nodes):
+        program = program.rewritten(as_products)
+        nodes = ordered(program.expressions(), _on_host)
+    for node in nodes:
         if node.op == Op.INPUT and not node.shared:
             leaves[node] = numbered(Op.COLUMN, columns, node)
         elif not _on_host(node) or (node.op == Op.CONST and node.size == 1):

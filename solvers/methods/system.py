@@ -11,6 +11,7 @@ import numpy as np
 from solvers.methods import philox
 from solvers.methods.linearisation import linearised
 from solvers.tracing import sparse_lu
+from solvers.tracing.angles import with_addition_theorems
 from solvers.tracing.derivatives import Tangent, differentiate
 from solvers.tracing.graph import Node, apply, concat, const, gather, known_zeros, matvec, substitute, where
 from solvers.tracing.operations import BOOL, Op
@@ -72,7 +73,7 @@ class System:
         return substitute(expressions, {TIME: self.clamped(t), state(self.size): u})
 
     def f(self, t: Node, u: Node) -> Node:
-        return self.at(t, u, self.rhs)[0]
+        return self.at(t, u, with_addition_theorems(self.rhs))[0]
 
     def g(self, t: Node, u: Node) -> Node:
         assert self.noise is not None

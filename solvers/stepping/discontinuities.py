@@ -128,7 +128,7 @@ def _argument(node: Node, args: Sequence[Node], start: Node, end: Node) -> Node:
 
 def _with_plain_signs(node: Node, args: list[Node]) -> Node:
     """`x / abs(x)` and its like, written with an operation that shows the jump."""
-    if node.op == Op.TRUEDIV:
+    if node.op in (Op.TRUEDIV, Op.QUOTIENT):
         top, bottom = args
         x, factor = (bottom.args[0], bottom.args[0]) if bottom.op == Op.ABS else (bottom, abs(bottom))
         if (rest := _without_factor(top, factor)) is not None:

@@ -21,6 +21,7 @@ _PARTIALS: dict[Op, Callable[..., Sequence[Node | float]]] = {
     Op.MUL: lambda y, a, b: (b, a),
     Op.ABS: lambda y, x: (where(x < 0, -1, 1),),
     Op.TRUEDIV: lambda y, a, b: (1 / b, -y * (1 / b)),
+    Op.QUOTIENT: lambda y, a, b: (apply(Op.QUOTIENT, 1, b), -y * apply(Op.QUOTIENT, 1, b)),
     Op.SQRT: lambda y, x: (0.5 / y,),
     Op.EXP: lambda y, x: (y,),
     Op.EXPM1: lambda y, x: (y + 1,),
@@ -122,7 +123,7 @@ def choice_of(node: Node) -> Node:
 def finite_product(node: Node, derivative: Node, partial: Node, last_moves: bool) -> Node:
     """A term of the chain rule, as zero where the operation's slope is infinite."""
     term = derivative * partial
-    only_scales = node.op in POLYNOMIAL or (node.op == Op.TRUEDIV and not last_moves)
+    only_scales = node.op in POLYNOMIAL or (node.op in (Op.TRUEDIV, Op.QUOTIENT) and not last_moves)
     return term if only_scales else where(is_finite(term), term, 0)
 
 

@@ -395,7 +395,7 @@ def known_zeros(vector: Node) -> Array:
                 return zeros | (args[1] & args[2])
             case Op.MUL:
                 return args[0] | args[1]
-            case Op.NEG | Op.TRUEDIV:
+            case Op.NEG | Op.TRUEDIV | Op.QUOTIENT:
                 return zeros | args[0]
         return zeros
 

@@ -96,6 +96,7 @@ _RULES: dict[Op, Callable[..., Interval]] = {
     Op.NEG: lambda y, x: (-x[1], -x[0]),
     Op.MUL: _product,
     Op.TRUEDIV: _quotient,
+    Op.QUOTIENT: _quotient,
     Op.SIN: _wave(math.pi / 2),
     Op.COS: _wave(0),
     Op.TAN: lambda y, x: _unless(_includes(x, math.pi / 2, math.pi), _monotone(y, x)),

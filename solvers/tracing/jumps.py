@@ -46,7 +46,7 @@ def _at_multiples(a: Node, b: Node) -> list[Switch]:
 
 
 _SMOOTH = named(
-    "add sub mul truediv neg sqrt exp expm1 log log2 log10 log1p pow hypot "
+    "add sub mul truediv quotient neg sqrt exp expm1 log log2 log10 log1p pow hypot "
     "sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh erf erfc"
 )
 _RULES = complete(

@@ -37,6 +37,7 @@ class Op(enum.StrEnum):
     SUB = "sub"
     MUL = "mul"
     TRUEDIV = "truediv"
+    QUOTIENT = "quotient"  # a division that lowering makes a product; see `quotients`
     NEG = "neg"
     ABS = "abs"
     LT = "lt"
@@ -86,7 +87,7 @@ class Op(enum.StrEnum):
     FMIN = "fmin"
 
     # For the methods alone. A back end may use hardware approximations, good to about six digits, for the fast ones.
-    RECIPROCAL = "reciprocal"  # to rounding, but it may be NaN for zero and infinity
+    RECIPROCAL = "reciprocal"  # to a unit in the last place; a GPU takes subnormal numbers as zero
     FAST_RECIPROCAL = "fast_reciprocal"
     FAST_SQRT = "fast_sqrt"
     FAST_LOG2 = "fast_log2"
@@ -148,6 +149,7 @@ MEANING: dict[Op, Callable[..., Any]] = {
     **OPERATORS,
     **{op: getattr(np, name) for op, name in NUMPY_NAMES.items()},
     **{op: np.vectorize(getattr(math, op), otypes=[float]) for op in SPECIAL_FUNCTIONS},
+    Op.QUOTIENT: operator.truediv,
     Op.MULHI: lambda a, b: ((np.uint64(a) * np.uint64(b)) >> np.uint64(32)).astype(np.uint32),
     Op.MULLO: lambda a, b: (np.uint64(a) * np.uint64(b)).astype(np.uint32),
     Op.CAST: lambda x: x,  # every result is converted to its node's type

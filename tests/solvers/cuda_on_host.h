@@ -20,6 +20,8 @@ struct double2 { double x, y; };
 template <class T> T __ldg(const T* place) { return *place; }
 static float __int_as_float(int bits) { return __builtin_bit_cast(float, bits); }
 static int __double2hiint(double x) { return __builtin_bit_cast(long long, x) >> 32; }
+static int __double2loint(double x) { return __builtin_bit_cast(long long, x); }
+static int __float_as_int(float x) { return __builtin_bit_cast(int, x); }
 static double __hiloint2double(int high, unsigned low) { return __builtin_bit_cast(double, (long long)high << 32 | low); }
 static int __popc(unsigned bits) { return __builtin_popcount(bits); }
 static unsigned atomicAdd(unsigned* place, unsigned amount) { return (*place += amount) - amount; }

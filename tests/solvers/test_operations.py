@@ -13,7 +13,7 @@ from solvers.tracing.jumps import switches_of
 from solvers.tracing.operations import CHOICES, COMPARISONS, IN_MODELS, INFIX, REAL, Op, complete
 
 CPU = {"backend": "numba", "device": "cpu"}
-BINARY = {*INFIX, *CHOICES, Op.POW, Op.FMOD, Op.HYPOT, Op.COPYSIGN, Op.ATAN2}
+BINARY = {*INFIX, *CHOICES, Op.QUOTIENT, Op.POW, Op.FMOD, Op.HYPOT, Op.COPYSIGN, Op.ATAN2}
 EACH = pytest.mark.parametrize("op", sorted(IN_MODELS))
 
 

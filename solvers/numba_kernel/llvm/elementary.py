@@ -10,17 +10,14 @@ import functools
 import math
 from collections.abc import Callable
 from fractions import Fraction
-from typing import Any
 
-from numpy.polynomial import Chebyshev, Polynomial
-
+from solvers.lowering.series import atanh_term, cosine_term, economised, exp_term, sine_term, tanh_term
 from solvers.numba_kernel.llvm.values import Value
 
 Partial = tuple[Value, Value | None]
 
 _LN2, _LN10 = (Fraction(decimal.Context(prec=60).ln(base)) for base in (2, 10))
 _HALF_PI = Fraction("3.14159265358979323846264338327950288419716939937510582097494459") / 2
-_SERIES_TERMS = 20
 _SMALL_TANH = 0.55  # from here on tanh is over 1/2, so taking its complement from 1 magnifies no error
 _LARGEST_POWER = 32  # an exponent multiplies the logarithm's error
 
@@ -37,7 +34,7 @@ def expm1(x: Value) -> Partial:
 
 def tanh(x: Value) -> Partial:
     size, square = abs(x), x * x
-    small = (size * square).fma(_series(_tanh_term, square, 0, _SMALL_TANH**2), size)
+    small = (size * square).fma(_series(tanh_term, square, 0, _SMALL_TANH**2), size)
     count, high, low = _reduced_expm1((size + size).clipped(-math.inf, x.format.nmant), -0.0)
     scale = _power_of_two(x, count)
     large = 1 - 2 / scale.fma(high + low, scale + 1)
@@ -75,8 +72,8 @@ def _shifted_sine(quarter_turns: int, x: Value) -> Partial:
     angle, low = _ordered_sum(turns.fma(-first, x), product)
     low = turns.fma(-third, low + turns.fma(-second, -product))
     square, reach = angle * angle, (1.02 * math.pi / 4) ** 2  # the count may be off by one near a boundary
-    sine = angle + square.fma(angle.fma(_series(_sine_term, square, 0, reach), low * -0.5), low)
-    cosine = 1 + square.fma(square.fma(_series(_cosine_term, square, 0, reach), -0.5), -(angle * low))
+    sine = angle + square.fma(angle.fma(_series(sine_term, square, 0, reach), low * -0.5), low)
+    cosine = 1 + square.fma(square.fma(_series(cosine_term, square, 0, reach), -0.5), -(angle * low))
     count += quarter_turns
     result = sine.replaced(x.equals(0), x).replaced((count & 1).equals(1), cosine)
     # Beyond this, three parts of pi are too few for the arguments nearest to its multiples.
@@ -106,7 +103,7 @@ def _reduced_expm1(x: Value, correction: Value | float) -> tuple[Value, Value, V
     doublings, count = _nearest_integer(x, float(1 / _LN2))
     high, low = doublings.fma(-first, x), doublings.fma(-second, correction)
     rest, reach = high + low, 1.01 * math.log(2) / 2
-    return count, high, (rest * rest).fma(_series(_exp_term, rest, -reach, reach), low)
+    return count, high, (rest * rest).fma(_series(exp_term, rest, -reach, reach), low)
 
 
 def _log_as_sum(x: Value) -> tuple[Value, Value]:
@@ -117,7 +114,7 @@ def _log_as_sum(x: Value) -> tuple[Value, Value]:
     ratio = rest * inverse
     ratio_low = ratio.fma(-rest, ratio.fma(-2, rest)) * inverse
     square = ratio * ratio
-    tail = square.fma(ratio.fma(_series(_atanh_term, square, 0, (3 - math.sqrt(8)) ** 2), ratio_low), ratio_low)
+    tail = square.fma(ratio.fma(_series(atanh_term, square, 0, (3 - math.sqrt(8)) ** 2), ratio_low), ratio_low)
     doublings = x.from_bits(count + x.like(_rounder(x)).bits) - _rounder(x)
     scale = 2 ** (x.format.nmant - x.format.nexp)
     first = round(_LN2 * scale) / scale  # short enough for its product with any exponent to be exact
@@ -158,43 +155,6 @@ def _split(number: Fraction, like: Value, count: int) -> list[float]:
     return parts
 
 
-def _exp_term(n: int) -> Fraction:  # of (exp(x) - 1 - x) / x^2; the others are series in x^2
-    return Fraction(1, math.factorial(n + 2))
-
-
-def _sine_term(n: int) -> Fraction:  # of (sin(x) - x) / x^3
-    return Fraction(-((-1) ** n), math.factorial(2 * n + 3))
-
-
-def _cosine_term(n: int) -> Fraction:  # of (cos(x) - 1 + x^2 / 2) / x^4
-    return Fraction((-1) ** n, math.factorial(2 * n + 4))
-
-
-def _atanh_term(n: int) -> Fraction:  # of (atanh(x) - x) / x^3
-    return Fraction(1, 2 * n + 3)
-
-
-@functools.cache
-def _tanh_term(n: int) -> Fraction:  # of (tanh(x) - x) / x^3, from tanh' = 1 - tanh^2
-    if n < 0:
-        return Fraction(1)
-    return -sum((_tanh_term(i - 1) * _tanh_term(n - i - 1) for i in range(n + 1)), Fraction()) / (2 * n + 3)
-
-
 def _series(term: Callable[[int], Fraction], x: Value, low: float, high: float) -> Value:
-    *others, last = _economised(term, low, high, float(x.format.eps) / 4)
+    *others, last = economised(term, low, high, float(x.format.eps) / 4)
     return functools.reduce(lambda total, coefficient: total.fma(x, coefficient), others[::-1], x.like(last))
-
-
-@functools.cache
-def _economised(term: Callable[[int], Fraction], low: float, high: float, tolerance: float) -> list[float]:
-    """The Taylor series without the Chebyshev terms that stay under `tolerance` between `low` and `high`."""
-
-    def as_chebyshev(coefficients: list[float]) -> Any:
-        return Polynomial(coefficients).convert(kind=Chebyshev, domain=(low, high))
-
-    taylor = [float(term(n)) for n in range(_SERIES_TERMS)]
-    kept = len(as_chebyshev(taylor).trim(tolerance))
-    # Converting only the tail spares the leading coefficients the rounding errors of the conversion.
-    tail = as_chebyshev([0.0] * kept + taylor[kept:]).truncate(kept).convert(kind=Polynomial)
-    return [float(coefficient) for coefficient in (Polynomial(taylor[:kept]) + tail).coef]

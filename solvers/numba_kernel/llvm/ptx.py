@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Callable
 
+from solvers.lowering import gpu_functions
 from solvers.lowering.teams.writing import WIDE_LOAD
-from solvers.numba_kernel.llvm.memory import Array
+from solvers.numba_kernel.llvm.builder import Function
+from solvers.numba_kernel.llvm.memory import Array, local_variable
 from solvers.numba_kernel.llvm.operations import COMMON
 from solvers.numba_kernel.llvm.translation import Operations
-from solvers.numba_kernel.llvm.values import BIT_COUNTS, Value, type_name
+from solvers.numba_kernel.llvm.values import BIT_COUNTS, Value, constant, type_name
 from solvers.tracing.operations import FUNCTIONS, SPECIAL_FUNCTIONS
 
 _APPROXIMATE = {"reciprocal": "rcp", "sqrt": "sqrt", "log2": "lg2", "exp2": "ex2", "sin": "sin", "cos": "cos"}
@@ -29,24 +32,48 @@ def _wide_product(a: Value, b: Value) -> Value:
     return a.function.value("uint64", 1, f'call i64 asm "mul.wide.u32 $0, $1, $2;", "=l,r,r"({a.typed}, {b.typed})')
 
 
-def _reciprocal(x: Value) -> Value:
-    """Refining the approximation avoids the branches of a correctly rounded division."""
-    guess = _instruction("rcp.approx.ftz", x)
-    error = 1 - x * guess
-    return guess + guess * (error + error * error)
+class _Hardware:
+    """As `gpu_functions` asks."""
+
+    def words(self, x: Value) -> tuple[Value, Value]:
+        high, low = (x.function.call_external(f"llvm.nvvm.d2i.{part}", [x], "int32") for part in ("hi", "lo"))
+        return high, low
+
+    def joined(self, high: Value, low: Value) -> Value:
+        return high.function.call_external("llvm.nvvm.lohi.i2d", [low, high], "float64")
+
+    def guess_reciprocal(self, x: Value) -> Value:
+        return _instruction("rcp.approx.ftz", x)
+
+    def guess_reciprocal_root(self, x: Value) -> Value:
+        return _instruction("rsqrt.approx.ftz", x)
+
+    def smaller_word(self, word: Value, bound: int) -> Value:
+        text = f'call i32 asm "min.f32 $0, $1, 0f{bound:08X};", "=r,r"({word.typed})'
+        return word.function.value("int32", 1, text)
+
+    def entry(self, table: str, index: Value, count: int) -> list[Value]:
+        function, numbers = index.function, gpu_functions.TABLES[table]()
+        kind, name = f"[{len(numbers)} x double]", f"@odefleet_{table}"
+        if name not in function.module.external:
+            listed = ", ".join(constant(function, number, "float64").typed for number in numbers)
+            function.module.external[name] = f"{name} = internal addrspace(1) constant {kind} [{listed}], align 16"
+        first = function.value("int64", 1, f"ptrtoint {kind} addrspace(1)* {name} to i64")
+        return _loaded(first + (index * 16).cast("uint32").cast("int64"), "float64", count)
+
+    def unless_rare(self, holds: Value, result: Value, name: str, *arguments: Value) -> Value:
+        function = result.function
+        callee = Function(function.module)
+        callee.leave(_from_libdevice(name, *(callee.value_parameter("float64") for _ in arguments)))
+        chosen = local_variable(result, 1)
+        with function.only_if(~holds):
+            chosen.store(0, function.call(function.module.define(callee, "double"), arguments, "float64", 1))
+        return chosen.load()
 
 
-def _divide(a: Value, b: Value) -> Value:
-    """The division of cupy_fused/operations.cuh, which explains it."""
-    if a.dtype == "float32":
-        return a / b
-    scale = b.from_bits((0x5FE - ((b.bits >> 53) & 0x3FF)) << 52)
-    a, b = a * scale, b * scale
-    guess = _instruction("rcp.approx.ftz", b)
-    error, rough = (-b).fma(guess, 1), a * guess
-    first = rough.fma(error, rough)
-    quotient = (-b).fma(first, a).fma(guess.fma(error, guess), first)
-    return quotient.replaced(quotient.differs(quotient), rough)
+def _with_formula(name: str, for_float32: Callable[..., Value]) -> Callable[..., Value]:
+    for_doubles = functools.partial(gpu_functions.FORMULAS[name][0], _Hardware())
+    return lambda *arguments: (for_float32 if arguments[0].dtype == "float32" else for_doubles)(*arguments)
 
 
 def _native_for_float32(name: str) -> Callable[[Value, Value], Value]:
@@ -60,17 +87,21 @@ def _from_libdevice(name: str, *arguments: Value) -> Value:
 
 def _read_only_load(table: Array, index: Value, count: int) -> list[Value]:
     """Of memory that never changes, so that the compiler may keep the numbers across a barrier."""
-    function, kind, (suffix, register) = table.function, type_name(table.dtype), _REGISTERS[table.dtype]
-    address = function.named(f"ptrtoint {table.pointer_type} {table.shifted(index).pointer} to i64")
+    address = table.function.value("int64", 1, f"ptrtoint {table.pointer_type} {table.shifted(index).pointer} to i64")
+    return _loaded(address, table.dtype, count)
+
+
+def _loaded(address: Value, dtype: str, count: int) -> list[Value]:
+    function, kind, (suffix, register) = address.function, type_name(dtype), _REGISTERS[dtype]
     targets, result = (
         ", ".join(f"${i}" for i in range(count)),
         f"{{{', '.join([kind] * count)}}}" if count > 1 else kind,
     )
     text = f"ld.global.nc{f'.v{count}' * (count > 1)}.{suffix} {{{targets}}}, [${count}];"
-    loaded = function.named(f'call {result} asm "{text}", "{f"={register}," * count}l"(i64 {address}) readnone')
+    loaded = function.named(f'call {result} asm "{text}", "{f"={register}," * count}l"({address.typed}) readnone')
     if count == 1:
-        return [Value(function, loaded, table.dtype, 1)]
-    return [function.value(table.dtype, 1, f"extractvalue {result} {loaded}, {i}") for i in range(count)]
+        return [Value(function, loaded, dtype, 1)]
+    return [function.value(dtype, 1, f"extractvalue {result} {loaded}, {i}") for i in range(count)]
 
 
 def _load_short(words: Array, index: Value) -> Value:
@@ -86,8 +117,9 @@ ON_CUDA: Operations = {
     **{f"fast_{name}": functools.partial(_instruction, f"{ptx}.approx.ftz") for name, ptx in _APPROXIMATE.items()},
     **{name: _native_for_float32(name) for name in ("fmax", "fmin")},
     "abs": lambda x: _from_libdevice("fabs", x) if x.is_real else abs(x),
-    "reciprocal": _reciprocal,
-    "truediv": _divide,
+    **{name: _with_formula(name, functools.partial(_from_libdevice, name)) for name in ("sqrt", "exp", "log", "pow")},
+    "reciprocal": _with_formula("reciprocal", functools.partial(_instruction, "rcp.approx.ftz")),
+    "truediv": _with_formula("truediv", operator.truediv),
     "mulhi": lambda a, b: (_wide_product(a, b) >> 32).cast("uint32"),
     "mullo": lambda a, b: _wide_product(a, b).cast("uint32"),
     "load": lambda table, index: _read_only_load(table, index, 1)[0],

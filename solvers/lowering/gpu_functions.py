@@ -1,0 +1,240 @@
+"""Functions of doubles that both GPU kernels take from here, since CUDA's own cost more or branch.
+
+Each is written once, for any `Number`. `exp`, `log` and `pow` use tables of 32 entries, after Tang (ACM TOMS 15, 1989,
+and 16, 1990), and are good to 2 units in the last place. Whole numbers have 32 bits, as a GPU's instructions do.
+"""
+
+from __future__ import annotations
+
+import decimal
+import functools
+import math
+import struct
+from collections.abc import Callable, Sequence
+from fractions import Fraction
+from typing import Any, Protocol, Self, TypeVar
+
+from solvers.lowering.series import economised, exp_term, log_term
+
+ENTRIES = 32
+_PER_ENTRY = 15  # the bits of a high word below those that number an entry
+_DIGITS = decimal.Context(prec=40)
+_LN2 = Fraction(_DIGITS.ln(2))
+_LN2_HIGH = round(_LN2 * 2**21) / 2**21  # short, so that its multiples are exact
+_LN2_LOW = float(_LN2 - Fraction(_LN2_HIGH))
+_ROUNDER = 1.5 * 2.0**52  # adding it leaves the nearest integer in the low word
+_SIGN, _EXPONENT = -(2**31), 0x7FF00000
+_LEAST_MANTISSA = 0x3FE6C000  # about 0.71, such that 1 is in the middle of an entry
+_NEGLIGIBLE = 2.0**-61
+_LARGEST_POWER = 16  # an exponent multiplies the logarithm's error
+
+
+class Number(Protocol):
+    """A double, a whole number or a truth value in a kernel's code."""
+
+    def __add__(self, other: Self | float) -> Self: ...
+    def __sub__(self, other: Self | float) -> Self: ...
+    def __mul__(self, other: Self | float) -> Self: ...
+    def __and__(self, other: Self | int) -> Self: ...
+    def __or__(self, other: Self | int) -> Self: ...
+    def __rshift__(self, other: int) -> Self: ...
+    def __lt__(self, other: Self | float) -> Self: ...
+    def __gt__(self, other: Self | float) -> Self: ...
+    def __neg__(self) -> Self: ...
+    def __abs__(self) -> Self: ...
+    def equals(self, other: Self | float) -> Self: ...
+    def like(self, other: Self | float) -> Self: ...
+    def cast(self, dtype: str) -> Self: ...
+    def fma(self, factor: Self | float, addend: Self | float) -> Self: ...
+    def replaced(self, condition: Self, other: Self | float) -> Self: ...
+
+
+N = TypeVar("N", bound=Number)
+
+
+class Hardware(Protocol[N]):
+    """What a formula needs besides arithmetic."""
+
+    def words(self, x: N) -> tuple[N, N]:
+        """A double's high word and its low word."""
+
+    def joined(self, high: N, low: N) -> N: ...
+
+    def guess_reciprocal(self, x: N) -> N:
+        """To six digits. Subnormal numbers count as zero, on the way in and out."""
+
+    def guess_reciprocal_root(self, x: N) -> N: ...
+
+    def smaller_word(self, word: N, bound: int) -> N:
+        """As float32 numbers, and `bound` for a word of NaN or infinity."""
+
+    def entry(self, table: str, index: N, count: int) -> Sequence[N]:
+        """The first `count` of the two numbers in an entry of one of `TABLES`."""
+
+    def unless_rare(self, holds: N, result: N, name: str, *arguments: N) -> N:
+        """`result` if it `holds`, and otherwise that of CUDA's own function."""
+
+
+def reciprocal(gpu: Hardware[N], x: N) -> N:
+    guess = gpu.guess_reciprocal(x)
+    high, low = gpu.words((-x).fma(guess, 1))
+    error = gpu.joined(gpu.smaller_word(high, _high_word(2.0**-10)), low)  # not NaN, where the guess is 0 or infinite
+    return guess.fma(error.fma(error, error), guess)
+
+
+def divide(gpu: Hardware[N], a: N, b: N) -> N:
+    """Corrects a guess by its remainder (Markstein, IBM J. Res. Dev. 34, 1990)."""
+    high = gpu.words(b)[0]
+    # A power of two near 1 / sqrt(|b|), which leaves `a` between itself and the quotient.
+    scale = gpu.joined(high.like(0x5FE00000) - (high >> 1 & 0x3FF00000), high.like(0))
+    a, b = a * scale, b * scale
+    guess = gpu.guess_reciprocal(b)
+    error, rough = (-b).fma(guess, 1), a * guess
+    first = rough.fma(error, rough)
+    quotient = (-b).fma(first, a).fma(guess.fma(error, guess), first)
+    return rough.replaced(quotient.equals(quotient), quotient)  # zeros and infinities
+
+
+def root(gpu: Hardware[N], x: N) -> N:
+    is_tiny = x < 2.0**-900
+    scaled = x * x.like(1).replaced(is_tiny, 2.0**600)
+    guess = gpu.guess_reciprocal_root(scaled)
+    y, half_inverse = scaled * guess, guess * 0.5
+    for _ in range(2):
+        error = (-half_inverse).fma(y, 0.5)
+        y, half_inverse = y.fma(error, y), half_inverse.fma(error, half_inverse)
+    y = (-y).fma(y, scaled).fma(half_inverse, y) * x.like(1).replaced(is_tiny, 2.0**-300)
+    return x.replaced(y.equals(y) | (x < 0), y)  # zero and infinity
+
+
+def exp(gpu: Hardware[N], x: N) -> N:
+    high, low = gpu.words(x)
+    reach = _high_word(750.0)  # past overflow, and past underflow to zero
+    is_beyond = _is_within(high & ~_SIGN, reach, _EXPONENT + 1)
+    x = gpu.joined(high.replaced(is_beyond, high & _SIGN | reach), low)
+    steps, count = _nearest_integer(gpu, x, x.like(_shortened(float(ENTRIES / _LN2))))
+    rest = steps.fma(-_LN2_LOW / ENTRIES, steps.fma(-_LN2_HIGH / ENTRIES, x))
+    # Two factors reach the subnormal numbers and infinity.
+    second = high.like(_high_word(2.0**128)).replaced(high < 0, _high_word(2.0**-128))
+    (entry,) = gpu.entry("powers", count & ENTRIES - 1, 1)
+    first = _scaled(gpu, entry, count * 2**_PER_ENTRY - second + _high_word(1.0))
+    return first.fma((rest * rest).fma(_exp_series(rest), rest), first) * gpu.joined(second, high.like(0))
+
+
+def log(gpu: Hardware[N], x: N) -> N:
+    exact, rest = _log_as_sum(gpu, x)
+    return gpu.unless_rare(_is_positive_and_normal(gpu, x), exact + rest, "log", x)
+
+
+def power(gpu: Hardware[N], x: N, y: N) -> N:
+    exact, small = _log_as_sum(gpu, x)
+    steps, count = _nearest_integer(gpu, exact + small, y * float(ENTRIES / _LN2))
+    rest = steps.fma(-_LN2_LOW / ENTRIES, y.fma(small, y.fma(exact, steps * (-_LN2_HIGH / ENTRIES))))
+    entry, lost = gpu.entry("powers", count & ENTRIES - 1, 2)  # with `lost`, a whole power of a whole number is exact
+    scale = _scaled(gpu, entry, count * 2**_PER_ENTRY)
+    result = scale.fma((rest * rest).fma(_exp_series(rest), rest + lost), scale)
+    is_ordinary = _is_positive_and_normal(gpu, x) & (abs(y) < _LARGEST_POWER)
+    is_ordinary &= _is_within(count, -960 * ENTRIES, 960 * ENTRIES)
+    high, low = gpu.words(x)
+    vanishes = (high | low).equals(0) & (y > 0)  # a concentration may stay at zero throughout
+    return gpu.unless_rare(is_ordinary | vanishes, result.replaced(vanishes, 0), "pow", x, y)
+
+
+FORMULAS: dict[str, tuple[Callable[..., Any], int]] = {  # by operation, with the number of arguments
+    "reciprocal": (reciprocal, 1),
+    "truediv": (divide, 2),
+    "sqrt": (root, 1),
+    "exp": (exp, 1),
+    "log": (log, 1),
+    "pow": (power, 2),
+}
+
+
+def _log_as_sum(gpu: Hardware[N], x: N) -> tuple[N, N]:
+    """A part without rounding error, and one under 1/64."""
+    high, low = gpu.words(x)
+    excess = high - _LEAST_MANTISSA
+    inverse, logarithm = gpu.entry("logarithms", excess >> _PER_ENTRY & ENTRIES - 1, 2)
+    rest = gpu.joined(high - (excess & -(2**20)), low).fma(inverse, -1)
+    doublings = (excess >> 20).cast("float64")
+    series = _series(log_term, rest, 1 / 64)
+    return doublings.fma(_LN2_HIGH, logarithm), (rest * rest).fma(series, doublings * _LN2_LOW) + rest
+
+
+def _exp_series(rest: N) -> N:
+    return _series(exp_term, rest, 1.04 * math.log(2) / (2 * ENTRIES))
+
+
+def _series(term: Callable[[int], Fraction], x: N, reach: float) -> N:
+    """For a series that is then multiplied by x^2."""
+    *others, last = (
+        _shortened(c) if abs(_shortened(c) - c) * reach ** (n + 2) < _NEGLIGIBLE else c
+        for n, c in enumerate(economised(term, -reach, reach, _NEGLIGIBLE / reach**2))
+    )
+    return functools.reduce(lambda total, coefficient: total.fma(x, coefficient), others[::-1], x.like(last))
+
+
+def _shortened(x: float) -> float:
+    """To its high word, which an instruction can hold."""
+    mantissa, exponent = math.frexp(x)
+    return math.ldexp(round(mantissa * 2**21), exponent - 21)
+
+
+def _nearest_integer(gpu: Hardware[N], x: N, factor: N) -> tuple[N, N]:
+    """To `x * factor`, as a double and as a whole number."""
+    shifted = x.fma(factor, _ROUNDER)
+    return shifted - _ROUNDER, gpu.words(shifted)[1]
+
+
+def _scaled(gpu: Hardware[N], x: N, added_to_high_word: N) -> N:
+    high, low = gpu.words(x)
+    return gpu.joined(high + added_to_high_word, low)
+
+
+def _is_positive_and_normal(gpu: Hardware[N], x: N) -> N:
+    return _is_within(gpu.words(x)[0], 2**20, _EXPONENT)
+
+
+def _is_within(word: N, start: int, stop: int) -> N:
+    return (word - start).cast("uint32") < stop - start
+
+
+def _high_word(x: float) -> int:
+    return int(struct.unpack(">ii", struct.pack(">d", x))[0])
+
+
+def _from_bits(bits: int) -> float:
+    return float(struct.unpack(">d", struct.pack(">q", bits))[0])
+
+
+@functools.cache
+def _powers() -> list[float]:
+    """2^(i/32), less what `count` adds to its high word, and the share of it that rounding lost."""
+    table = []
+    for i in range(ENTRIES):
+        exact = Fraction(_DIGITS.power(2, _DIGITS.divide(i, ENTRIES)))
+        (bits,) = struct.unpack(">q", struct.pack(">d", float(exact)))
+        table += [_from_bits(bits - (i << 32 + _PER_ENTRY)), float(exact / Fraction(float(exact)) - 1)]
+    return table
+
+
+@functools.cache
+def _logarithms() -> list[float]:
+    """A number near the reciprocal of each entry's middle, and minus its logarithm.
+
+    The logarithm is a multiple of 2^-40. It is searched for such that the number is a double to 9 bits more than
+    rounding would give (Gal, LNCS 235, 1986), so neither needs a second part.
+    """
+    table, spacing = [], Fraction(1, 2**40)
+    growth = round(Fraction(_DIGITS.exp(_DIGITS.divide(-1, 2**40))) * 2**128)
+    for i in range(ENTRIES):
+        middle = _from_bits(_LEAST_MANTISSA + (2 * i + 1 << _PER_ENTRY - 1) << 32)
+        count = round(math.log(middle) / spacing)
+        inverse = round(Fraction(_DIGITS.exp(_DIGITS.divide(-count, 2**40))) * 2**128)
+        while abs(int(float(inverse)) - inverse) > 2 ** (128 - 62):
+            count, inverse = count + 1, inverse * growth >> 128
+        table += [float(inverse) / 2**128, float(count * spacing)]
+    return table
+
+
+TABLES = {"powers": _powers, "logarithms": _logarithms}
