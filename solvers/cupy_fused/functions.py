@@ -18,6 +18,7 @@ def definitions(operations: Collection[str]) -> list[str]:
     functions = [_function(operation) for operation in sorted(operations)]
     tables = sorted({table for function in functions for table in function.tables})
     lines = [f"alignas(16) __device__ const double {x}[] = {{{', '.join(map(repr, TABLES[x]()))}}};" for x in tables]
+    lines += [f"CALLED({name})" for function in functions for name in function.calls]
     return lines + [line for function in functions for line in function.lines]
 
 
@@ -36,6 +37,7 @@ class _Function:
     def __init__(self) -> None:
         self.lines: list[str] = []
         self.tables: set[str] = set()
+        self.calls: list[str] = []
 
     def let(self, dtype: str, expression: str) -> _Number:
         name = f"y{len(self.lines)}"
@@ -59,12 +61,14 @@ class _Function:
 
     def entry(self, table: str, index: _Number, count: int) -> Sequence[_Number]:
         self.tables.add(table)
+        place = f"(const double2*){table} + {index.text}"
         if count == 1:
-            return [self.let("float64", f"__ldg({table} + 2 * {index.text})")]
-        pair = self.let("double2", f"load_wide({table} + 2 * {index.text})")
+            return [self.let("float64", f"__ldg((const double*)({place}))")]
+        pair = self.let("double2", f"__ldg({place})")
         return [self.let("float64", f"{pair.text}.{part}") for part in "xy"]
 
     def unless_rare(self, holds: _Number, result: _Number, name: str, *arguments: _Number) -> _Number:
+        self.calls.append(name)
         call = f"called_{name}({', '.join(x.text for x in arguments)})"
         return self.let("float64", f"__builtin_expect({holds.text}, 1) ? {result.text} : {call}")
 
@@ -89,9 +93,6 @@ class _Number:
 
     def __neg__(self) -> _Number:
         return self.function.let(self.dtype, f"-{self.text}")
-
-    def __abs__(self) -> _Number:
-        return self.function.let(self.dtype, f"fabs({self.text})")
 
     def like(self, other: _Number | float) -> _Number:
         if isinstance(other, _Number):

@@ -2,7 +2,6 @@
 
 #define INLINE __device__ __forceinline__
 #define CALLED(name) template <class... T> __device__ __noinline__ auto called_##name(T... x) { return name(x...); }
-CALLED(log) CALLED(pow)
 
 // Whether to run a block. Where teams share the trajectories, all threads must reach each wait, so all run it or none.
 INLINE bool due(bool flag) { return LANES == THREADS ? flag : __syncthreads_or(flag); }

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -52,8 +51,9 @@ class CudaSource(PooledWriter):
             align=True,
         )
         step = program.expressions() if program.passes else program.blocks["advance"].values()
-        uses = Counter(node.op for node in ordered(step) if node.op in _LONG_FUNCTIONS)
-        self.called = sorted(uses) if uses.total() > _MOST_INLINED else []
+        uses = [node for node in ordered(step) if node.op in _LONG_FUNCTIONS]
+        # The sine and the cosine of one angle count once, as they share their code.
+        self.called = {node.op for node in uses} if len({node.args for node in uses}) > _MOST_INLINED else set()
         self.formulas: set[str] = set()
         self.calls: set[str] = set()
         methods, board = self.with_places(self._methods()), lowered.board
@@ -85,7 +85,7 @@ class CudaSource(PooledWriter):
                 f"constexpr int UNROLL = {unroll};",
                 Path(__file__).with_name("operations.cuh").read_text(),
                 *functions.definitions(self.formulas),
-                *(f"CALLED({name})" for name in sorted(self.calls - {Op.POW})),
+                *(f"CALLED({name})" for name in sorted(self.calls - self.formulas)),
                 f"{'LARGE_BOARD' if self.shared_bytes else 'BOARD'}({real}, {self.board_size})" if board else "",
                 f"__shared__ {real} ring[RING][ROWS][THREADS];" if self.ring else "",
                 *_braced("struct Arguments", self._arguments(), ";"),

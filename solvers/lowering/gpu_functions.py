@@ -14,18 +14,16 @@ from collections.abc import Callable, Sequence
 from fractions import Fraction
 from typing import Any, Protocol, Self, TypeVar
 
-from solvers.lowering.series import economised, exp_term, log_term
+from solvers.lowering.series import HALF_PI, LN2, cosine_term, economised, exp_term, log_term, sine_term
 
 ENTRIES = 32
 _PER_ENTRY = 15  # the bits of a high word below those that number an entry
 _DIGITS = decimal.Context(prec=40)
-_LN2 = Fraction(_DIGITS.ln(2))
-_LN2_HIGH = round(_LN2 * 2**21) / 2**21  # short, so that its multiples are exact
-_LN2_LOW = float(_LN2 - Fraction(_LN2_HIGH))
+_LN2_HIGH = round(LN2 * 2**21) / 2**21  # short, so that its multiples are exact
+_LN2_LOW = float(LN2 - Fraction(_LN2_HIGH))
 _ROUNDER = 1.5 * 2.0**52  # adding it leaves the nearest integer in the low word
-_SIGN, _EXPONENT = -(2**31), 0x7FF00000
+_SIGN, _EXPONENT = 2**31, 0x7FF00000
 _LEAST_MANTISSA = 0x3FE6C000  # about 0.71, such that 1 is in the middle of an entry
-_NEGLIGIBLE = 2.0**-61
 _LARGEST_POWER = 16  # an exponent multiplies the logarithm's error
 
 
@@ -41,7 +39,6 @@ class Number(Protocol):
     def __lt__(self, other: Self | float) -> Self: ...
     def __gt__(self, other: Self | float) -> Self: ...
     def __neg__(self) -> Self: ...
-    def __abs__(self) -> Self: ...
     def equals(self, other: Self | float) -> Self: ...
     def like(self, other: Self | float) -> Self: ...
     def cast(self, dtype: str) -> Self: ...
@@ -110,12 +107,12 @@ def root(gpu: Hardware[N], x: N) -> N:
 def exp(gpu: Hardware[N], x: N) -> N:
     high, low = gpu.words(x)
     reach = _high_word(750.0)  # past overflow, and past underflow to zero
-    is_beyond = _is_within(high & ~_SIGN, reach, _EXPONENT + 1)
-    x = gpu.joined(high.replaced(is_beyond, high & _SIGN | reach), low)
-    steps, count = _nearest_integer(gpu, x, x.like(_shortened(float(ENTRIES / _LN2))))
+    clipped = high.replaced(high > reach, reach).cast("uint32")
+    clipped = clipped.replaced(clipped > _SIGN + reach, _SIGN + reach).cast("int32")
+    x = gpu.joined(high.replaced(x.equals(x), clipped), low)
+    steps, count = _nearest_integer(gpu, x, x.like(_shortened(float(ENTRIES / LN2))))
     rest = steps.fma(-_LN2_LOW / ENTRIES, steps.fma(-_LN2_HIGH / ENTRIES, x))
-    # Two factors reach the subnormal numbers and infinity.
-    second = high.like(_high_word(2.0**128)).replaced(high < 0, _high_word(2.0**-128))
+    second = (count >> 6) * 2**20 + _high_word(1.0)  # two factors reach the subnormal numbers and infinity
     (entry,) = gpu.entry("powers", count & ENTRIES - 1, 1)
     first = _scaled(gpu, entry, count * 2**_PER_ENTRY - second + _high_word(1.0))
     return first.fma((rest * rest).fma(_exp_series(rest), rest), first) * gpu.joined(second, high.like(0))
@@ -128,16 +125,30 @@ def log(gpu: Hardware[N], x: N) -> N:
 
 def power(gpu: Hardware[N], x: N, y: N) -> N:
     exact, small = _log_as_sum(gpu, x)
-    steps, count = _nearest_integer(gpu, exact + small, y * float(ENTRIES / _LN2))
+    steps, count = _nearest_integer(gpu, exact + small, y * float(ENTRIES / LN2))
     rest = steps.fma(-_LN2_LOW / ENTRIES, y.fma(small, y.fma(exact, steps * (-_LN2_HIGH / ENTRIES))))
     entry, lost = gpu.entry("powers", count & ENTRIES - 1, 2)  # with `lost`, a whole power of a whole number is exact
     scale = _scaled(gpu, entry, count * 2**_PER_ENTRY)
     result = scale.fma((rest * rest).fma(_exp_series(rest), rest + lost), scale)
-    is_ordinary = _is_positive_and_normal(gpu, x) & (abs(y) < _LARGEST_POWER)
+    is_ordinary = _is_positive_and_normal(gpu, x) & _is_smaller(gpu, y, _LARGEST_POWER)
     is_ordinary &= _is_within(count, -960 * ENTRIES, 960 * ENTRIES)
     high, low = gpu.words(x)
     vanishes = (high | low).equals(0) & (y > 0)  # a concentration may stay at zero throughout
     return gpu.unless_rare(is_ordinary | vanishes, result.replaced(vanishes, 0), "pow", x, y)
+
+
+def _wave(name: str, gpu: Hardware[N], x: N) -> N:
+    """The sine and the cosine of one angle share all but their last choice."""
+    turns, count = _nearest_integer(gpu, x, x.like(float(1 / HALF_PI)))
+    angle, left = x, HALF_PI
+    for _ in range(3):
+        angle, left = turns.fma(-float(left), angle), left - Fraction(float(left))
+    square, reach = angle * angle, (1.001 * math.pi / 4) ** 2
+    sine = (angle * square).fma(_series(sine_term, square, 0, reach, 2.0**-55), angle)
+    cosine = square.fma(square.fma(_series(cosine_term, square, 0, reach, 2.0**-55), -0.5), 1)
+    count += int(name == "cos")
+    high, low = gpu.words(cosine.replaced((count & 1).equals(0), sine))
+    return gpu.unless_rare(_is_smaller(gpu, x, 2.0**30), gpu.joined(high + (count & 2) * 2**30, low), name, x)
 
 
 FORMULAS: dict[str, tuple[Callable[..., Any], int]] = {  # by operation, with the number of arguments
@@ -147,6 +158,7 @@ FORMULAS: dict[str, tuple[Callable[..., Any], int]] = {  # by operation, with th
     "exp": (exp, 1),
     "log": (log, 1),
     "pow": (power, 2),
+    **{name: (functools.partial(_wave, name), 1) for name in ("sin", "cos")},
 }
 
 
@@ -157,19 +169,19 @@ def _log_as_sum(gpu: Hardware[N], x: N) -> tuple[N, N]:
     inverse, logarithm = gpu.entry("logarithms", excess >> _PER_ENTRY & ENTRIES - 1, 2)
     rest = gpu.joined(high - (excess & -(2**20)), low).fma(inverse, -1)
     doublings = (excess >> 20).cast("float64")
-    series = _series(log_term, rest, 1 / 64)
+    series = _series(log_term, rest, -1 / 64, 1 / 64, 2.0**-49)
     return doublings.fma(_LN2_HIGH, logarithm), (rest * rest).fma(series, doublings * _LN2_LOW) + rest
 
 
 def _exp_series(rest: N) -> N:
-    return _series(exp_term, rest, 1.04 * math.log(2) / (2 * ENTRIES))
+    reach = 1.04 * math.log(2) / (2 * ENTRIES)
+    return _series(exp_term, rest, -reach, reach, 2.0**-48)
 
 
-def _series(term: Callable[[int], Fraction], x: N, reach: float) -> N:
-    """For a series that is then multiplied by x^2."""
+def _series(term: Callable[[int], Fraction], x: N, low: float, high: float, tolerance: float) -> N:
     *others, last = (
-        _shortened(c) if abs(_shortened(c) - c) * reach ** (n + 2) < _NEGLIGIBLE else c
-        for n, c in enumerate(economised(term, -reach, reach, _NEGLIGIBLE / reach**2))
+        _shortened(c) if abs(_shortened(c) - c) * high**n < tolerance else c
+        for n, c in enumerate(economised(term, low, high, tolerance))
     )
     return functools.reduce(lambda total, coefficient: total.fma(x, coefficient), others[::-1], x.like(last))
 
@@ -193,6 +205,10 @@ def _scaled(gpu: Hardware[N], x: N, added_to_high_word: N) -> N:
 
 def _is_positive_and_normal(gpu: Hardware[N], x: N) -> N:
     return _is_within(gpu.words(x)[0], 2**20, _EXPONENT)
+
+
+def _is_smaller(gpu: Hardware[N], x: N, size: float) -> N:
+    return gpu.words(x)[0] & _SIGN - 1 < _high_word(size)
 
 
 def _is_within(word: N, start: int, stop: int) -> N:

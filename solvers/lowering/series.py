@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import decimal
 import functools
 import math
 from collections.abc import Callable
@@ -10,6 +11,8 @@ from typing import Any
 
 from numpy.polynomial import Chebyshev, Polynomial
 
+LN2, LN10 = (Fraction(decimal.Context(prec=60).ln(base)) for base in (2, 10))
+HALF_PI = Fraction("3.14159265358979323846264338327950288419716939937510582097494459") / 2
 _SERIES_TERMS = 20
 
 

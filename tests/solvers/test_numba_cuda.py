@@ -84,7 +84,7 @@ def compiled(monkeypatch, tmp_path):
         (DENSE, {"saveat": [0.5], "team": 2}, "ld.global.nc.v2"),
         (DENSE, {"events": {"e": Event(lambda t, u: u[0] - 2, record=3)}, "dt": 0.1}, "exit;"),
         (SDE(lambda t, u: -u, lambda t, u: u, [1], (0, 1)), {"method": "em", "dt": 0.1}, "mul.wide.u32"),
-        (ODE(every_function, [0.5], (0, 1)), {"method": "euler", "dt": 0.1}, "sqrt.rn.f64"),
+        (ODE(every_function, [0.5], (0, 1)), {"method": "euler", "dt": 0.1}, "rsqrt.approx.ftz.f64"),
         (ODE(every_function, [0.5], (0, 1)), {"method": "euler", "dt": 0.1, "dtype": "float32"}, "sqrt.rn.f32"),
         (ODE(lambda t, u: -u[::-1], np.ones(3000), (0, 1)), {}, "st.global.f64"),
         (ODE(lambda t, u: -u[::-1], np.ones(900), (0, 1)), {"method": "rosenbrock23", "team": 64}, "bar.sync"),

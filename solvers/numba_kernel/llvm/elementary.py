@@ -5,19 +5,26 @@ Each gives its result and the lanes in which that holds, or None for all. The C 
 
 from __future__ import annotations
 
-import decimal
 import functools
 import math
 from collections.abc import Callable
 from fractions import Fraction
 
-from solvers.lowering.series import atanh_term, cosine_term, economised, exp_term, sine_term, tanh_term
+from solvers.lowering.series import (
+    HALF_PI,
+    LN2,
+    LN10,
+    atanh_term,
+    cosine_term,
+    economised,
+    exp_term,
+    sine_term,
+    tanh_term,
+)
 from solvers.numba_kernel.llvm.values import Value
 
 Partial = tuple[Value, Value | None]
 
-_LN2, _LN10 = (Fraction(decimal.Context(prec=60).ln(base)) for base in (2, 10))
-_HALF_PI = Fraction("3.14159265358979323846264338327950288419716939937510582097494459") / 2
 _SMALL_TANH = 0.55  # from here on tanh is over 1/2, so taking its complement from 1 magnifies no error
 _LARGEST_POWER = 32  # an exponent multiplies the logarithm's error
 
@@ -66,8 +73,8 @@ def power(x: Value, y: Value) -> Partial:
 
 
 def _shifted_sine(quarter_turns: int, x: Value) -> Partial:
-    first, second, third = _split(_HALF_PI, x, 3)
-    turns, count = _nearest_integer(x, float(1 / _HALF_PI))
+    first, second, third = _split(HALF_PI, x, 3)
+    turns, count = _nearest_integer(x, float(1 / HALF_PI))
     product = turns * -second
     angle, low = _ordered_sum(turns.fma(-first, x), product)
     low = turns.fma(-third, low + turns.fma(-second, -product))
@@ -82,8 +89,8 @@ def _shifted_sine(quarter_turns: int, x: Value) -> Partial:
 
 FORMULAS: dict[str, Callable[..., Partial]] = {
     **{formula.__name__: formula for formula in (exp, expm1, tanh, log, log1p)},
-    "log2": functools.partial(_log_to_base, _LN2),
-    "log10": functools.partial(_log_to_base, _LN10),
+    "log2": functools.partial(_log_to_base, LN2),
+    "log10": functools.partial(_log_to_base, LN10),
     "pow": power,
     "sin": functools.partial(_shifted_sine, 0),
     "cos": functools.partial(_shifted_sine, 1),
@@ -99,8 +106,8 @@ def _exp_of_sum(x: Value, correction: Value | float) -> Value:
 
 def _reduced_expm1(x: Value, correction: Value | float) -> tuple[Value, Value, Value]:
     """`count`, `high` and `low` such that exp(x + correction) = 2^count (1 + high + low)."""
-    first, second = _split(_LN2, x, 2)
-    doublings, count = _nearest_integer(x, float(1 / _LN2))
+    first, second = _split(LN2, x, 2)
+    doublings, count = _nearest_integer(x, float(1 / LN2))
     high, low = doublings.fma(-first, x), doublings.fma(-second, correction)
     rest, reach = high + low, 1.01 * math.log(2) / 2
     return count, high, (rest * rest).fma(_series(exp_term, rest, -reach, reach), low)
@@ -117,9 +124,9 @@ def _log_as_sum(x: Value) -> tuple[Value, Value]:
     tail = square.fma(ratio.fma(_series(atanh_term, square, 0, (3 - math.sqrt(8)) ** 2), ratio_low), ratio_low)
     doublings = x.from_bits(count + x.like(_rounder(x)).bits) - _rounder(x)
     scale = 2 ** (x.format.nmant - x.format.nexp)
-    first = round(_LN2 * scale) / scale  # short enough for its product with any exponent to be exact
+    first = round(LN2 * scale) / scale  # short enough for its product with any exponent to be exact
     high, low = _ordered_sum(doublings * first, ratio + ratio)
-    return high, tail.fma(2, doublings.fma(float(_LN2 - Fraction(first)), low))
+    return high, tail.fma(2, doublings.fma(float(LN2 - Fraction(first)), low))
 
 
 def _is_positive_and_normal(x: Value) -> Value:

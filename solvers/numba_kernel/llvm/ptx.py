@@ -117,7 +117,7 @@ ON_CUDA: Operations = {
     **{f"fast_{name}": functools.partial(_instruction, f"{ptx}.approx.ftz") for name, ptx in _APPROXIMATE.items()},
     **{name: _native_for_float32(name) for name in ("fmax", "fmin")},
     "abs": lambda x: _from_libdevice("fabs", x) if x.is_real else abs(x),
-    **{name: _with_formula(name, functools.partial(_from_libdevice, name)) for name in ("sqrt", "exp", "log", "pow")},
+    **{name: _with_formula(name, functools.partial(_from_libdevice, name)) for name in gpu_functions.FORMULAS},
     "reciprocal": _with_formula("reciprocal", functools.partial(_instruction, "rcp.approx.ftz")),
     "truediv": _with_formula("truediv", operator.truediv),
     "mulhi": lambda a, b: (_wide_product(a, b) >> 32).cast("uint32"),
