@@ -21,7 +21,7 @@ ARRAY_OPTIONS: dict[str, Any] = {
     "scatter": (True, False),
 }
 MOST_DENSE_STATES = 512
-_SHORT_STEP = 400  # scalar operations
+_SHORT_STEP, _TINY_STEP = 400, 100  # scalar operations
 
 
 class Budgets(NamedTuple):
@@ -51,9 +51,16 @@ def choose_style(
         budget = 0
     flat = options["layout"] == "components" if "layout" in options else size_of(program) <= budget
     unrolls_lu = options["lu"] == "unrolled" if "lu" in options else lu_operations <= budgets.lu
-    unroll = options.get("unroll", 4 if fuses_steps and flat and size_of(program) < _SHORT_STEP else 1)
+    unroll = options.get("unroll", _steps_in_a_pass(size_of(program), device) if fuses_steps and flat else 1)
     scatter = options.get("scatter", None if device.kind == "cuda" else False)
     return Style(flat, unroll, unrolls_lu, scatter)
+
+
+def _steps_in_a_pass(operations: int, device: Device) -> int:
+    """Enough that the arithmetic outlasts reading and writing the state."""
+    if operations <= _TINY_STEP and device.kind == "cuda":
+        return 8
+    return 4 if operations < _SHORT_STEP else 1
 
 
 def _check_dense_factors(program: Program, backend: str) -> None:

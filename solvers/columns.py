@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import os
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -15,6 +16,7 @@ from solvers.host_memory import usable_cores
 from solvers.validation import Array
 
 _WORTH_A_THREAD, _MOST_THREADS = 2**19, 8  # numbers, and threads
+_TURNS = itertools.count()
 
 
 class Column(NamedTuple):
@@ -72,11 +74,11 @@ def _cast(source: Array, target: Array) -> None:
 
 
 def _in_pieces(function: Callable[..., Any], *arrays: Array) -> list[Future[Any]]:
-    """Starts `function` on matching pieces of the arrays."""
-    n, threads = arrays[0].shape[-1], min(arrays[0].size // _WORTH_A_THREAD, usable_cores(), _MOST_THREADS)
-    size = -(-n // max(threads, 1))
+    """Starts `function` on matching pieces of the arrays. The threads take turns, so several short calls use all."""
+    n, workers = arrays[0].shape[-1], min(usable_cores(), _MOST_THREADS)
+    size = -(-n // max(min(arrays[0].size // _WORTH_A_THREAD, workers), 1))
     pieces = ([array[..., start : start + size] for array in arrays] for start in range(0, n, size))
-    return [_worker(number, os.getpid()).submit(function, *piece) for number, piece in enumerate(pieces)]
+    return [_worker(next(_TURNS) % workers, os.getpid()).submit(function, *piece) for piece in pieces]
 
 
 @functools.cache

@@ -32,7 +32,7 @@ class Loop:
     def __call__(self) -> None:
         self.run("start")
         if self.scatters:
-            while self.state[UNFINISHED].any():
+            while self._is_set(UNFINISHED):
                 if self.program.detours:
                     self._step()
                 self.run("save", 1 if self.program.detours else self.advances_per_check)
@@ -40,7 +40,7 @@ class Loop:
             for number in range(len(self.saved)):
                 if number:
                     self.run("aim")
-                while self.state[BEHIND].any():
+                while self._is_set(BEHIND):
                     self._step()
                 self.run("sample")
                 if len(self.saved) > 1:
@@ -48,13 +48,20 @@ class Loop:
         self.run("finish")
 
     def _step(self) -> None:
-        cruises = "cruise" in self.program.blocks
-        if cruises:
-            self.run("cruise", int(self.state[PLAIN]) // self.unroll)
-        self.run("advance", 1 if cruises or self.program.detours else self.advances_per_check)
+        advances = self.advances_per_check
+        if "cruise" in self.program.blocks:
+            passes, left_over = divmod(int(self.state[PLAIN]), self.unroll)
+            self.run("cruise", passes)
+            advances = left_over * self.program.stride + 1  # these are sure to be due, so the host need not ask
+        self.run("advance", 1 if self.program.detours else advances)
         for flag, name in self.program.detours:
-            while self.state[flag].any():
+            while self._is_set(flag):
                 self.run(name)
+
+    def _is_set(self, flag: Node) -> bool:
+        """For any trajectory."""
+        flags = self.state[flag]
+        return bool(flags if len(flags) == 1 else flags.any())
 
     def run(self, name: str, times: int = 1) -> None:
         for _ in range(times):
