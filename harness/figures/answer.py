@@ -48,7 +48,9 @@ def _factors(values: Iterable[float]) -> str:
 def _against_peers(hardware: str, rows: Sequence[Standing]) -> str:
     """Each comparison counts where it goes worst for us, so one whose curves cross is a loss."""
     with_peer = [row for row in rows if row.peer]
-    contested = grouped(with_peer, lambda row: (row.ours.task, row.ours.n, row.on_curves or row.title))
+    contested = grouped(
+        with_peer, lambda row: (row.ours.task, row.ours.workload.dtype, row.ours.n, row.on_curves or row.title)
+    )
     fair = [[(row.fair, row) for row in own if row.fair] for own in contested.values()]
     worst = [min(own, key=lambda pair: pair[0].value) for own in fair if own]
     outcomes = grouped(worst, lambda pair: pair[0].above_one)

@@ -9,6 +9,7 @@ from functools import cached_property
 from harness.figures import arrays, ceiling, further, gain, growth, paper, precision, scaling, summary, sweeps, words
 from harness.figures.chart import ON_DEVICE, PER_TRAJECTORY, TIME, Chart, Table
 from harness.figures.corpus import Corpus, Stored
+from harness.figures.current import current_corpora, current_runs
 from harness.figures.timings import Machine, Timing, grouped, machines_of
 from harness.results.records import Run
 
@@ -74,6 +75,7 @@ def findings(
     runs: Sequence[Run], overlays: paper.Overlays | None = None, main: str | None = None, corpora: Stored = ()
 ) -> list[Findings]:
     """The main machine first: the one named `main`, or else the GPU machine with the most cells."""
+    runs, corpora = current_runs(runs), current_corpora(corpora)
     everywhere = machines_of([*(Run(facts) for facts, _ in corpora), *runs])
     names = {run.provenance.machine: machine for machine in everywhere for run in machine.runs}
     if main is not None and main not in names:

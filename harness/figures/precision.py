@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from harness.experiments import EXPERIMENTS
 from harness.figures import style, words
 from harness.figures.chart import ON_DEVICE, PER_TRAJECTORY, Axis, Chart, Panel, Point, Table, curves
 from harness.figures.ratios import ERROR_FACTOR, MEASURES, Match, error_of, match, standing
-from harness.figures.timings import GRADIENTS, PRECISION, Machine, Timing, code_of, grouped
+from harness.figures.timings import FUNCTIONS, GRADIENTS, PRECISION, Machine, Timing, code_of, grouped
 from harness.figures.verdicts import OURS, Verdict, all_hold
+from harness.workload import Workload
 
 HEADINGS = ("Task", "Hardware", "Measure", "odefleet", "Against", "At error", "Their time ÷ ours", "Least", "Most")
 NOTE = f"A point for each tolerance. Lower left is better. {ON_DEVICE}"
@@ -28,7 +29,9 @@ class Contest:
 
 def charts(machine: Machine) -> Iterator[Chart]:
     for name in EXPERIMENTS:
-        if name.startswith(PRECISION):
+        if name == FUNCTIONS:
+            yield _functions(machine)
+        elif name.startswith(PRECISION):
             yield replace(chart(name, machine.timings(name, any_device=True)), failures=machine.failures(name))
         elif name == GRADIENTS:
             yield from _gradients(machine)
@@ -90,6 +93,21 @@ def _worthwhile(timings: Sequence[Timing], measure: str) -> list[Timing]:
     return [timing for timing in timings if not any(beats(other, timing) for other in timings)]
 
 
+def _functions(machine: Machine) -> Chart:
+    """A panel for each problem and precision. The table sets our exact and approximate functions against each peer."""
+    timings = sorted(machine.timings(FUNCTIONS), key=lambda timing: (timing.workload.dtype, timing.task))
+    panels, verdicts, held = [], [], []
+    for own in grouped(timings, lambda timing: (timing.task, timing.workload.dtype)).values():
+        panels.append(replace(panel(own), experiment=FUNCTIONS))
+        verdicts.append(_verdict(panels[-1].title, contests(own, "worst")))
+        for variant in sorted({timing.variant for timing in own if timing.ours}):
+            held += contests([timing for timing in own if timing.variant == variant or not timing.ours], "worst")
+    table = _table(held, lambda workload: f"{words.task(workload)}, {workload.dtype}")
+    title = "Models that are mostly exp, pow and sin: time against achieved error"
+    panels = panels or [replace(panel([]), experiment=FUNCTIONS)]
+    return Chart(FUNCTIONS, title, panels, NOTE, verdicts, table, failures=machine.failures(FUNCTIONS))
+
+
 def _gradients(machine: Machine) -> Iterator[Chart]:
     timings = machine.timings(GRADIENTS, any_device=True)
     by_count = sorted((t for t in timings if t.workload.gradient), key=lambda timing: timing.workload.gradient or 0)
@@ -117,11 +135,11 @@ def _gradients(machine: Machine) -> Iterator[Chart]:
     yield Chart("gradient_cost", "What a gradient costs each contender, in its own plain solves", costs)
 
 
-def _table(held: Sequence[Contest]) -> Table:
+def _table(held: Sequence[Contest], title: Callable[[Workload], str] = words.task) -> Table:
     rows = []
     for contest in held:
         ours, found = contest.ours, contest.match
-        names = [words.task(ours.workload), ours.hardware, contest.measure, ours.who, contest.rival.who]
+        names = [title(ours.workload), ours.hardware, contest.measure, ours.who, contest.rival.who]
         if found is None:
             rows.append([*names, "none in common", "–", "–", "–"])
         else:

@@ -66,9 +66,9 @@ def _on_one_device(timings: Sequence[Timing]) -> Iterator[Standing]:
             yield from (row for row in _at_largest_size([t for t in own if t.n == SMALL]) if row.peer)  # latency
     for name in dict.fromkeys(name for timing in timings for name in timing.curve_experiments):
         own = [t for t in timings if name in t.curve_experiments and (name != GRADIENTS or t.workload.gradient)]
-        held = [contest for contest in precision.contests(own, "worst") if contest.rival.peer]
-        for contests in grouped(held, lambda contest: (contest.ours.task, contest.ours.n)).values():
-            yield from _on_curves(contests)
+        for alike in grouped(own, lambda timing: (timing.task, timing.workload.dtype, timing.n)).values():
+            if held := [contest for contest in precision.contests(alike, "worst") if contest.rival.peer]:
+                yield from _on_curves(held)
 
 
 def _at_largest_size(timings: Sequence[Timing]) -> Iterator[Standing]:
@@ -98,7 +98,7 @@ def _on_curves(held: Sequence[precision.Contest]) -> Iterator[Standing]:
                 f"{side.timing.name.removeprefix('odefleet ')}: {side.time.as_time()}"
                 for side in (found.first, found.second)
             ]
-            place = f"{words.task(ours.workload)}, at error {words.error(error)}"
+            place = f"{words.task(ours.workload)}, {ours.workload.dtype}, at error {words.error(error)}"
             yield Standing(title, ours, peer, [*times, found.ratio.as_factor(), basis], ratio, place, on_curves=True)
 
 

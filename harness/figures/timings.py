@@ -9,6 +9,7 @@ from typing import TypeVar
 
 from harness.experiments import EXPERIMENTS
 from harness.figures import words
+from harness.figures.current import SHARE
 from harness.figures.spread import LONE_NOISE, NOISE, Spread
 from harness.peers import PEERS
 from harness.results.loading import OUR_BACKENDS, standing_records
@@ -21,6 +22,7 @@ Timed = TypeVar("Timed", bound="Timing")
 KERNELS, ARRAYS = ("cupy", "numba"), ("jax", "torch")
 HANDWRITTEN = "handwritten"  # a yardstick written for this project, so neither a back end nor a peer
 PRECISION, GRADIENTS = "precision_", "gradients"  # how the names of the work-precision experiments start
+FUNCTIONS = "precision_functions"  # of several problems, each in both precisions
 SMALL = 8  # trajectories whose time is the latency
 LARGE = {"cuda": 2**19, "cpu": 2**9}  # ensembles from which a time speaks of throughput
 STEADY = 2**21  # trajectories from which one process's time on a GPU is good to NOISE
@@ -140,7 +142,7 @@ class Machine:
         return [cell for cell in self.failed if any(_belongs(cell, name) for name in experiments)]
 
     def supersedes(self, older: Machine) -> bool:
-        """Whether it is the same hardware under another name, and has measured most of that one's cells since."""
+        """Whether it is the same hardware under another name, and has measured many of that one's cells since."""
         if self is older or self.hardware.replace(" (AVX2)", "") != older.hardware.replace(" (AVX2)", ""):
             return False
         own = {cell.record.cell: cell for cell in self.cells}
@@ -149,7 +151,7 @@ class Machine:
             new.run.provenance.commit_date > old.run.provenance.commit_date and not new.record.yields_to(old.record)
             for new, old in pairs
         )
-        return replaced > len(older.cells) / 2
+        return replaced > SHARE * len(older.cells)
 
 
 def _belongs(cell: Timing, experiment: str) -> bool:

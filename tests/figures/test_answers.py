@@ -55,7 +55,7 @@ def test_without_a_peer_the_sentences_name_the_fastest_back_end_and_our_failures
 def test_curves_that_cross_are_a_loss():
     ours, theirs = curve("cupy", [(1e-4, 1.0), (1e-10, 40.0)]), curve("heyoka", [(1e-4, 9.0), (1e-10, 10.0)])
     (sentence,) = said(*ours, *theirs)
-    assert "in 0 of 1" in sentence and "heyoka is 4.0 times as fast (Lorenz, at error 1.0e-10)" in sentence
+    assert "in 0 of 1" in sentence and "heyoka is 4.0 times as fast (Lorenz, float64, at error 1.0e-10)" in sentence
 
 
 def test_the_sentence_on_real_models_gives_each_peers_wins_among_those_that_it_solved():

@@ -1,6 +1,7 @@
 """What goes on a figure, and what never does."""
 
 import random
+from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,7 +16,7 @@ from harness.figures.chart import Table
 from harness.peers import PEERS
 from harness.results.loading import OUR_BACKENDS, ROOT
 from harness.results.records import BUSY, Record, Run
-from tests.figures.synthetic import CPU, GPU, failure, full_run, timed
+from tests.figures.synthetic import CPU, GPU, entry, failure, full_run, timed
 
 RUNS = [full_run(GPU), full_run(CPU)]
 FOUND = findings(RUNS)
@@ -146,6 +147,32 @@ def test_a_machine_is_superseded_by_sound_and_later_results_of_its_twin(cpu, cav
     found = {each.machine.name: each.superseded for each in findings(runs)}
     assert found == ({CPU.machine: [], "twin": []} if stays else {"twin": [CPU.machine]})
     assert findings(runs, main=CPU.machine)[0].machine.name == CPU.machine
+
+
+@pytest.mark.parametrize(("again", "caveats", "stays"), [(25, (), False), (19, (), True), (25, (BUSY,), True)])
+def test_a_broad_and_sound_run_of_later_code_replaces_the_cells_that_it_did_not_reach(again, caveats, stays):
+    ours = [timed("linear_sde", "numba", n, 1.0, device="cpu") for n in range(1, 41)]
+    others = [timed("linear_sde", name, 8, 1.0, device="cpu") for name in ("diffrax", "my_solver")]
+    later = replace(CPU, commit="f" * 40, commit_date=CPU.commit_date + 1)
+    runs = [Run(CPU, ours + others), Run(later, [replace(record, caveats=caveats) for record in ours[:again]])]
+    models = [entry(str(k), "numba/cpu", 1.0) for k in range(40)]
+    corpora = [
+        (CPU, [*models, entry("0", "cvode/cpu", 1.0)]),
+        (later, [replace(e, caveats=caveats) for e in models[:again]]),
+    ]
+    (found,) = findings(runs, corpora=corpora)
+    expected = 40 if stays else again
+    assert Counter(cell.contender for cell in found.machine.cells) == {"numba": expected, "diffrax": 1, "my_solver": 1}
+    assert Counter(attempt.contender for attempt in found.corpus.attempts) == {"numba": expected, "cvode": 1}
+
+
+def test_the_functions_are_compared_in_each_precision_with_and_without_approximations():
+    (found,) = [chart for chart in FOUND[0].charts if chart.name == "precision_functions"]
+    assert [{p.source.workload.dtype for p in panel.points} for panel in found.panels] == [{"float32"}] * 3 + [
+        {"float64"}
+    ] * 3
+    against_cubie = [(row[0], "fast_math" in row[3]) for row in found.ratios.rows if row[4] == "cubie"]
+    assert len(set(against_cubie)) == 9 and all("float32" in task for task, fast in against_cubie if fast)
 
 
 def write(path: Path, text):
