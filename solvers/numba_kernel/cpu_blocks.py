@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from solvers.lowering.lower import VALUE_TYPES, Lowered, size_of
-from solvers.numba_kernel.cpu_networks import is_worth_writing_out, write_out
+from solvers.numba_kernel.cpu_networks import is_worth_writing_out, rates_of, write_out
 from solvers.numba_kernel.llvm import machine
 from solvers.numba_kernel.llvm.builder import Function, Module
 from solvers.numba_kernel.llvm.memory import Array, Variable
@@ -18,7 +18,7 @@ from solvers.numba_kernel.llvm.operations import on_cpu
 from solvers.numba_kernel.llvm.translation import Meaning, Translator
 from solvers.numba_kernel.llvm.values import Value, constant, from_lanes, type_name
 from solvers.numba_kernel.source import PythonWriter
-from solvers.stepping.program import POSITION
+from solvers.stepping.program import POSITION, Block
 from solvers.tracing.graph import Node, ordered
 from solvers.tracing.operations import REAL, Op
 
@@ -43,6 +43,7 @@ class _Statements(PythonWriter):
     rows_at_once = 6  # twelve of AVX2's sixteen registers
     sparse_rows_at_once = 4
     gathers_again = True
+    has_written_out_rates = False
 
     def __init__(self, lowered: Lowered, lanes: bool) -> None:
         super().__init__(lowered)
@@ -59,8 +60,14 @@ class _Statements(PythonWriter):
             line for name in program.results for line in self.store(name, self.element(name, "{}"))
         ]
 
+    def _stored(self, nodes: list[Node], block: Block) -> frozenset[Node]:
+        self._products = set(filter(is_worth_writing_out, nodes)) if self._writes_out else set()
+        self._rates = rates_of(self._products, block)
+        self.has_written_out_rates |= bool(self._rates)
+        return super()._stored(nodes, block) - self._rates
+
     def compute(self, node: Node) -> str:
-        return write_out(self, node) if self._writes_out and is_worth_writing_out(node) else super().compute(node)
+        return write_out(self, node, self._rates) if node in self._products else super().compute(node)
 
     def _store_entry(self, output: str, entry: str) -> list[str]:
         return self.store(output, self.element(output, f"{entry} * {self.lowered.program.rows(output)} + {{}}"))
@@ -95,6 +102,8 @@ class Blocks:
     def _registers_per_element(self) -> int:
         """With two, loops spend less on their indices, and a short step's control waits less for its own results."""
         program = self.lowered.program
+        if self.statements.has_written_out_rates:  # which want every register
+            return 1
         return 2 if not self.lowered.flat or (program.adaptive and size_of(program) <= _SHORT_STEP) else 1
 
     def reals_parameter(self, function: Function) -> str:

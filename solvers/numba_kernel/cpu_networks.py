@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
 from solvers.lowering.statements import Writer
-from solvers.stepping.program import Program
-from solvers.tracing.graph import Node, Sparsity, concat, fold, gather, rebuild, sparse_matvec, spread
-from solvers.tracing.operations import REAL, Op
+from solvers.stepping.program import Block, Program
+from solvers.tracing.graph import Node, Sparsity, concat, fold, gather, ordered, rebuild, sparse_matvec, spread
+from solvers.tracing.operations import MEANING, REAL, Op
 from solvers.validation import Array
 
 _MOST_WRITTEN_OUT = 1000  # terms of a sparse product, beyond which compiling takes too long
+_MOST_RATES = 1500  # operations for a product's vector, likewise
 _LONG_SUM, _CHAINS = 16, 4  # a long sum is added up in several chains, so as not to wait for each term
 
 
@@ -88,19 +90,62 @@ def is_worth_writing_out(node: Node) -> bool:
     )
 
 
-def write_out(w: Writer, product: Node) -> str:
-    """A sparse product with no tables. It is a loop of one pass, since a step's stages share their loops' code."""
+def rates_of(products: Collection[Node], block: Block) -> set[Node]:
+    """The vectors that need no place in memory, since the products can work their elements out as they go.
+
+    These are gathers, and arithmetic on them that only one product reads. So a stage's state is not among them.
+    """
+    nodes, gathered = ordered(block.values()), set()
+    for node in nodes:
+        is_arithmetic = node.op in MEANING or node.op == Op.CONCAT
+        if node.op == Op.GATHER or (is_arithmetic and all(x in gathered or _is_given(x) for x in node.args)):
+            gathered.add(node)
+    readers: dict[Node, set[Node | None]] = defaultdict(set, {value: {None} for value in block.values()})
+    rates = set()  # `None` stands for any reader that needs the whole vector in memory
+    for node in reversed(nodes):
+        own = readers[node]
+        if node.size > 1 and node in gathered and None not in own and (len(own) == 1 or node.op == Op.GATHER):
+            rates.add(node)
+        for arg in node.args:
+            readers[arg] |= {node} if node in products else own if node in rates and node.op != Op.GATHER else {None}
+    return rates if sum(node.size for node in rates if node.op in MEANING) <= _MOST_RATES * len(products) else set()
+
+
+def _is_given(node: Node) -> bool:
+    return node.size == 1 or node.op in (Op.TABLE, Op.COLUMN)
+
+
+def write_out(w: Writer, product: Node, rates: Collection[Node]) -> str:
+    """A sparse product with no tables of indices. Each element of `rates` is worked out at its first use.
+
+    It is a loop of one pass, since a step's stages share their loops' code.
+    """
     name, (entries, vector) = w.scratch(product), product.args
     weights, columns = w.lowered.tables[entries.attr].values.tolist(), product.sparsity.columns.tolist()
-    factors = {1: "", -1: "-"}
-    terms = [
-        (factors[weight] if weight in factors else f"{w.literal(weight, REAL)} * ") + w.at(vector, column)
-        for weight, column in zip(weights, columns, strict=True)
-    ]
-    starts = product.sparsity.starts.tolist()
+    factors, starts = {1: "", -1: "-"}, product.sparsity.starts.tolist()
+
+    let = functools.cache(w.let)
+
+    @functools.cache
+    def element(node: Node, index: int) -> str:
+        if node not in rates:
+            return w.at(node, index)
+        if node.op == Op.GATHER:
+            return w.at(node.args[0], node.picks[index])
+        if node.op == Op.CONCAT:
+            for part in node.args:
+                if index < part.size:
+                    return element(part, index)
+                index -= part.size
+        return let(node.dtype, w.operation(node.op, node.dtype, [element(arg, index) for arg in node.args]))
+
+    def term(k: int) -> str:
+        factor = factors[weights[k]] if weights[k] in factors else f"{w.literal(weights[k], REAL)} * "
+        return factor + element(vector, columns[k])
+
     with w.loop(0, 1):
         for row in range(product.size):
-            w.set(w.element(name, row), _sum(terms[starts[row] : starts[row + 1]]) or w.literal(0, REAL))
+            w.set(w.element(name, row), _sum([*map(term, range(starts[row], starts[row + 1]))]) or w.literal(0, REAL))
     return name
 
 

@@ -143,3 +143,20 @@ def test_networks_with_reversible_reactions_in_loops(reactions, reversed_share, 
         sol = solve(ODE(slope, start, (0, 0.1)), params={"k": scales}, method="bs3", **ON_CPU)
     expected = [solve_ivp(slope, (0, 0.1), start, args=[k], rtol=1e-10).y[:, -1] for k in scales]
     assert_allclose(sol.u[:, 0], expected, rtol=1e-5)
+
+
+@pytest.mark.parametrize("rates_are_read_again", [False, True])
+def test_rate_laws_of_several_forms_inside_a_sparse_product(monkeypatch, rates_are_read_again):
+    monkeypatch.setattr("solvers.numba_kernel.source.FLAT_BUDGET", 0)
+    random, start, scales = np.random.default_rng(0), np.linspace(0.5, 1, 20), [0.5, 1]
+    first, second = random.integers(20, size=(2, 12))
+    changes = random.integers(-2, 3, (20, 25)) * (random.random((20, 25)) < 0.08)
+
+    def slope(t, u, k=1.0):
+        saturating = k * u[first] / (1 + u[second] ** 2)
+        rates = np.concatenate([saturating, np.exp(-t * u[second]), [k * u[0]]])
+        return changes @ rates + (saturating.sum() if rates_are_read_again else 0)
+
+    sol = solve(ODE(slope, start, (0, 0.1)), params={"k": scales}, method="bs3", **ON_CPU)
+    expected = [solve_ivp(slope, (0, 0.1), start, args=[k], rtol=1e-10).y[:, -1] for k in scales]
+    assert_allclose(sol.u[:, 0], expected, rtol=1e-5)
