@@ -15,7 +15,7 @@ from solvers.lowering.gpu_functions import FORMULAS
 from solvers.lowering.lower import VALUE_TYPES, Batch, Lowered, size_of
 from solvers.lowering.teams.board import WARP
 from solvers.lowering.teams.pooled import PooledWriter
-from solvers.stepping.program import POSITION, STEPPING
+from solvers.stepping.program import POSITION, PROBING, STEPPING
 from solvers.tracing.graph import Node, ordered
 from solvers.tracing.operations import BITS, BOOL, INFIX, INT, REAL, ROUGH, Op
 
@@ -124,10 +124,12 @@ class CudaSource(PooledWriter):
         program, advance = self.lowered.program, "advance(in, row);"
         if program.passes:
             *between, last = (f"{name}(in, row);" for name in program.passes)
+            probing = self.variable(PROBING)
             body = ["stage(in, row);", f"if (pass == {len(between)}) break;"]
             body += self.by_cases("pass", [[call] for call in between])
-            loop = _braced('_Pragma("unroll 1") for (int pass = 0;; ++pass)', body)
-            return {"step": [advance, *loop, last], "detours": self._detours()}
+            loop = _braced(f'_Pragma("unroll 1") for (int pass = {probing} ? {len(between)} : 0;; ++pass)', body)
+            before, after = f"if ({probing}) probe(in, row);", f"if ({probing}) launch(in, row); else {last}"
+            return {"step": [advance, before, *loop, after], "detours": self._detours()}
         first = f"if (due({self.variable(STEPPING)})) {advance}" if program.detours else advance
         return {"proceed": [first, *self._detours()]}
 

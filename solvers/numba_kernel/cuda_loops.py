@@ -82,10 +82,15 @@ while True:
     if not {behind}:
         break
     @advance
-    for stage in range({passes} + zero_int):
+    if v_probing:
+        @probe
+    for stage in range(({passes} - 1) * v_probing, {passes} + zero_int):
         @stage
         @between_stages
-    @conclude
+    if v_probing:
+        @launch
+    else:
+        @conclude
     countdown = numpy.int32(countdown - 1)
     @poll
 @finish

@@ -12,7 +12,7 @@ from solvers.lowering.teams.board import WARP
 from solvers.lowering.teams.pooled import PooledWriter
 from solvers.numba_kernel import cuda_loops
 from solvers.numba_kernel.source import PythonWriter
-from solvers.stepping.program import BEHIND, PLAIN, POSITION, SAVING, SLOT, STALE, STEPPING
+from solvers.stepping.program import BEHIND, PLAIN, POSITION, PROBING, SAVING, SLOT, STALE, STEPPING
 from solvers.tracing.graph import Node
 from solvers.tracing.operations import BOOL, REAL, Op
 
@@ -36,7 +36,7 @@ class CudaPythonSource(PythonWriter, PooledWriter):
         self.context = ["n", "row", "slot", "lane", "member", "workspace", "arrays", *_VALUES, *self.shared]
         steering = [BEHIND, *program.flags.values()]
         steering += [flag for name, flag in (("cruise", PLAIN), ("dense", STALE)) if name in program.blocks]
-        steering += [SLOT] if program.passes else []
+        steering += [SLOT, PROBING] if program.passes else []
         self.steering = {self.variable(node): node.dtype for node in steering}
 
     def calling_blocks(self) -> str:
@@ -107,7 +107,7 @@ class CudaPythonSource(PythonWriter, PooledWriter):
         return {
             "arguments": ", ".join(["n", "slots", "signals", "workspace", "arrays", *_VALUES]),
             "behind": self._test(BEHIND),
-            "detouring": self._for_the_team("v_behind & (not v_stepping)"),
+            "detouring": bool(self.lowered.program.detours) and self._for_the_team("v_behind & (not v_stepping)"),
             "saving": self._test(SAVING),
             "passes": len(self.lowered.program.passes),
             "first_poll": warps.steps_to_first_poll(self.lowered),

@@ -11,7 +11,6 @@ After a step, these detours run in this order, each only where the model has a u
     fire            apply one event
     resume          take in what the events did, or go on scanning if they only recorded
     launch          choose the first step, once the events at the start are done
-    probe           evaluate the model for `launch`, if the stages are a loop
 """
 
 from __future__ import annotations
@@ -84,7 +83,7 @@ class Builder:
         self.projects = bool(system.algebraic) and (
             self.has_stops or self.acts_at_stops or self.events.looks_again or checks_interpolant
         )
-        self.launches = timing.adaptive and (self.acts_at_stops or self.projects or bool(self.switches) or rolled)
+        self.launches = timing.adaptive and not rolled and (self.acts_at_stops or self.projects or bool(self.switches))
         self.halts = bool(watched) or self.projects
         keeps_in_step = not (timing.adaptive or timing.spans_vary or timing.saves_vary or self.watches_steps)
         self.cruises = keeps_in_step and self.switches.shared and not self.projects
@@ -112,8 +111,6 @@ class Builder:
             detours["resume"] = "resuming", self.resume
         if self.launches:
             detours["launch"] = "launching", self.launch
-        if self.stages:
-            detours["probe"] = "probing", self.probe
         return detours
 
     def _passes(self) -> dict[str, Part]:
@@ -132,7 +129,7 @@ class Builder:
         parts: dict[str, Part] = {"start": self.start, "aim": self.aim, "advance": self.advance}
         passes = self._passes()
         if self.stages:
-            parts |= {"stage": self.stages.take_stage, **passes}
+            parts |= {"stage": self.stages.take_stage, **passes, "probe": self.stages.probe, "launch": self.launch}
         parts |= {name: part for name, (_, part) in self.detours.items()}
         if self.cruises:
             assert isinstance(self.clock, FixedClock)
@@ -182,7 +179,7 @@ class Builder:
         self.clock.start(v)
         if self.stages:
             self.stages.start(v)
-        if not self.launches:
+        elif not self.launches:
             self.clock.launch(v)
         self._attend(v, stop=apply(Op.EQ, v.halt, 0), crossing=FALSE)
 
@@ -198,6 +195,8 @@ class Builder:
         v.stepping = ~busy & self.clock.short_of_target(v) & self.clock.can_go_on(v)
         if self.halts:
             v.stepping = v.stepping & apply(Op.EQ, v.halt, 0)
+        if self.stages:
+            v.stepping = v.stepping | (v.probing & ~busy)
         v.behind = v.stepping | busy
         v.saving = ~(v.behind | v.saved_all)
         if self.cruises:
@@ -311,11 +310,6 @@ class Builder:
     def launch(self, v: Frame) -> None:
         (self.stages or self.clock).launch(v)
         v.launching = FALSE
-        self._look_ahead(v)
-
-    def probe(self, v: Frame) -> None:
-        assert self.stages
-        self.stages.probe(v)
         self._look_ahead(v)
 
     def prepare_dense(self, v: Frame) -> None:

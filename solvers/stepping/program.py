@@ -34,9 +34,12 @@ another's save, so none has to keep its stages while the others step:
             while saving: sample, store `saved` in `slot`, aim
         unless behind: leave
         advance
-        for each block of passes: stage, block
+        if probing: probe, stage, launch
+        else for each block of passes: stage, block
     finish
     store the results
+
+`probing` holds for the first two rounds of every trajectory, so a batch needs no vote on it.
 """
 
 from __future__ import annotations
@@ -51,7 +54,7 @@ from solvers.tracing.operations import BOOL, INT, REAL, Op
 Block = dict[Node, Node]
 BEHIND, STALE, PLAIN = variable("behind", BOOL), variable("stale", BOOL), variable("plain", INT)
 STEPPING, POSITION = variable("stepping", BOOL), variable("position", INT)
-SAVING, SLOT = variable("saving", BOOL), variable("slot", INT)
+SAVING, SLOT, PROBING = variable("saving", BOOL), variable("slot", INT), variable("probing", BOOL)
 
 
 @dataclass(frozen=True, eq=False)
@@ -127,7 +130,7 @@ class Program:
         live = [BEHIND, *self.flags.values(), *(part for parts in self.outputs.values() for part in parts)]
         live += [flag for name, flag in (("cruise", PLAIN), ("dense", STALE)) if name in self.blocks]
         live += [POSITION] if self.log_entries else []
-        live += [SLOT] if self.passes else []
+        live += [SLOT, PROBING] if self.passes else []
         kept, seen = dict.fromkeys(live), set[Node]()
         while live:
             target = live.pop()

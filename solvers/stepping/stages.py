@@ -14,7 +14,7 @@ from solvers.methods.method import Step, combine
 from solvers.methods.rosenbrock import Rosenbrock
 from solvers.methods.runge_kutta import RungeKutta
 from solvers.stepping.adaptive import AdaptiveClock
-from solvers.stepping.clock import FALSE, TRUE, ZERO
+from solvers.stepping.clock import FALSE, TRUE
 from solvers.stepping.program import Frame
 from solvers.tracing.graph import Node, apply, const, spread, where
 from solvers.tracing.operations import Op
@@ -31,19 +31,18 @@ class StageLoop(abc.ABC):
         self.clock = clock
 
     def start(self, v: Frame) -> None:
-        v.probes, v.solution = ZERO, spread(const(0), self.clock.system.size)
-
-    def launch(self, v: Frame) -> None:
-        """`Clock.launch` in three rounds with a `probe` between them, which compiles the model once and not twice."""
-        v.slope = where(apply(Op.EQ, v.probes, 1), v.solution, v.slope)
-        (t, u), is_first = self.clock.first_step(v).probe, apply(Op.EQ, v.probes, 0)
-        v.stage_time, v.argument = where(is_first, self.clock.of_span("t0"), t), where(is_first, v.u, u)
-        self.clock.set_out(v, v.solution)
-        v.probing = v.probes < 2
+        v.probing, v.has_slope, v.solution = TRUE, FALSE, spread(const(0), self.clock.system.size)
 
     def probe(self, v: Frame) -> None:
-        v.solution = self.clock.this_leg(v).f(v.stage_time, v.argument)
-        v.probes, v.probing, v.launching = v.probes + 1, FALSE, TRUE
+        """Has the next `stage` evaluate the model for `launch`: first at the start, then at the first step's probe."""
+        t, u = self.clock.first_step(v).probe
+        v.stage_time, v.argument = where(v.has_slope, t, self.clock.of_span("t0")), where(v.has_slope, u, v.u)
+
+    def launch(self, v: Frame) -> None:
+        """`Clock.launch` in two rounds, which needs no copy of the model."""
+        evaluated = self._evaluated(v)
+        self.clock.set_out(v, evaluated)
+        v.slope, v.probing, v.has_slope = where(v.has_slope, v.slope, evaluated), ~v.has_slope, TRUE
 
     def begin(self, v: Frame) -> None:
         # The last attempt's stages would otherwise count as alive until they are replaced.
@@ -67,6 +66,10 @@ class StageLoop(abc.ABC):
     def take_stage(self, v: Frame) -> None: ...
 
     @abc.abstractmethod
+    def _evaluated(self, v: Frame) -> Node:
+        """The model's value in the last stage."""
+
+    @abc.abstractmethod
     def _prepare(self, v: Frame, stages: Sequence[Node]) -> None:
         """Set what the stage after these reads."""
 
@@ -82,6 +85,9 @@ class RungeKuttaStages(StageLoop):
 
     def take_stage(self, v: Frame) -> None:
         v.solution = self.clock.this_leg(v).f(v.stage_time, v.argument)
+
+    def _evaluated(self, v: Frame) -> Node:
+        return v.solution
 
     def _prepare(self, v: Frame, stages: Sequence[Node]) -> None:
         _, t, h = self.clock.attempt(v)
@@ -110,10 +116,14 @@ class RosenbrockStages(StageLoop):
 
     def take_stage(self, v: Frame) -> None:
         system, t, _ = self.clock.attempt(v)
-        right_side = system.f(v.stage_time, v.argument) + v.per_step * system.times_mass(v.coupled)
+        v.argument = system.f(v.stage_time, v.argument)  # for `launch`, in a place that has become free
+        right_side = v.argument + v.per_step * system.times_mass(v.coupled)
         if self.depends_on_time:
             right_side = right_side + v.time_weight * v.by_time
         v.solution = system.solve(t, v.u, v.factors, right_side)
+
+    def _evaluated(self, v: Frame) -> Node:
+        return v.argument
 
     def _prepare(self, v: Frame, stages: Sequence[Node]) -> None:
         (_, t, h), each = self.clock.attempt(v), self.passes[len(stages)]
