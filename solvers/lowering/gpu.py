@@ -63,8 +63,8 @@ def is_too_long_for_registers(rolled: Program) -> bool:
     """Whether its code as scalars would be past the budget, so that its vectors stay in memory."""
     plans = [node.plan for node in rolled.blocks["advance"].values() if node.op == Op.LU_FACTOR]
     stage = rolled.blocks["stage"]
-    # Besides the stage there are the probe of the first step and, at about its length again, the Jacobian. Tangents
-    # lengthen the stage much more than those.
+    # The rest of the code grows with the stage, most of all where there is a Jacobian. Tangents lengthen the stage
+    # much more than the rest.
     has_tangents = any(target.size > plan.size for target in stage for plan in plans)
     stages = 1.5 if has_tangents else 3 if plans else 2
     return stages * scalar_cost(stage.values()) + sum(2 * plan.operations for plan in plans) > _SPECIALISED_BUDGET

@@ -9,6 +9,7 @@ the one that it heads for, and it crosses again only by going back beyond the `l
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -43,6 +44,10 @@ def _sign(x: Node) -> Node:
     return where(x > 0, 1, where(x < 0, -1, 0))
 
 
+def _any(tests: Sequence[Node]) -> Node:
+    return reduce(Op.OR, stack(tests)) if tests else FALSE
+
+
 class Crossings:
     """`places` has the position in the vector of each event with a condition."""
 
@@ -51,7 +56,11 @@ class Crossings:
         watched = {i: event for i, event in enumerate(events) if event.condition is not None}
         self.places = {i: place for place, i in enumerate(watched)}
         tests = [event.test for event in events if event.test is not None]
-        self.any_test = reduce(Op.OR, stack(tests)) if tests else FALSE
+        self.any_test = _any(tests)
+        # The others change only at a switch in time, which no step crosses.
+        moving = reads_moving_state(self.system, [test for (test,) in scalarize(tests)])
+        self._moving_test = _any(list(itertools.compress(tests, moving)))
+        self._points = SCAN_POINTS if watched or any(moving) else 1
 
         comparisons = self._moving_comparisons(tests)
         conditions = [event.condition for event in watched.values() if event.condition is not None]
@@ -94,9 +103,9 @@ class Crossings:
         if self.any_test is not FALSE:  # a test such as t > 5 begins to hold with the step
             found = v.test_holds = (start <= 0) & self._test_holds(v, v.t_from, v.u_from)
             v.high, v.crossed, v.found_values = where(found, 0, 1), self._each(FALSE), v.side
-        for point in range(1, SCAN_POINTS + 1):
-            theta = const(point / SCAN_POINTS)
-            sighting, ahead = self._look(v, theta, self.dense.state(v, theta)), ~found & (start < theta)
+        for point in range(1, self._points + 1):
+            theta, test = const(point / self._points), self.any_test if point == self._points else self._moving_test
+            sighting, ahead = self._look(v, theta, self.dense.state(v, theta), test), ~found & (start < theta)
             here, passed = ahead & sighting.is_hit, ahead & ~sighting.is_hit
             self._keep(v, here, theta, sighting)
             v.low, v.side = where(passed, theta, v.low), where(passed, _sign(sighting.values), v.side)
@@ -108,7 +117,7 @@ class Crossings:
     def bisect(self, v: Frame) -> None:
         middle = 0.5 * (v.low + v.high)
         u = self._state(v, middle)
-        sighting = self._look(v, middle, u)
+        sighting = self._look(v, middle, u, self.any_test)
         hit = sighting.is_hit
         self._keep(v, hit, middle, sighting)
         v.low, v.u_found = where(hit, v.low, middle), where(hit, u, v.u_found)
@@ -125,14 +134,14 @@ class Crossings:
     def _state(self, v: Frame, theta: Node) -> Node:
         return where(theta < 1, self.dense.state(v, theta), v.u_to)
 
-    def _look(self, v: Frame, theta: Node, u: Node) -> _Sighting:
+    def _look(self, v: Frame, theta: Node, u: Node, test: Node) -> _Sighting:
         t = v.t_from + theta * v.length
         values = self._values(t, u)
         crossed = self._changes(v.side, values)
         if self._action_of:
             gone_back = ((values - v.level) * v.side < 0) & (abs(t - v.last) > _BLIND * self._rounding(v, t))
             crossed = crossed & (~v.leaving | gone_back)
-        return _Sighting(values, crossed, self._test_holds(v, t, u))
+        return _Sighting(values, crossed, self.clock.last_step(v).at(t, u, test)[0])
 
     def _changes(self, side: Node, values: Node) -> Node:
         return (self._rising & (side < 0) & (values >= 0)) | (self._falling & (side > 0) & (values <= 0))
