@@ -128,7 +128,7 @@ class Report:
         events, logs = self.request.events, {}
         starts = log_starts(event.record for event in events.values())
         for i, (name, event) in enumerate(events.items()):
-            count = arrays[f"count{i}"][0]
+            count = arrays["counts"][i]
             if not event.record:
                 logs[name] = EventLog(count, paths[:, 0, :0], self._states(paths[:, :0]))
                 continue

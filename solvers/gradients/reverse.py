@@ -133,7 +133,7 @@ class Reverse:
         self._solved = self._solved or self.runner.solve(program, self._inputs, self.request.n, timetable.slots)
         outputs = self._solved.outputs
         with self.runner.engine.context():
-            counts = (outputs[f"count{i}"] for i in range(len(self.model.events)))
+            counts = [outputs["counts"].sum(0)] if self.model.events else []
             entries = sum(counts, outputs["n_accepted"] + outputs["n_rejected"]) * succeeded(outputs["status"])
             return _allowing_for(int(entries.max()) + 2, 0)
 

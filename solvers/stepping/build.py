@@ -345,7 +345,8 @@ class Builder:
         ok = apply(Op.EQ, status, Status.SUCCESS) | apply(Op.EQ, status, Status.STOPPED)
         for i, value in self.summaries.of_path(v).items():
             self._output(v, f"summary{i}", where(ok, value, np.nan))
-        self.outputs += [f"count{i}" for i in range(len(self.model.events))]
+        if self.model.events:
+            self.outputs.append("counts")
         if self.events.log_entries:
             self.outputs.append("logged")
 

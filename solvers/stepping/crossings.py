@@ -20,9 +20,10 @@ from solvers.stepping.dense import DenseOutput
 from solvers.stepping.program import Frame
 from solvers.stepping.switches import reads_moving_state
 from solvers.traced_events import TracedEvent
-from solvers.tracing.graph import Node, apply, concat, const, ordered, reduce, spread, stack, where
+from solvers.tracing.graph import Node, apply, const, ordered, reduce, spread, stack, substitute, where
 from solvers.tracing.operations import BOOL, COMPARISONS, Op
 from solvers.tracing.scalarize import scalarize
+from solvers.tracing.trace import state
 from solvers.tracing.vectorize import vectorize
 
 SCAN_POINTS = 8
@@ -202,7 +203,7 @@ class Crossings:
 
         # A clamp such as max(u, 0) changes nothing here, but would undo any move beyond zero.
         unmoved = reduce(Op.AND, abs(v.u - v.u_found) <= 2 * (abs(v.u_found - u_short) + self.system.eps * abs(v.u)))
-        undone = concat([self._after_own_action(t + nudge, u_ahead, k) for k in range(self.vector.size)])
+        undone = self.system.at(t + nudge, u_ahead, self._after_own_actions())[0]
         clamped = unmoved & (abs(undone - after) < 0.5 * abs(heading))
 
         # Such an action means the condition to stay where it came from. If it goes through, the events pile up.
@@ -210,7 +211,9 @@ class Crossings:
         v.side, v.level = where(on_zero, side, v.side), where(on_zero, after, v.level)
         v.leaving = v.leaving | (on_zero & (after * side <= 0))
 
-    def _after_own_action(self, t: Node, u: Node, place: int) -> Node:
-        if place not in self._action_of:
-            return const(np.nan)
-        return self.system.at(t, self.system.at(t, u, self._action_of[place])[0], self._conditions[place])[0]
+    def _after_own_actions(self) -> Node:
+        """Each condition, as its own event's action would leave it."""
+        values, u = [const(np.nan)] * self.vector.size, state(self.system.size)
+        for place, action in self._action_of.items():
+            (values[place],) = substitute([self._conditions[place]], {u: action})
+        return vectorize([stack(values)])[0]

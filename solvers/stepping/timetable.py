@@ -126,26 +126,33 @@ class Timetable:
         self.inputs |= legs.inputs
         self.lost_stop = legs.lost_stop
         numbers = np.split(legs.number, np.cumsum([len(group) for group in groups]))
-        for (i, schedule), number in zip(timed.items(), numbers, strict=False):
-            self._plan_occurrences(i, schedule, number)
+        if timed:
+            self._plan_queue(timed, np.concatenate(numbers[: len(timed)]))
         return True
 
-    def _plan_occurrences(self, event: int, schedule: Array, legs: Array) -> None:
-        """In the order in which each trajectory meets them, and then two that never come."""
+    def _plan_queue(self, timed: dict[int, Array], legs: Array) -> None:
+        """The occurrences of all events in the order in which each trajectory meets them, then two that never come."""
         order = np.argsort(legs, axis=0, kind="stable")
 
-        def in_order(rows: Array, afterwards: float) -> Array:
+        def in_order(rows: Array, afterwards: float = 0) -> Array:
             rows = np.take_along_axis(np.broadcast_to(rows, legs.shape), order, axis=0)
             return np.pad(rows, ((0, 2), (0, 0)), constant_values=afterwards)
 
-        due = self.inputs[f"due_leg{event}"] = in_order(legs, NEVER)
-        times, *values = schedule
-        for k, rows in enumerate(values):
-            self.inputs[f"value{event}_{k}"] = in_order(rows, 0)
-        repeated = (due[1:] == due[:-1]) & (due[1:] != NEVER)
-        if repeated.any() and not values:  # with values, they are two different things that happen together
-            name, time, dtype = self.settings.events[event], in_order(times, 0)[1:][repeated][0], self.settings.dtype
-            raise ValueError(f"events[{name!r}] has the time {time:g} twice, as far as {dtype} can tell")
+        def field(k: int) -> Array:
+            """Of the schedules, with zeros for those that have fewer."""
+            parts = [np.broadcast_to(x[k] if k < len(x) else 0, (x.shape[1], legs.shape[1])) for x in timed.values()]
+            return in_order(np.concatenate(parts))
+
+        events = in_order(np.repeat(list(timed), [x.shape[1] for x in timed.values()])[:, None])
+        due = self.inputs["queue_leg"] = in_order(legs, NEVER)
+        self.inputs["queue_event"] = events.astype(float)
+        self.inputs |= {f"queue_value{k}": field(1 + k) for k in range(max(map(len, timed.values())) - 1)}
+        repeated = (due[1:] == due[:-1]) & (due[1:] != NEVER) & (events[1:] == events[:-1])
+        # With values, they are two different things that happen together.
+        repeated &= np.isin(events[1:], [i for i, schedule in timed.items() if len(schedule) == 1])
+        if repeated.any():
+            name, time = self.settings.events[events[1:][repeated][0]], field(0)[1:][repeated][0]
+            raise ValueError(f"events[{name!r}] has the time {time:g} twice, as far as {self.settings.dtype} can tell")
 
     def _leg_of(self, elapsed: Array) -> Array:
         """The first leg that ends at or after each time."""

@@ -134,3 +134,23 @@ def test_unused_features_leave_no_trace_in_the_program(kernel_on_host):
 def test_a_wrong_event_is_named(make, message):
     with pytest.raises(ValueError, match=message):
         solve(BALL, events={"e": make()})
+
+
+def _adding(state, amount):
+    return lambda t, u: u + amount * np.eye(len(u))[state]
+
+
+def test_many_timed_events_act_in_their_order_on_their_own_states(target):
+    """Some share a time or a state, one changes every state, and one takes values."""
+    times = [0.1 * (1 + i % 5) for i in range(10)]
+    events = {f"e{i}": Event.at([time], _adding(i % 4, i + 1.0)) for i, time in enumerate(times)}
+    events["double"] = Event.at([0.3], lambda t, u: 2 * u, record=1)
+    events["own"] = Event.at([[0.3, 0.6], [0.2, np.nan]], lambda t, u, x: u + x * np.eye(8)[7], {"x": [[1, 2], [3, 0]]})
+    sol = solve(ODE(lambda t, u: -u, np.zeros(8), (0, 1)), events=events, rtol=1e-9, **target)
+    expected = np.zeros((2, 8))
+    for i, time in enumerate(times):
+        expected[:, i % 4] += (i + 1) * np.exp(time - 1) * (2 if time < 0.35 else 1)
+    expected[:, 7] = np.exp(-0.7) + 2 * np.exp(-0.4), 2 * 3 * np.exp(-0.8)
+    assert_allclose(sol.u[:, 0], expected, rtol=1e-7)
+    assert [log.count.tolist() for log in sol.events.values()] == [[1, 1]] * 11 + [[2, 1]]
+    assert_allclose(sol.events["double"].t, 0.3)
