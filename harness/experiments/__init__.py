@@ -210,8 +210,6 @@ _ALL = (
     _on_the_cpu(RODAS5P, (4, 6, 8, 10), 4, 11, CVODE),
     _on_the_cpu(HIRES, (4, 6, 8, 10), 4, 11, CVODE),
     _on_the_cpu(replace(RODAS5P, problem="pollu"), (4, 6, 8, 10), 4, 11, CVODE),
-    _states("lorenz96", 1e-2),
-    _states("neural", 5e-2),
     Experiment(
         "uneven",
         tuple(replace(VAN_DER_POL, ensemble=e, spread=("mu", 0.1, 100.0)) for e in ("uniform", "sorted", "shuffled")),
@@ -242,6 +240,8 @@ _ALL = (
         powers(20),
         powers(11),
     ),
+    _states("lorenz96", 1e-2),
+    _states("neural", 5e-2),
     Experiment(
         "tenfold",
         (LORENZ_FIXED, LORENZ_ADAPTIVE),

@@ -27,7 +27,7 @@ from harness.workload import Unsupported
 
 __all__ = ["code_of", "entrant_of", "measure"]
 
-QUICK = 0.25  # seconds a solve: slower cells get their further processes last
+QUICK = 0.25  # seconds a solve: slower cells get each further process last
 
 
 def code_of(cell: Cell) -> tuple[object, ...]:
@@ -64,7 +64,7 @@ def measure(
         ]
         jobs = [pool.threads.submit(group.run) for group in series]
         counts = range(2, max((task.processes for task in tasks), default=1) + 1)
-        for slowest, count in itertools.product((QUICK, math.inf), counts):
+        for count, slowest in itertools.product(counts, (QUICK, math.inf)):
             # A job waits only for one that was submitted before it.
             pairs = zip(series, jobs, strict=True)
             jobs = [pool.threads.submit(group.repeat, count, slowest, after=job) for group, job in pairs]
