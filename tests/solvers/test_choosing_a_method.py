@@ -6,6 +6,10 @@ from scipy.integrate import solve_ivp
 import problems
 from solvers import ODE, SDE, Event, backends, solve, stiffness
 from solvers.bytecode import running
+from solvers.bytecode.assembly import OPCODES
+from solvers.bytecode.machine import LANES, Machine
+from solvers.host_memory import aligned_bytes
+from solvers.tracing.operations import IN_MODELS, MEANING, Op
 
 CPU = {"backend": "numba", "device": "cpu"}
 
@@ -85,3 +89,16 @@ def test_only_a_long_trial_is_compiled(monkeypatch, most_work, compiles):
     monkeypatch.setattr(backends, "choose", lambda *arguments: programs.append(arguments) or choose(*arguments))
     assert solve(OSCILLATOR, params={"mu": 1e6 + compiles}, tspan=(0, 0.5), method="auto", **CPU).method == "rodas5p"
     assert (len(programs) > 1) == compiles
+
+
+def test_the_interpreter_knows_every_operation_of_a_model():
+    machine = Machine(IN_MODELS - {Op.CAST}, "float64")
+    registers = aligned_bytes(4 * LANES * 8, 64).view(float).reshape(4, LANES)
+    for op in sorted(IN_MODELS - {Op.CAST}):
+        operands = np.random.default_rng(0).uniform(0.1, 0.9, (3, LANES)) + (op == Op.ACOSH)
+        operands = operands > 0.5 if op in (Op.AND, Op.OR, Op.XOR, Op.NOT, Op.WHERE) else operands
+        registers[1:] = operands
+        code = np.array([[OPCODES.index(op), 1, 0, 0], [0, 1, 2, 3]], np.int32)
+        machine.run(code.ctypes.data, len(code), registers.ctypes.data)
+        count = 3 if op == Op.WHERE else 1 if op in (Op.NEG, Op.ERF, Op.ERFC) else getattr(MEANING[op], "nin", 2)
+        assert_allclose(registers[0], MEANING[op](*operands[:count]), rtol=1e-14, err_msg=op)
