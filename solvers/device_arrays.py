@@ -111,8 +111,29 @@ def converted(array: Any, xp: ModuleType) -> Any:
     if gpu_of(array) is None:
         host = to_numpy(array)
         return xp.asarray(host if host.flags.writeable or wanted != "torch" else host.copy())
+    if wanted == "cupy" and _is_in_stream_of(xp, array):  # DLPack would take far longer, to find that out
+        strides = [stride * array.element_size() for stride in array.stride()]
+        return cupy_view(xp, array.get_device(), array.data_ptr(), array.shape, dtype_name(array), strides, array)
     runs_backwards = library_of(array) == "cupy" and min(array.strides, default=0) < 0
     return xp.from_dlpack(contiguous(array) if wanted == "jax" or runs_backwards else array)
+
+
+def _is_in_stream_of(cupy: ModuleType, array: Any) -> bool:
+    """Whether it is a plain tensor of floats, on a GPU where torch and CuPy are using the same stream."""
+    if library_of(array) != "torch" or dtype_name(array) not in ("float32", "float64") or array.is_neg():
+        return False
+    gpu = array.get_device()
+    return bool(sys.modules["torch"].cuda.current_stream(gpu).cuda_stream == cupy.cuda.get_current_stream(gpu).ptr)
+
+
+def cupy_view(
+    cupy: ModuleType, gpu: int, address: int, shape: Any, dtype: Any, strides: Any = None, owner: Any = None
+) -> Any:
+    """Another library's memory as an array of CuPy's, which keeps `owner` alive. The strides are in bytes."""
+    itemsize = np.dtype(dtype).itemsize
+    reach = sum((n - 1) * x for n, x in zip(shape, strides, strict=True)) + itemsize if strides else 0
+    memory = cupy.cuda.UnownedMemory(address, max(reach, math.prod(shape) * itemsize * (not strides)), owner, gpu)
+    return cupy.ndarray(tuple(shape), dtype, cupy.cuda.MemoryPointer(memory, 0), tuple(strides) if strides else None)
 
 
 def contiguous(array: Any, dtype: Any = None, copy: bool = False) -> Any:

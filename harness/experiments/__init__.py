@@ -44,6 +44,7 @@ THREADS = replace(NUMBA, beside_gpu=True)
 OURS_AND_CPU = (CUPY, THREADS, JAX, TORCH)
 SCALAR = Entrant("numba", "scalar", only="cpu")
 EAGER = Entrant("torch", "eager")
+FROM_TORCH = Entrant("cupy", "from torch", "cuda")
 
 DIFFRAX, GRADSOLVE, CUBIE = Entrant("diffrax"), Entrant("gradsolve"), Entrant("cubie", only="cuda")
 TORCHDIFFEQ, TORCHODE = Entrant("torchdiffeq", sparse=True), Entrant("torchode", sparse=True)
@@ -65,6 +66,12 @@ ROBERTSON_SIZES = tuple(sorted((*PAPER_SIZES, 2**20)))
 PLEIADES = Workload("pleiades", "tsit5", "float64", 1, rtol=1e-8, atol=1e-8)
 HIRES = replace(RODAS5P, problem="hires")
 VAN_DER_POL = Workload("van_der_pol", "tsit5", "float64", 1, rtol=1e-6, atol=1e-6)
+GRADIENTS = {  # with their numbers of parameters
+    LORENZ_TIGHT: 3,
+    RODAS5P: 3,
+    replace(RODAS5P, problem="hires_rates"): 10,
+    **{replace(LORENZ_TIGHT, problem=f"neural:{k}", first_step=None): 2 * k * k + k + 1 for k in (4, 12, 32)},
+}
 STATE_COUNTS = (4, 16, 64, 256)
 
 
@@ -106,15 +113,16 @@ def _functions() -> Experiment:
 
 
 def _gradients() -> Experiment:
-    """Each workload comes with and without its gradient."""
-    neural = (replace(LORENZ_TIGHT, problem=f"neural:{k}", first_step=None) for k in (4, 12, 32))
+    """Time against error. Each workload comes with and without its gradient."""
     workloads = []
-    for base, parameters in zip((LORENZ_TIGHT, RODAS5P, *neural), (3, 3, 37, 301, 2081), strict=True):
-        for plain in _tolerances(base, (4, 5, 6), 4) if base is RODAS5P else _tolerances(base, (4, 6, 8), 0):
+    for base, parameters in GRADIENTS.items():
+        for plain in _tolerances(base, (4, 5, 6), 4) if base.method == "rodas5p" else _tolerances(base, (4, 6, 8), 0):
             workloads += [plain, replace(plain, gradient=parameters)]
-    entrants = (CUPY, Entrant("cupy", "from torch", "cuda"), NUMBA, DIFFRAX, GRADSOLVE, TORCHODE)
-    max_n = {workload.problem: 2**14 for workload in workloads if workload.problem != "lorenz"}
-    return Experiment("gradients", tuple(workloads), entrants, powers(18), powers(9), max_n=max_n)
+    peers = DIFFRAX, GRADSOLVE, TORCHODE
+    max_n = {base.problem: 2**14 for base in GRADIENTS if base.problem != "lorenz"}
+    return Experiment(
+        "gradients", tuple(workloads), (CUPY, FROM_TORCH, NUMBA, *peers), powers(18), powers(9), max_n=max_n
+    )
 
 
 def _states(problem: str, dt: float) -> Experiment:

@@ -49,17 +49,23 @@ def handed_over(gradient: Gradient, array: Any, xp: ModuleType, dtype: Any) -> A
     return converted(array, xp)
 
 
+def shares_stream(gradient: Gradient, gpu: int | None) -> bool:
+    """Whether the back end's arrays are CuPy's on the caller's GPU, and so `in_stream` can write to the caller's."""
+    engine = gradient.engine
+    return engine.gpu is not None and engine.gpu.index == gpu and gradient.backend in ("cupy", "numba")
+
+
 @contextlib.contextmanager
 def in_stream(gradient: Gradient, gpu: int | None, stream: int) -> Iterator[None]:
     """Makes the caller's stream the back end's current one. JAX has none, and DLPack puts its work in order."""
     engine = gradient.engine
-    if gpu is None or engine.gpu is None or engine.gpu.index != gpu or gradient.backend == "jax":
-        yield
-    elif gradient.backend == "torch":
+    if shares_stream(gradient, gpu):
+        cuda, offered = engine.xp.cuda, SimpleNamespace(__cuda_stream__=lambda: (0, stream))
+        with cuda.Device(gpu), cuda.Stream.from_external(offered) if stream else cuda.Stream.null:
+            yield
+    elif gradient.backend == "torch" and engine.gpu is not None and engine.gpu.index == gpu:
         cuda = sys.modules["torch"].cuda
         with cuda.stream(cuda.ExternalStream(stream, gpu) if stream else cuda.default_stream(gpu)):
             yield
     else:
-        cuda, offered = engine.xp.cuda, SimpleNamespace(__cuda_stream__=lambda: (0, stream))
-        with cuda.Device(gpu), cuda.Stream.from_external(offered) if stream else cuda.Stream.null:
-            yield
+        yield

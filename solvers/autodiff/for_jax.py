@@ -20,7 +20,7 @@ from solvers.autodiff.function import DifferentiableSolution
 from solvers.autodiff.jax_running import right_now, when_compiled
 from solvers.autodiff.jax_task import Task
 from solvers.autodiff.layout import Layout
-from solvers.gradients import Key
+from solvers.gradients import NO_TICKET, Key
 
 _VALUES, _TANGENTS, _GRADIENTS = (Primitive(f"odefleet_{name}") for name in ("values", "tangents", "gradients"))
 
@@ -44,14 +44,14 @@ def _shapes(*_: Any, task: Task) -> list[Any]:
 
 
 def _values_and_tangents(arrays: Sequence[Any], tangents: Sequence[Any], *, task: Task) -> tuple[list[Any], list[Any]]:
-    if task.kind == "jacobians":
+    if task.kind != "values":
         _no_second_derivatives()
     layout, count = task.layout, len(task.layout.results)
     given = {name: x for name, x in zip(layout.call.names, tangents, strict=True) if type(x) is not ad.Zero}
     by = tuple(given)
     is_forward = layout.mode(by) == "forward"
-    results = _VALUES.bind(*arrays, task=Task("jacobians", layout, by) if is_forward else task)
-    stored = results[count:] if is_forward else []
+    results = _VALUES.bind(*arrays, task=Task("jacobians" if is_forward else "taped", layout, by))
+    stored = results[count:] if is_forward else results[-1:]
     changes = _TANGENTS.bind(*arrays, *stored, *given.values(), task=Task("tangents", layout, by, (), len(stored)))
     return results[: count + 1], [*changes, ad.Zero(jax.typeof(results[count]).to_tangent_aval())]
 
@@ -76,12 +76,28 @@ def _batched(primitive: Primitive, operands: Sequence[Any], axes: Sequence[int |
         i: jnp.moveaxis(x, axis, 0) for i, (x, axis) in enumerate(zip(operands, axes, strict=True)) if axis is not None
     }
     if task.layout.can_fold and len(next(iter(mapped.values()))):
-        results = _folded(primitive, operands, mapped, task)
+        results = _folded_without_tape(primitive, operands, mapped, task)
     else:
         results = jax.lax.map(
             lambda own: primitive.bind(*(own.get(i, x) for i, x in enumerate(operands)), task=task), mapped
         )
     return results, [0] * len(results)
+
+
+def _folded_without_tape(
+    primitive: Primitive, operands: Sequence[Any], mapped: dict[int, Any], task: Task
+) -> list[Any]:
+    """The solve and its pull-back may be folded in different ways, so one's tape is of no use to the other."""
+    if task.kind == "taped":
+        results = _folded(primitive, operands, mapped, dataclasses.replace(task, kind="values", by=()))
+        return [*results, jnp.full(len(results[0]), NO_TICKET, jnp.int32)]
+    if task.has_ticket:
+        at, task = len(task.layout.shapes), dataclasses.replace(task, stored=0)
+        operands, mapped = (
+            [*operands[:at], *operands[at + 1 :]],
+            {i - (i > at): x for i, x in mapped.items() if i != at},
+        )
+    return _folded(primitive, operands, mapped, task)
 
 
 def _folded(primitive: Primitive, operands: Sequence[Any], mapped: dict[int, Any], task: Task) -> list[Any]:

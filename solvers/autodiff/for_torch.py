@@ -8,8 +8,8 @@ from typing import Any
 
 import torch
 
-from solvers.autodiff.call import Call, handed_over, in_stream
-from solvers.device_arrays import dtype_name
+from solvers.autodiff.call import Call, handed_over, in_stream, shares_stream
+from solvers.device_arrays import cupy_view, dtype_name
 from solvers.gradients import Gradient, Key
 
 
@@ -34,13 +34,22 @@ def _in_current_stream(gradient: Gradient, device: Any) -> contextlib.AbstractCo
     return in_stream(gradient, _gpu(device), stream)
 
 
+def _tensor(gradient: Gradient, array: Any, dtype: str, device: Any) -> Any:
+    """One of the back end's results as a tensor of the caller's own."""
+    if not shares_stream(gradient, _gpu(device)):
+        return handed_over(gradient, array, torch, dtype)
+    tensor, cupy = torch.empty(array.shape, dtype=getattr(torch, dtype), device=device), gradient.engine.xp
+    cupy_view(cupy, device.index, tensor.data_ptr(), array.shape, dtype)[...] = array
+    return tensor
+
+
 class _Solve(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, call: Call, gradient: Gradient, device: Any, *tensors: Any) -> tuple[Any, ...]:
         with _in_current_stream(gradient, device):
             result = gradient.forward()
-            values = [handed_over(gradient, result.values[key], torch, call.dtype) for key in gradient.shapes]
-            status = handed_over(gradient, result.status, torch, None).to(device)
+            values = [_tensor(gradient, result.values[key], call.dtype, device) for key in gradient.shapes]
+            status = _tensor(gradient, result.status, "int32", device).to(device)
         context.names, context.gradient, context.device, context.pull_back = (
             call.names,
             gradient,
@@ -64,7 +73,9 @@ class _Solve(torch.autograd.Function):
             for i, (name, tensor) in enumerate(zip(context.names, tensors, strict=True)):
                 if name in gradients:
                     dtype = "float64" if dtype_name(tensor) == "float64" else "float32"
-                    results[i] = handed_over(gradient, gradients[name], torch, dtype).reshape(tensor.shape).to(tensor)
+                    results[i] = (
+                        _tensor(gradient, gradients[name], dtype, context.device).reshape(tensor.shape).to(tensor)
+                    )
         return None, None, None, *results
 
     @staticmethod

@@ -26,8 +26,8 @@ class Layout:
         self.replaceable = set(self.swept)
         # Constants with a row for each trajectory would have to be repeated, and noise depends on the row.
         self.can_fold = len(self.swept) == len(request.per_trajectory) and not isinstance(call.problem, SDE)
-        event_values = [name for name in call.names if event_value_named(name, request.events)]
-        self.swept |= {name for name in event_values if len(self.shapes[name]) == 2}
+        self.event_values = {name for name in call.names if event_value_named(name, request.events)}
+        self.swept |= {name for name in self.event_values if len(self.shapes[name]) == 2}
 
     def mode(self, by: Sequence[str]) -> str:
         """It also refuses what cannot be differentiated, now and not once the program runs."""

@@ -174,7 +174,9 @@ class _AdjointBuilder:
             if value.summary in finished and self.model.summaries[value.summary].kind != "squares"
         ]
         found, _ = self._pulled(seeds, [self.u])
-        return {_bar(self.u): found.get(self.u, zeros(self.u.size)), _SAVES_LEFT: SLOTS}
+        # The top entry has saves and no step, so it can do with its last pass.
+        first = {_SAVES_LEFT: SLOTS, PASS: const(max(len(self.points) - 1, 0), INT)}
+        return first | {_bar(self.u): found.get(self.u, zeros(self.u.size))}
 
     def _collect(self) -> Block:
         """Take in the cotangents of one save. Those of an entry go forwards, as a Brownian bridge needs."""

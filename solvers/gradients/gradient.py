@@ -15,6 +15,7 @@ from solvers.gradients.inputs import replacements
 from solvers.gradients.modes import choose_mode
 from solvers.gradients.reverse import Reverse
 from solvers.gradients.running import Runner, Solved, Statuses, numbers
+from solvers.gradients.shelf import NO_TICKET
 from solvers.gradients.values import Key, Value, values_of, with_outputs
 from solvers.model import trace_without_sensitivities
 from solvers.reporting import warn_of_failures
@@ -35,6 +36,7 @@ class Linearisation:
     values: dict[Key, Any]
     status: Any
     pull_back: Callable[[Mapping[Key, Any]], dict[str, Any]]  # from cotangents of any of `values`
+    ticket: int  # for the tape, if one was kept
 
 
 class _Solve(NamedTuple):
@@ -47,6 +49,7 @@ class _Run(NamedTuple):
     solve: _Solve
     outputs: dict[str, Any]
     statuses: Statuses
+    ticket: int = NO_TICKET
 
 
 class Gradient:
@@ -99,12 +102,17 @@ class Gradient:
     def forward(self, inputs: Mapping[str, Any] | None = None) -> Linearisation:
         """The values, ready for `pull_back`."""
         replaced = self._replaced(inputs)
-        run = self._run(self._first, replaced)
-        return self._linearisation(run, functools.partial(self._pull_back, replaced, run))
+        if self.mode == "reverse" and (taped := self._reverse(replaced).solve()):
+            run, known = _Run(self._plain, *taped[0], taped[1]), None
+        else:
+            run = known = self._run(self._first, replaced)
+        return self._linearisation(run, functools.partial(self._pull_back, replaced, known, ticket=run.ticket))
 
-    def pull_back(self, inputs: Mapping[str, Any] | None, cotangents: Mapping[Key, Any]) -> dict[str, Any]:
-        """The gradients, with nothing kept from an earlier call."""
-        return self._pull_back(self._replaced(inputs), None, cotangents)
+    def pull_back(
+        self, inputs: Mapping[str, Any] | None, cotangents: Mapping[Key, Any], ticket: int = NO_TICKET
+    ) -> dict[str, Any]:
+        """The gradients. `ticket` is that of `forward` with the same inputs, and may spare a solve."""
+        return self._pull_back(self._replaced(inputs), None, cotangents, ticket)
 
     def push_forward(self, inputs: Mapping[str, Any] | None, tangents: Mapping[str, Any]) -> dict[Key, Any]:
         """How the values change as some inputs change by `tangents`. It always uses forward mode."""
@@ -141,6 +149,10 @@ class Gradient:
         program, timetable, inputs = solve.translation
         return _Run(solve, *self._runner.solve(program, {**inputs, **replaced}, self._request.n, timetable.slots))
 
+    def _reverse(self, replaced: dict[str, Any], run: _Run | None = None) -> Reverse:
+        plain, known = self._plain, None if run is None else Solved(run.outputs, run.statuses)
+        return Reverse(self._request, self._model, self._runner, plain.translation, plain.values, replaced, known)
+
     def _linearisation(self, run: _Run, pull_back: Callable[[Mapping[Key, Any]], dict[str, Any]]) -> Linearisation:
         with self.engine.context():
             values = {
@@ -149,7 +161,7 @@ class Gradient:
             }
         if run.statuses.any_failed:
             warn_of_failures(self._request, to_numpy(run.statuses.codes))
-        return Linearisation(values, run.statuses.codes, pull_back)
+        return Linearisation(values, run.statuses.codes, pull_back, run.ticket)
 
     def _as_value(self, key: Key, rows: Any, in_gaps: float) -> Any:
         return self._runner.xp.moveaxis(self._with_gaps(key, rows, in_gaps), -1, 0).reshape(self.shapes[key])
@@ -169,16 +181,16 @@ class Gradient:
             return rows
         return self._runner.xp.where(self._runner.on_device(self._request.gaps[:, None], "bool"), filling, rows)
 
-    def _pull_back(self, replaced: dict[str, Any], run: _Run | None, cotangents: Mapping[Key, Any]) -> dict[str, Any]:
+    def _pull_back(
+        self, replaced: dict[str, Any], run: _Run | None, cotangents: Mapping[Key, Any], ticket: int = NO_TICKET
+    ) -> dict[str, Any]:
         with self.engine.context():
             rows = {key: self._as_rows(key, cotangent) for key, cotangent in cotangents.items()}
         if self.mode == "forward":
             run = run or self._run(self._with_tangents, replaced)
             gradients, statuses = self._contract(run, rows), run.statuses
         else:
-            plain, known = self._plain, None if run is None else Solved(run.outputs, run.statuses)
-            reverse = Reverse(self._request, self._model, self._runner, plain.translation, replaced, known)
-            gradients, statuses = reverse.gradients(plain.values, rows)
+            gradients, statuses = self._reverse(replaced, run).gradients(rows, ticket)
         with self.engine.context():
             if statuses.any_failed:
                 gradients = self._after_failures(gradients, rows, statuses.codes)

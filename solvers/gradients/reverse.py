@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from solvers.device_arrays import to_numpy
+from solvers.gradients import shelf
 from solvers.gradients.adjoint import Adjoint, adjoint_of, cotangent_name
 from solvers.gradients.running import Inputs, Runner, Solved, Statuses, numbers
-from solvers.gradients.sweeps import Sums, Sweeps
-from solvers.gradients.tape import RESTED, UNFINISHED, tape_program
+from solvers.gradients.sweeps import Sums, Sweeps, Taped
+from solvers.gradients.tape import UNFINISHED, tape_program
 from solvers.gradients.values import Key, Value
+from solvers.memo import Memo
 from solvers.methods import Method
 from solvers.request import Request
 from solvers.sensitivities import with_probe
@@ -28,23 +30,40 @@ from solvers.tracing.graph import Node, given
 from solvers.tracing.interpreter import Schedule
 from solvers.translation import Translation
 
+_KERNELS = ("cupy", "numba")  # for the others, a log costs more than a solve
+
+
+class _Form(NamedTuple):
+    """What decides the programs, beside the values that have cotangents."""
+
+    model: Model
+    method: Method
+    timing: Timing
+    u0: Node
+    keep_paths: bool
+    outputs: tuple[str, ...]  # of the solve, which the tape gives too
+    saves: int  # that its log has room for
+
 
 @functools.lru_cache(maxsize=32)
 class _Programs:
-    def __init__(
-        self, model: Model, method: Method, timing: Timing, u0: Node, values: tuple[tuple[Key, Value], ...]
-    ) -> None:
-        self._builder_of = functools.partial(Builder, method=method, timing=timing, u0=u0, keep_paths=False)
+    def __init__(self, form: _Form, values: tuple[tuple[Key, Value], ...]) -> None:
+        model, method, timing, u0, keep_paths, outputs, saves = form
+        self._builder_of = functools.partial(Builder, method=method, timing=timing, u0=u0, keep_paths=keep_paths)
         self._model, builder = model, self._builder_of(model)
         solve = builder.with_all_variables()
         self.adjoint: Adjoint = adjoint_of(builder, solve, dict(values))
-        self.tape = tape_program(builder, solve, self.adjoint.entry)
+        self.tape = tape_program(builder, solve, self.adjoint.entry, outputs, saves)
         self.lengths: dict[Program, int] = {}  # that served each tape last
 
         seeds = [
             (node, given(f"reached{i}", size=node.size)) for i, node in enumerate(self.adjoint.reached) if node.shared
         ]
-        self.on_host = pull_back(seeds, model.varied).of
+        found, places = pull_back(seeds, model.varied).of, {seed: self.adjoint.reached.index(x) for x, seed in seeds}
+        # Where each input's gradient is among the cotangents, unless the host has to work it out.
+        self.places = {node: i for i, node in enumerate(self.adjoint.reached) if not node.shared}
+        self.places |= {leaf: places[x] for leaf, x in found.items() if x in places}
+        self.on_host = {leaf: x for leaf, x in found.items() if x not in places}
         self.schedule = Schedule(list(self.on_host.values()))
 
     @functools.cached_property
@@ -54,8 +73,11 @@ class _Programs:
         return tape_program(builder, builder.with_all_variables(), self.adjoint.entry)
 
 
+_LAST_USED = Memo[_Programs]()  # a solve cannot know which of its values will get cotangents, so it expects the same
+
+
 class Reverse:
-    """One pull-back. `solved` is the plain solve, if that has been run with these inputs."""
+    """One solve or pull-back. `solved` is the plain solve, if that has been run with these inputs."""
 
     def __init__(
         self,
@@ -63,38 +85,71 @@ class Reverse:
         model: Model,
         runner: Runner,
         plain: Translation,
+        values: Mapping[Key, Value],
         replaced: Inputs,
-        solved: Solved | None,
+        solved: Solved | None = None,
     ) -> None:
-        self.request, self.model, self.runner, self.plain = request, model, runner, plain
-        self._inputs, self._solved = plain.inputs | replaced, solved
+        self.request, self.model, self.runner, self.plain, self._values = request, model, runner, plain, values
+        timetable, self._solved = plain.timetable, solved
+        self._inputs = plain.inputs | replaced | numbers(save_slots=timetable.slots, save_count=len(timetable.saves))
+        outputs = tuple(dict.fromkeys(x.output for x in values.values())) if runner.backend in _KERNELS else ()
+        saves = 1 << (timetable.slots - 1).bit_length() if "saved" in outputs else 0  # so that few are compiled
+        self._form = _Form(model, request.method, timetable.timing, request.u0_leaf, request.keep_paths, outputs, saves)
 
-    def gradients(self, values: Mapping[Key, Value], cotangents: Mapping[Key, Any]) -> tuple[dict[str, Any], Statuses]:
+    def solve(self) -> tuple[Solved, int] | None:
+        """The solve from the tape's program, and a ticket for the tape.
+
+        None if no pull-back has shown yet what to tape, or if that does not fit.
+        """
+        runner, programs = self.runner, _LAST_USED.get(self._form)
+        if not (programs and self._form.outputs):
+            return None
+        shelf.clear(runner.device)
+        sweeps = self._sweeps(programs, programs.tape, self.request.n)
+        taped = sweeps.whole_tape(self._inputs | {"skipped": self._skipped()}, programs.lengths[programs.tape])
+        if taped is None or taped.length == UNFINISHED:
+            return None
+        outputs = {name: taped.outputs["logged" if name == "saved" else name] for name in self._form.outputs}
+        with runner.engine.context():
+            statuses = _statuses(taped.outputs["status"][0], taped.all_solved)
+        return Solved(outputs, statuses), shelf.keep(runner.device, taped)
+
+    def gradients(self, cotangents: Mapping[Key, Any], ticket: int) -> tuple[dict[str, Any], Statuses]:
         """Each as elements x (1 or trajectories), without the failed trajectories."""
-        request, runner, timetable = self.request, self.runner, self.plain.timetable
-        used = tuple((key, value) for key, value in values.items() if key in cotangents)
-        programs = _Programs(self.model, request.method, timetable.timing, request.u0_leaf, used)
-        inputs = self._inputs | numbers(save_slots=timetable.slots, save_count=len(timetable.saves))
+        request, runner = self.request, self.runner
+        used = tuple((key, value) for key, value in self._values.items() if key in cotangents)
+        programs = _Programs(self._form, used)
         with runner.engine.context():
-            inputs |= {cotangent_name(value): cotangents[key].reshape(-1, request.n) for key, value in used}
-        sums = self._sums(programs, programs.tape, inputs, request.n, self._wanted)
+            rows = {cotangent_name(value): cotangents[key].reshape(-1, request.n) for key, value in used}
+        inputs = self._inputs | rows
+        sums = self._from_shelf(programs, inputs, shelf.take(runner.device, ticket))
+        sums = sums or self._sums(programs, programs.tape, inputs, request.n, self._skipped)
+        _LAST_USED.keep(self._form, programs)
         with runner.engine.context():
-            statuses = Statuses.of(sums.status)
-            has_rested = statuses.any_failed and bool((sums.status == RESTED).any())
+            has_rested = not sums.all_solved and bool((sums.solved < 0).any())
         if has_rested:
             sums = self._with_rested(programs, inputs, sums)
         with runner.engine.context():
             if (failed := self._known_failures()) is not None:
                 statuses = Statuses(runner.xp.where(succeeded(failed), sums.status, failed), True)
-            elif has_rested:
-                statuses = Statuses.of(sums.status)
+            else:
+                statuses = _statuses(sums.status, sums.all_solved)
             return self._by_name(programs, sums.cotangents, inputs), statuses
 
-    def _sums(self, programs: _Programs, tape: Program, inputs: Inputs, n: int, wanted: Callable[[], Any]) -> Sums:
+    def _sweeps(self, programs: _Programs, tape: Program, n: int) -> Sweeps:
+        return Sweeps(self.runner, tape, programs.adjoint, n, self.request.first_trajectory)
+
+    def _from_shelf(self, programs: _Programs, inputs: Inputs, taped: Taped | None) -> Sums | None:
+        if taped is None or taped.program is not programs.tape:
+            return None
+        programs.lengths[programs.tape] = _allowing_for(taped.length, programs.lengths[programs.tape])
+        return self._sweeps(programs, programs.tape, self.request.n).undo(inputs, taped)
+
+    def _sums(self, programs: _Programs, tape: Program, inputs: Inputs, n: int, skipped: Callable[[], Any]) -> Sums:
         """The last length is tried first, which may spare the plain solve."""
-        sweeps = Sweeps(self.runner, tape, programs.adjoint, n, self.request.first_trajectory)
-        length = programs.lengths.get(tape) or self._estimated_length()
-        while (sums := sweeps.run(inputs | {"wanted": wanted()}, length)).length == UNFINISHED:
+        shelf.clear(self.runner.device)
+        sweeps, length = self._sweeps(programs, tape, n), programs.lengths.get(tape) or self._estimated_length()
+        while (sums := sweeps.run(inputs | {"skipped": skipped()}, length)).length == UNFINISHED:
             length = max(length + length // 2, self._estimated_length())
         programs.lengths[tape] = _allowing_for(sums.length, length)
         return sums
@@ -103,14 +158,14 @@ class Reverse:
         """Adds those trajectories from a probing tape. Their number is rounded up, as JAX compiles for each."""
         runner, xp, size, n = self.runner, self.runner.xp, self.model.system.size, self.request.n
         with runner.engine.context():
-            rested = sums.status == RESTED
+            rested = sums.solved < 0
             rows, place = to_numpy(xp.argwhere(rested))[:, 0], (xp.cumsum(rested, 0) - 1) * rested
         padded = np.resize(rows, min(1 << (len(rows) - 1).bit_length(), n))
-        wanted = (np.arange(len(padded)) < len(rows))[None].astype(np.int32)
+        skipped = (np.arange(len(padded)) >= len(rows))[None].astype(np.int32)
         with runner.engine.context():
             inputs = {name: x[:, padded] if x.shape[1] > 1 else x for name, x in inputs.items()}
         inputs |= tolerance_inputs(self.request.tolerances, size, 2, 2 * size)
-        more = self._sums(programs, programs.probing_tape, inputs, len(padded), lambda: wanted)
+        more = self._sums(programs, programs.probing_tape, inputs, len(padded), lambda: skipped)
 
         with runner.engine.context():
             pairs = zip(programs.adjoint.reached, sums.cotangents, more.cotangents, strict=True)
@@ -121,12 +176,12 @@ class Reverse:
         """The plain solve's statuses, if it has run and some failed."""
         return self._solved.statuses.codes if self._solved and self._solved.statuses.any_failed else None
 
-    def _wanted(self) -> Any:
+    def _skipped(self) -> Any:
         """Trajectories that have failed once are not run again, which might take them long."""
         with self.runner.engine.context():
             if (statuses := self._known_failures()) is None:
-                return self.runner.zeros(1, self.request.n, "int32") + 1
-            return self.runner.on_device(succeeded(statuses)[None], "int32")
+                return self.runner.zeros(1, self.request.n, "int32")
+            return self.runner.on_device(~succeeded(statuses)[None], "int32")
 
     def _estimated_length(self) -> int:
         program, timetable, _ = self.plain
@@ -135,16 +190,17 @@ class Reverse:
         with self.runner.engine.context():
             counts = [outputs["counts"].sum(0)] if self.model.events else []
             entries = sum(counts, outputs["n_accepted"] + outputs["n_rejected"]) * succeeded(outputs["status"])
-            return _allowing_for(int(entries.max()) + 2, 0)
+            return _allowing_for(int(entries.max()) + 1 + bool(program.detours), 0)
 
     def _by_name(self, programs: _Programs, cotangents: list[Any], inputs: Inputs) -> dict[str, Any]:
         runner, schedule, gradients = self.runner, programs.schedule, {}
-        inputs = inputs | {f"reached{i}": cotangent for i, cotangent in enumerate(cotangents)}
-        with np.errstate(all="ignore"):
-            shared = schedule([to_numpy(inputs[leaf.name]) for leaf in schedule.inputs])
-        of_leaf = dict(zip(programs.adjoint.summed, cotangents, strict=False))
-        for leaf, gradient in zip(programs.on_host, shared, strict=True):
-            of_leaf[leaf] = runner.on_device(np.reshape(gradient, (-1, 1)))
+        of_leaf = {leaf: cotangents[place] for leaf, place in programs.places.items()}
+        if programs.on_host:
+            inputs = inputs | {f"reached{i}": cotangent for i, cotangent in enumerate(cotangents)}
+            with np.errstate(all="ignore"):
+                shared = schedule([to_numpy(inputs[leaf.name]) for leaf in schedule.inputs])
+            for leaf, gradient in zip(programs.on_host, shared, strict=True):
+                of_leaf[leaf] = runner.on_device(np.reshape(gradient, (-1, 1)))
         for each in self.request.independents:
             if each.leaf not in of_leaf:
                 of_leaf[each.leaf] = runner.zeros(each.leaf.size, 1 if each.leaf.shared else self.request.n)
@@ -153,6 +209,10 @@ class Reverse:
         return gradients
 
 
+def _statuses(codes: Any, all_solved: bool) -> Statuses:
+    return Statuses(codes, False) if all_solved else Statuses.of(codes)
+
+
 def _allowing_for(needed: int, last: int) -> int:
     """A tape's length. It seldom changes, since JAX compiles for each."""
-    return last if needed <= last <= 1.3 * needed + 4 else needed + needed // 8 + 1
+    return last if needed <= last <= 1.3 * needed + 1 else needed + needed // 8 + 1

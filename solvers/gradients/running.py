@@ -64,7 +64,8 @@ class Runner:
             return Solved(outputs, Statuses.of(outputs["status"][0]))
 
     def _column(self, engine: Engine, source: Any, n: int, dtype: Any) -> Column:
-        """A run on the CPU ends before its inputs can change, so it needs no copy of them."""
+        """A run ends before its inputs can change, so it needs no copy of those that are on its device."""
+        source = source.array if isinstance(source, DeviceRows) else source
         is_ready = isinstance(source, np.ndarray) and source.shape[1] == n and source.dtype == dtype
         if self.backend == "numba" and self.device == "cpu" and is_ready and source.flags.c_contiguous:
             return Column(source, True)

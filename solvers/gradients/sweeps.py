@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from solvers.device_arrays import to_numpy
 from solvers.gradients.adjoint import Adjoint
 from solvers.gradients.outer_products import summed_products
 from solvers.gradients.running import Inputs, Runner, numbers
@@ -23,6 +22,7 @@ MOST_BYTES = {"cpu": 2**23 * max(usable_cores(), 2), "cuda": 2**33}  # of tape a
 FEWEST_ROWS = {"cpu": 64, "cuda": 2**13}  # below which checkpoints cost less than an idle device
 _SURELY_FITS = 2**28  # bytes
 _FITTED: dict[tuple[str, str], int] = {}  # bytes that were free before; asking a GPU can take milliseconds
+_VERDICTS = ("status", "solved")
 _LONGEST_IN_FLOAT32 = 2**24  # entries, which the tape counts in its own precision
 
 
@@ -32,10 +32,21 @@ class Plan(NamedTuple):
     segments: int
 
 
+class Taped(NamedTuple):
+    """One run of a tape's program."""
+
+    program: Program
+    outputs: Inputs
+    length: int  # of the longest tape, or `UNFINISHED`
+    all_solved: bool
+
+
 class Sums(NamedTuple):
     length: int  # of the longest tape; if that is `UNFINISHED`, there is nothing else
     cotangents: list[Any]  # of what the adjoint has `reached`: elements x (1 or trajectories)
-    status: Any
+    status: Any = None
+    solved: Any = None  # as the tape gives it
+    all_solved: bool = False
 
 
 class Sweeps:
@@ -50,6 +61,7 @@ class Sweeps:
         copies = 2 if runner.backend in ("jax", "torch") else 1  # of the factors, to multiply them
         entry = itemsize * (self.tape.rows("saved") + copies * self.adjoint.passes * program.rows("saved"))
         fixed = itemsize * 2 * program.rows("totals") + runner.engine_of(program).working_bytes
+        fixed += itemsize * self.tape.log_entries * self.tape.rows("logged") if self.tape.log_entries else 0
         room = min(MOST_BYTES[kind], n * (length * entry + fixed))
         if room > _FITTED.get(key := (runner.backend, runner.device), _SURELY_FITS):
             room = _FITTED[key] = min(room, runner.engine.free_memory() // 2)
@@ -62,52 +74,72 @@ class Sweeps:
         entries = max((room // rows - fixed) // (2 * entry), math.isqrt(length * checkpoint // entry), 1)
         return Plan(rows, entries, -(-length // entries))
 
+    def whole_tape(self, inputs: Inputs, length: int) -> Taped | None:
+        """None if it would not fit in memory."""
+        return self._taped(self.tape, inputs, self.n, length) if self.plan(length) == (self.n, length, 1) else None
+
+    def undo(self, inputs: Inputs, taped: Taped) -> Sums:
+        """From a `whole_tape`."""
+        return self._backwards(inputs, Plan(self.n, len(taped.outputs["saved"]), 1), [{}], [taped])
+
     def run(self, inputs: Inputs, length: int) -> Sums:
-        plan, n, xp, parts = self.plan(length), self.n, self.runner.xp, []
+        plan, n, engine, parts = self.plan(length), self.n, self.runner.engine, []
         for start in range(0, n, plan.rows):
             rows = min(plan.rows, n - start)
-            with self.runner.engine.context():
+            with engine.context():
                 own = {name: x[:, start : start + rows] for name, x in inputs.items() if rows < n == x.shape[1]}
             own |= numbers(first_trajectory=self.first + start)
-            parts.append(self._chunk(inputs | own, plan._replace(rows=rows)))
-            if parts[-1].length == UNFINISHED or rows == n:
-                return parts[-1]
+            part = self._chunk(inputs | own, plan._replace(rows=rows))
+            if part.length == UNFINISHED or rows == n:
+                return part
+            with engine.context():  # a run's outputs may share one allocation, which a view would keep
+                part = part._replace(cotangents=list(map(engine.copy_of, part.cotangents)))
+                part = part._replace(status=engine.copy_of(part.status), solved=engine.copy_of(part.solved))
+            parts.append(part)
+        lengths, cotangents, statuses, solved, all_solved = zip(*parts, strict=True)
+        with engine.context():
+            join, pieces = self.runner.xp.concatenate, zip(self.adjoint.reached, *cotangents, strict=True)
+            totals = [sum(each) if node.shared else join(each, 1) for node, *each in pieces]
+            return Sums(max(lengths), totals, join(statuses), join(solved), all(all_solved))
+
+    def _taped(self, tape: Program, inputs: Inputs, n: int, entries: int) -> Taped:
+        outputs = self.runner.run(tape, inputs, n, entries)
         with self.runner.engine.context():
-            pieces = zip(self.adjoint.reached, zip(*(part.cotangents for part in parts), strict=True), strict=True)
-            cotangents = [sum(each) if node.shared else xp.concatenate(each, 1) for node, each in pieces]
-            return Sums(max(part.length for part in parts), cotangents, xp.concatenate([part.status for part in parts]))
+            all_solved = (length := int(outputs["report"].max())) != UNFINISHED
+            return Taped(tape, outputs, length if all_solved else int(outputs["entries"].max()), all_solved)
 
     def _chunk(self, inputs: Inputs, plan: Plan) -> Sums:
-        runner, (rows, entries, segments), tape, adjoint = self.runner, plan, self.tape, self.adjoint.program
-        if segments > 1:
-            tape, adjoint = resumable(tape), resumable(adjoint)
-        checkpoints, taped = [], None
-        for _ in range(segments):
-            checkpoints.append(self._checkpoint(tape, rows, taped))
-            taped = None  # before the next needs the room
-            taped = runner.run(tape, inputs | checkpoints[-1], rows, entries)
-            with runner.engine.context():
-                if (length := int(taped["entries"].max())) != UNFINISHED:
-                    break
-        if taped is None or length == UNFINISHED:
-            return Sums(length, [], None)
+        tape = resumable(self.tape) if plan.segments > 1 else self.tape
+        checkpoints, last = [], list[Taped]()
+        for _ in range(plan.segments):
+            checkpoints.append(self._checkpoint(tape, plan.rows, last.pop().outputs if last else None))
+            last.append(self._taped(tape, inputs | checkpoints[-1], plan.rows, plan.entries))
+            if last[0].length != UNFINISHED:
+                return self._backwards(inputs, plan, checkpoints, last)
+        return Sums(UNFINISHED, [])
 
+    def _backwards(self, inputs: Inputs, plan: Plan, checkpoints: list[Inputs], last: list[Taped]) -> Sums:
+        """The `last` segment is taken out of its list, so that its memory is free for the next."""
+        runner, (rows, entries, segments), passes = self.runner, plan, self.adjoint.passes
+        adjoint = resumable(self.adjoint.program) if segments > 1 else self.adjoint.program
+        tape, taped, length, all_solved = last.pop()
         with runner.engine.context():
-            results = {name: runner.engine.copy_of(taped[name]) for name in ("status", "solved")}
-        inputs, undone, products = inputs | results, None, [0] * len(self.adjoint.factored)
+            status, solved = (runner.engine.copy_of(taped[x]) if segments > 1 else taped[x] for x in _VERDICTS)
+        inputs, undone, products = inputs | {"solved": solved}, Inputs(), list[Any]()
         for number in reversed(range(len(checkpoints))):
             taped = taped or runner.run(tape, inputs | checkpoints[number], rows, entries)
             used = entries if runner.backend == "jax" else min(entries, max(length - number * entries, 1))
-            segment = self._checkpoint(adjoint, rows, undone) | numbers(tape_entries=used)
+            slots = used * passes if undone else (used - 1) * passes + 1
+            segment = self._checkpoint(adjoint, rows, undone or None) | numbers(tape_entries=used)
             with runner.engine.context():
-                segment["tape"], taped, undone = taped["saved"].reshape(-1, rows), None, None
-            undone = runner.run(adjoint, inputs | segment, rows, used * self.adjoint.passes)
+                segment["tape"], taped, undone = taped["saved"].reshape(-1, rows), {}, {}
+            undone = runner.run(adjoint, inputs | segment, rows, slots)
             del segment
             with runner.engine.context():
-                products = [old + new for old, new in zip(products, self._products(undone["saved"]), strict=True)]
-        assert undone
+                more = self._products(undone["saved"])
+                products = [old + new for old, new in zip(products, more, strict=True)] if products else more
         with runner.engine.context():
-            return Sums(length, [*self._totals(undone["totals"]), *products], results["status"][0])
+            return Sums(length, [*self._totals(undone["totals"]), *products], status[0], solved[0], all_solved)
 
     def _checkpoint(self, program: Program, n: int, outputs: Inputs | None) -> Inputs:
         """The inputs with which a program goes on from its `outputs`, or begins."""
@@ -120,12 +152,11 @@ class Sweeps:
             return {name: runner.engine.copy_of(outputs[name]) for name in types} | numbers(resumes=1)
 
     def _totals(self, rows: Any) -> list[Any]:
-        """Like all that is kept, they are copies, since a run's outputs may share one allocation."""
         summed, totals, first = self.adjoint.summed, [], 0
-        over_all = to_numpy(rows.sum(1))[:, None] if any(node.shared for node in summed) else rows
+        over_all = rows.sum(1)[:, None] if any(node.shared for node in summed) else rows
         for node in summed:
-            own, first = slice(first, first + node.size), first + node.size
-            totals.append(over_all[own] if node.shared else self.runner.engine.copy_of(rows[own]))
+            totals.append((over_all if node.shared else rows)[first : first + node.size])
+            first += node.size
         return totals
 
     def _products(self, saved: Any) -> list[Any]:

@@ -2,18 +2,19 @@
 
 Each slot passes the saves that are due, and then tries one step or runs one of the `RECORDED` detours. What it stores
 is an entry of the tape: the variables that the adjoint reads, as they were before or after that.
+The saves, which fall in no fixed slot, go to the log.
 """
 
 from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from solvers.solution import Status
 from solvers.stepping.build import Builder
 from solvers.stepping.clock import FALSE, TRUE, ZERO
-from solvers.stepping.program import BEHIND, STEPPING, Block, Program, then
+from solvers.stepping.program import BEHIND, POSITION, STEPPING, Block, Program, then
 from solvers.tracing.graph import (
     Node,
     any_of,
@@ -35,7 +36,6 @@ RECORDED = ("advance", "cross", "switch", "fire")  # an entry's `KIND` counts th
 KIND, SAVES_PASSED = variable("kind", INT), variable("saves_passed", INT)
 SLOTS = given("save_slots", INT)
 UNFINISHED = 2**31 - 1  # in place of a number of entries
-RESTED = 100  # in place of a status: the steps were too long to vouch for the gradient
 _WANTS_STEP, _WANTS_SAVE = variable("wants_step", BOOL), variable("wants_save", BOOL)
 _IS_FREE, _HAS_BEGUN = variable("entry_is_free", BOOL), variable("has_begun", BOOL)
 _PASSING, _HAS_RESTED, _ENTRIES = variable("passing", BOOL), variable("has_rested", BOOL), variable("entries", INT)
@@ -51,13 +51,16 @@ def variables_of(program: Program) -> dict[str, Node]:
     return {target.name: target for block in program.blocks.values() for target in block}
 
 
-def tape_program(builder: Builder, solve: Program, entry: Sequence[Node]) -> Program:
-    """`solve` is the builder's program with all its variables.
+def tape_program(
+    builder: Builder, solve: Program, entry: Sequence[Node], wanted: Collection[str] = (), saves: int = 0
+) -> Program:
+    """`solve` is the builder's program with all its variables. Its `wanted` outputs are kept, with room for `saves`.
 
-    The results are `status`, `solved`, and the number of `entries` that the trajectory took.
+    The other results are `status`; the number of `entries` that the trajectory took; `solved`, which is negative if
+    the steps were too long to vouch for the gradient; and `report`, which is `entries` if it is solved.
     """
     old, declared = solve.blocks, variables_of(solve)
-    unfinished, is_wanted = SAVES_PASSED < SLOTS, given("wanted", INT, shared=False) > 0
+    unfinished, is_wanted = SAVES_PASSED < SLOTS, apply(Op.EQ, given("skipped", INT, shared=False), 0)
     flags = {name: variable(f"may_{name}", BOOL) for _, name in solve.detours}
 
     # Detours keep their order when one of them has to wait for the next slot.
@@ -84,22 +87,33 @@ def tape_program(builder: Builder, solve: Program, entry: Sequence[Node]) -> Pro
     passed = SAVES_PASSED + 1
     next_save = {SAVES_PASSED: passed, declared["slot"]: where(passed < SLOTS, passed, SLOTS - 1) - 1}
 
-    (status,), length, solved = solve.outputs["status"], variable("tape_length", INT), variable("is_solved", INT)
+    # The interpolant is needed at saves alone, unless the adjoint reads it.
+    dense = old.get("dense", {})
+    tapes_dense = not dense.keys().isdisjoint(ordered([*early.values(), *late.values()]))
+    saving = [{} if tapes_dense else dense, old["sample"], {POSITION: SAVES_PASSED}, next_save, old["aim"]]
+
+    (status,) = solve.outputs["status"]
+    length, solved, report = (variable(name, INT) for name in ("tape_length", "is_solved", "tape_report"))
     is_solved = is_wanted & (apply(Op.EQ, status, Status.SUCCESS) | apply(Op.EQ, status, Status.STOPPED))
-    results = {status: where(is_solved & _HAS_RESTED, RESTED, status), solved: cast(is_solved & ~_HAS_RESTED, INT)}
-    results[length] = where(unfinished, UNFINISHED, _ENTRIES)
+    results = {
+        length: where(unfinished, UNFINISHED, _ENTRIES),
+        solved: where(is_solved, where(_HAS_RESTED, -1, 1, INT), 0),
+        report: where(is_solved & ~(_HAS_RESTED | unfinished), _ENTRIES, UNFINISHED),
+    }
     blocks = {
         "start": gated("start", zeros | old["start"], old["aim"], first),
         "aim": then(early | opening, gates),
-        "advance": gated("advance", old["advance"], old.get("dense", {}), _noting_rest(builder, declared)),
+        "advance": gated("advance", old["advance"], dense if tapes_dense else {}, _noting_rest(builder, declared)),
         **{name: gated(name, old[name]) for name in flags},
-        "pass_save": gated("pass_save", next_save, old["aim"]),
+        "pass_save": gated("pass_save", *saving),
         "sample": late,
         "finish": then(old["finish"], results),
     }
     detours = (*((flag, name) for name, flag in flags.items()), (_PASSING, "pass_save"))
-    outputs = {"saved": tuple(parts), "status": (status,), "entries": (length,), "solved": (solved,)}
-    return Program(solve.dtype, blocks, detours, outputs, adaptive=False, has_saves=True, stride=1).pruned()
+    outputs = {"logged" if name == "saved" else name: solve.outputs[name] for name in wanted}
+    outputs |= {"saved": tuple(parts), "status": (status,), "entries": (length,), "solved": (solved,)}
+    outputs["report"], log = (report,), saves * ("saved" in wanted)
+    return Program(solve.dtype, blocks, detours, outputs, False, True, 1, log, logs_in="pass_save").pruned()
 
 
 def _in_own_variables(parts: Block, declared: dict[str, Node]) -> tuple[Block, Block]:

@@ -12,7 +12,7 @@ nothing of the method, the model or the kind of steps:
             for each (flag, block) of detours:
                 while flag:
                     block
-                    if it is `fire` and there is a log: store `logged` in the log's entry `position`
+                    if it is `logs_in` and there is a log: store `logged` in the log's entry `position`
         if stale: dense
         sample
         store `saved` in the slot
@@ -70,6 +70,7 @@ class Program:
     switch_times: tuple[Node, ...] = ()  # those that the parameters alone decide
     rolled: Callable[[], Program] | None = None  # makes its twin whose stages are a loop, if there is one
     passes: tuple[str, ...] = ()
+    logs_in: str = "fire"  # the detour that writes the log
 
     @property
     def variables(self) -> list[Node]:
@@ -88,7 +89,7 @@ class Program:
         return flags
 
     def logs_after(self, block: str) -> bool:
-        return block == "fire" and self.log_entries > 0
+        return block == self.logs_in and self.log_entries > 0
 
     def rows(self, output: str) -> int:
         return sum(part.size for part in self.outputs[output])
