@@ -23,6 +23,7 @@ __all__ = ["gradient_standard", "output_name", "parameters_of", "weights_of"]
 
 NEGLIGIBLE = 1e-18  # as a weight it costs the same work as 1, and leaves a sum that the sampled rows decide
 DIRECTIONS = 3  # at random, along which an array's gradient is compared
+MOST_NUMBERS = 24  # gradients of single trajectories that are compared, since each takes SciPy eight solves
 IMAGINARY_STEP = 1e-30
 
 
@@ -78,6 +79,7 @@ def gradient_standard(workload: Workload, states: Standard, limit: float) -> Sta
     rows, (each, arrays) = sample_rows(workload.n, benchmark.sample_size), parameters_of(workload)
     sample = [ensemble.one(row) for row in rows]
     outside = ByScipy(benchmark, sample[0])
+    compared = sample_rows(len(rows), max(MOST_NUMBERS // max(len(each), 1), 2))
 
     def slope(trajectory: Trajectory, name: str, direction: float | Array, looser: float) -> float:
         if benchmark.closed_form is None:
@@ -92,7 +94,7 @@ def gradient_standard(workload: Workload, states: Standard, limit: float) -> Sta
         return float(np.sum(u**2 / 2).imag / IMAGINARY_STEP)
 
     def gradients(looser: float) -> Mapping[str, list[float]]:
-        by_row = {name: [slope(one, name, 1.0, looser) for one in sample] for name in each}
+        by_row = {name: [slope(sample[i], name, 1.0, looser) for i in compared] for name in each}
         summed = {name: [sum(slope(one, name, x, looser) for one in sample) for x in along[name]] for name in arrays}
         return by_row | summed
 
@@ -105,4 +107,4 @@ def gradient_standard(workload: Workload, states: Standard, limit: float) -> Sta
     source = "the closed form" if benchmark.closed_form else f"differences of {outside.source}"
     directions = {output_name(name): x.reshape(DIRECTIONS, -1) for name, x in along.items()}
     common = (states.shape, states.floors | floors, source, limit, states.padding)
-    return GradientStandard(*common, states, rows, directions, expected, limit)
+    return GradientStandard(*common, states, rows[compared], directions, expected, limit)

@@ -24,6 +24,7 @@ class Experiment:
     count_launches: bool = False
     takes_guests: bool = True
     max_n: Mapping[str, int] = field(default_factory=dict, compare=False)  # for some of its problems
+    without_peers: frozenset[Workload] = frozenset()  # workloads that only our back ends take
 
     @property
     def is_open(self) -> bool:
@@ -44,7 +45,7 @@ THREADS = replace(NUMBA, beside_gpu=True)
 OURS_AND_CPU = (CUPY, THREADS, JAX, TORCH)
 SCALAR = Entrant("numba", "scalar", only="cpu")
 EAGER = Entrant("torch", "eager")
-FROM_TORCH = Entrant("cupy", "from torch", "cuda")
+DIFFERENTIATING = (CUPY, Entrant("cupy", "from torch", "cuda"), replace(NUMBA, only="cpu"))
 
 DIFFRAX, GRADSOLVE, CUBIE = Entrant("diffrax"), Entrant("gradsolve"), Entrant("cubie", only="cuda")
 TORCHDIFFEQ, TORCHODE = Entrant("torchdiffeq", sparse=True), Entrant("torchode", sparse=True)
@@ -113,16 +114,32 @@ def _functions() -> Experiment:
 
 
 def _gradients() -> Experiment:
-    """Time against error. Each workload comes with and without its gradient."""
+    """Ours span the peers' errors with a third tolerance, and also solve each workload without its gradient."""
+    workloads, for_peers = [], []
+    for base, parameters in GRADIENTS.items():
+        plain = _tolerances(base, (4, 5, 6), 4) if base.method == "rodas5p" else _tolerances(base, (4, 6, 8), 0)
+        differentiated = [replace(workload, gradient=parameters) for workload in plain]
+        workloads += [*plain, *differentiated]
+        for_peers += differentiated[:2]
+    return Experiment(
+        "gradients",
+        tuple(workloads),
+        (*DIFFERENTIATING, DIFFRAX, TORCHODE, GRADSOLVE),
+        powers(18),
+        powers(9),
+        max_n={base.problem: 2**14 for base in GRADIENTS if base.problem != "lorenz"},
+        without_peers=frozenset(workloads).difference(for_peers),
+    )
+
+
+def _large_gradients() -> Experiment:
+    """With enough trajectories that the device's work outweighs the host's."""
     workloads = []
     for base, parameters in GRADIENTS.items():
-        for plain in _tolerances(base, (4, 5, 6), 4) if base.method == "rodas5p" else _tolerances(base, (4, 6, 8), 0):
-            workloads += [plain, replace(plain, gradient=parameters)]
-    peers = DIFFRAX, GRADSOLVE, TORCHODE
-    max_n = {base.problem: 2**14 for base in GRADIENTS if base.problem != "lorenz"}
-    return Experiment(
-        "gradients", tuple(workloads), (CUPY, FROM_TORCH, NUMBA, *peers), powers(18), powers(9), max_n=max_n
-    )
+        (plain,) = _tolerances(base, (6,), 4 if base.method == "rodas5p" else 0)
+        workloads += [plain, replace(plain, gradient=parameters)]
+    max_n = {"robertson": 2**20, "hires_rates": 2**17, "neural:4": 2**20, "neural:12": 2**18, "neural:32": 2**17}
+    return Experiment("gradients_large", tuple(workloads), DIFFERENTIATING, powers(22), powers(13), max_n=max_n)
 
 
 def _states(problem: str, dt: float) -> Experiment:
@@ -213,6 +230,7 @@ _ALL = (
     _precision(RODAS5P, (3, 4, 6, 8), 4, 17, *STIFF_PEERS),
     _functions(),
     _gradients(),
+    _large_gradients(),
     _on_the_cpu(replace(LORENZ_TIGHT, method="vern7"), (4, 6, 8, 10, 12), 0, 17, HEYOKA),
     _on_the_cpu(replace(PLEIADES, method="vern7"), (6, 8, 10, 12), 0, 11, HEYOKA),
     _on_the_cpu(RODAS5P, (4, 6, 8, 10), 4, 11, CVODE),

@@ -102,8 +102,10 @@ def cells_of(experiment: Experiment, entrants: Iterable[Entrant], sizes: Sequenc
         devices = dict.fromkeys((device, "cpu") if entrant.beside_gpu else (device,))
         thinned = [n for n in sizes if n.bit_length() % 4 == 0 or n == 2**20] if entrant.sparse else sizes
         taken = thinned if experiment.sweep and thinned else sizes
+        left_out = () if entrant.contender in OUR_BACKENDS else experiment.without_peers
+        workloads = [w for w in experiment.workloads if w not in left_out]
         for where in (d for d in devices if entrant.only in (None, d)):
-            for workload in filter(entrant.takes, experiment.workloads):
+            for workload in filter(entrant.takes, workloads):
                 for n in dict.fromkeys(
                     min(n, entrant.max_n or n, experiment.max_n.get(workload.problem, n)) for n in taken
                 ):

@@ -21,6 +21,7 @@ _NAMES = {
     "em": "Euler-Maruyama",
     "handwritten": "hand-written CUDA",
     "hodgkin_huxley": "Hodgkin-Huxley",
+    "hires_rates": "HIRES (ten rates)",
     "linear_sde": "Linear SDE",
     "lorenz96": "Lorenz-96",
     "neural": "Neural right-hand side",
