@@ -64,7 +64,8 @@ class Inputs:
     def _add(self, name: str, value: Any, constants: dict[str, Any], key: str) -> None:
         """The value goes into `arrays` as `name`, or else into `constants` as `key`."""
         if (like := _first_array(value)) is None:
-            constants[key] = value
+            # Reverse mode reads it again, by when the caller may have refilled it.
+            constants[key] = value.copy() if library_of(value) in ("numpy", "cupy") else value
             return
         array = _stacked(value, like, name)
         if is_tracked(array) and "complex" in dtype_name(array):

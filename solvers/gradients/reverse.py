@@ -11,6 +11,7 @@ import numpy as np
 from solvers.device_arrays import to_numpy
 from solvers.gradients import shelf
 from solvers.gradients.adjoint import Adjoint, adjoint_of, cotangent_name
+from solvers.gradients.lengths import Lengths
 from solvers.gradients.running import Inputs, Runner, Solved, Statuses, numbers
 from solvers.gradients.sweeps import Sums, Sweeps, Taped
 from solvers.gradients.tape import UNFINISHED, tape_program
@@ -30,7 +31,7 @@ from solvers.tracing.graph import Node, given
 from solvers.tracing.interpreter import Schedule
 from solvers.translation import Translation
 
-_KERNELS = ("cupy", "numba")  # for the others, a log costs more than a solve
+_WITHOUT_LOG = ("jax", "torch")  # for which it would cost more than a solve
 
 
 class _Form(NamedTuple):
@@ -54,7 +55,7 @@ class _Programs:
         solve = builder.with_all_variables()
         self.adjoint: Adjoint = adjoint_of(builder, solve, dict(values))
         self.tape = tape_program(builder, solve, self.adjoint.entry, outputs, saves)
-        self.lengths: dict[Program, int] = {}  # that served each tape last
+        self.lengths = Memo[Lengths]()
 
         seeds = [
             (node, given(f"reached{i}", size=node.size)) for i, node in enumerate(self.adjoint.reached) if node.shared
@@ -92,7 +93,7 @@ class Reverse:
         self.request, self.model, self.runner, self.plain, self._values = request, model, runner, plain, values
         timetable, self._solved = plain.timetable, solved
         self._inputs = plain.inputs | replaced | numbers(save_slots=timetable.slots, save_count=len(timetable.saves))
-        outputs = tuple(dict.fromkeys(x.output for x in values.values())) if runner.backend in _KERNELS else ()
+        outputs = tuple(dict.fromkeys(x.output for x in values.values())) if runner.backend not in _WITHOUT_LOG else ()
         saves = 1 << (timetable.slots - 1).bit_length() if "saved" in outputs else 0  # so that few are compiled
         self._form = _Form(model, request.method, timetable.timing, request.u0_leaf, request.keep_paths, outputs, saves)
 
@@ -102,11 +103,11 @@ class Reverse:
         None if no pull-back has shown yet what to tape, or if that does not fit.
         """
         runner, programs = self.runner, _LAST_USED.get(self._form)
-        if not (programs and self._form.outputs):
+        if not (programs and self._form.outputs and (length := self._lengths(programs, programs.tape).length)):
             return None
         shelf.clear(runner.device)
         sweeps = self._sweeps(programs, programs.tape, self.request.n)
-        taped = sweeps.whole_tape(self._inputs | {"skipped": self._skipped()}, programs.lengths[programs.tape])
+        taped = sweeps.whole_tape(self._inputs | {"skipped": self._skipped()}, length)
         if taped is None or taped.length == UNFINISHED:
             return None
         outputs = {name: taped.outputs["logged" if name == "saved" else name] for name in self._form.outputs}
@@ -139,19 +140,25 @@ class Reverse:
     def _sweeps(self, programs: _Programs, tape: Program, n: int) -> Sweeps:
         return Sweeps(self.runner, tape, programs.adjoint, n, self.request.first_trajectory)
 
+    def _lengths(self, programs: _Programs, tape: Program) -> Lengths:
+        key = tape, self.request.n, self.request.dt, float(np.min(self.request.rtol))
+        return programs.lengths.get(key) or programs.lengths.keep(key, Lengths())
+
     def _from_shelf(self, programs: _Programs, inputs: Inputs, taped: Taped | None) -> Sums | None:
         if taped is None or taped.program is not programs.tape:
             return None
-        programs.lengths[programs.tape] = _allowing_for(taped.length, programs.lengths[programs.tape])
+        self._lengths(programs, programs.tape).note(taped.length)
         return self._sweeps(programs, programs.tape, self.request.n).undo(inputs, taped)
 
     def _sums(self, programs: _Programs, tape: Program, inputs: Inputs, n: int, skipped: Callable[[], Any]) -> Sums:
         """The last length is tried first, which may spare the plain solve."""
         shelf.clear(self.runner.device)
-        sweeps, length = self._sweeps(programs, tape, n), programs.lengths.get(tape) or self._estimated_length()
-        while (sums := sweeps.run(inputs | {"skipped": skipped()}, length)).length == UNFINISHED:
-            length = max(length + length // 2, self._estimated_length())
-        programs.lengths[tape] = _allowing_for(sums.length, length)
+        sweeps, lengths = self._sweeps(programs, tape, n), self._lengths(programs, tape)
+        if not lengths.length:
+            lengths.note(self._estimated_length())
+        while (sums := sweeps.run(inputs | {"skipped": skipped()}, lengths.length)).length == UNFINISHED:
+            lengths.note(max(lengths.length + lengths.length // 4 + 1, self._estimated_length()))
+        lengths.note(sums.length)
         return sums
 
     def _with_rested(self, programs: _Programs, inputs: Inputs, sums: Sums) -> Sums:
@@ -190,7 +197,7 @@ class Reverse:
         with self.runner.engine.context():
             counts = [outputs["counts"].sum(0)] if self.model.events else []
             entries = sum(counts, outputs["n_accepted"] + outputs["n_rejected"]) * succeeded(outputs["status"])
-            return _allowing_for(int(entries.max()) + 1 + bool(program.detours), 0)
+            return int(entries.max()) + 1 + bool(program.detours)
 
     def _by_name(self, programs: _Programs, cotangents: list[Any], inputs: Inputs) -> dict[str, Any]:
         runner, schedule, gradients = self.runner, programs.schedule, {}
@@ -211,8 +218,3 @@ class Reverse:
 
 def _statuses(codes: Any, all_solved: bool) -> Statuses:
     return Statuses(codes, False) if all_solved else Statuses.of(codes)
-
-
-def _allowing_for(needed: int, last: int) -> int:
-    """A tape's length. It seldom changes, since JAX compiles for each."""
-    return last if needed <= last <= 1.3 * needed + 1 else needed + needed // 8 + 1

@@ -39,12 +39,18 @@ UNFINISHED = 2**31 - 1  # in place of a number of entries
 _WANTS_STEP, _WANTS_SAVE = variable("wants_step", BOOL), variable("wants_save", BOOL)
 _IS_FREE, _HAS_BEGUN = variable("entry_is_free", BOOL), variable("has_begun", BOOL)
 _PASSING, _HAS_RESTED, _ENTRIES = variable("passing", BOOL), variable("has_rested", BOOL), variable("entries", INT)
+_AHEAD = "ahead_"
 _AT_REST, _LONG_STEP = 1e-6, 0.05  # of a state's first value, and of the span
 
 
 def afterwards(node: Node) -> Node:
     """Stands for a variable as it is at the end of an entry. The variable itself is as it was at the start."""
     return variable(f"afterwards_{node.name}", node.dtype, node.size)
+
+
+def ahead(node: Node) -> Node:
+    """Holds what the adjoint has read from the tape for its next slot. No checkpoint does, since the tape changes."""
+    return variable(f"{_AHEAD}{node.name}", node.dtype, node.size)
 
 
 def variables_of(program: Program) -> dict[str, Node]:
@@ -59,7 +65,9 @@ def tape_program(
     The other results are `status`; the number of `entries` that the trajectory took; `solved`, which is negative if
     the steps were too long to vouch for the gradient; and `report`, which is `entries` if it is solved.
     """
-    old, declared = solve.blocks, variables_of(solve)
+    declared = variables_of(solve)
+    # The log is for the saves here, so events must not move its position.
+    old = {name: {x: value for x, value in block.items() if x is not POSITION} for name, block in solve.blocks.items()}
     unfinished, is_wanted = SAVES_PASSED < SLOTS, apply(Op.EQ, given("skipped", INT, shared=False), 0)
     flags = {name: variable(f"may_{name}", BOOL) for _, name in solve.detours}
 
@@ -144,7 +152,7 @@ def _noting_rest(builder: Builder, declared: dict[str, Node]) -> Block:
 @functools.lru_cache(maxsize=64)
 def resumable(program: Program) -> Program:
     """It goes on from the outputs `reals` and `wholes` of an earlier run, given as inputs, if `resumes` is set."""
-    read = set(ordered(program.expressions()))
+    read = {x for x in ordered(program.expressions()) if x.op == Op.VARIABLE and not x.name.startswith(_AHEAD)}
     start, finish, outputs = dict(program.blocks["start"]), dict(program.blocks["finish"]), dict(program.outputs)
     for name, dtype, kinds in (("reals", REAL, (REAL, ROUGH)), ("wholes", INT, (INT, BOOL))):
         carried = [target for target in start if target in read and target.dtype in kinds]

@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose
 
 from solvers import BACKENDS, ODE, SDE, Event, SolverWarning, Summary, differentiable, why_unavailable
 from solvers.device_arrays import to_numpy
+from solvers.gradients.running import Runner
 
 jax, torch = pytest.importorskip("jax"), pytest.importorskip("torch")
 jnp = jax.numpy
@@ -109,6 +110,29 @@ def test_torch_differentiates_every_back_end(place):
         assert_close([loss, *(x.grad for x in tensors)], EULER_GRADIENT(*inputs), 1e-10)
 
 
+@pytest.mark.parametrize("framework", ["jax", "torch"])
+def test_each_pull_back_gets_its_own_tape(kernel, framework, monkeypatch):
+    """Two solves come before the backward pass, and only the later one's tape is kept."""
+    f, runs, run = differentiable(DECAY, mode="reverse", **SETTINGS, **kernel), [], Runner.run
+    monkeypatch.setattr(Runner, "run", lambda *arguments: runs.append(1) or run(*arguments))
+
+    def twice(paths):
+        return lambda k, w, u0: (paths(k, 2 * w, paths(k, w, u0)[:, 0]) ** 2).sum()
+
+    compiled, copies = jax.jit(jax.grad(twice(solved(f)), (0, 1, 2))), 1 if kernel["device"] == "cpu" else 2000
+    for scale in (1.02, 1.01, 1):
+        inputs = np.tile(scale * RATES, copies), scale * np.array([1.0, 0.5]), np.tile(STARTS, (copies, 1))
+        runs.clear()
+        if framework == "jax":
+            with jax.default_device(device := jax.devices(kernel["device"])[0]):
+                found = compiled(*jax.device_put(inputs, device))
+        else:
+            tensors = [torch.tensor(x, device=kernel["device"], requires_grad=True) for x in inputs]
+            found = torch.autograd.grad(twice(solved(f))(*tensors), tensors)
+        assert_close(found, jax.grad(twice(exact), (0, 1, 2))(*inputs))
+    assert len(runs) < 6  # a solve, a tape and an adjoint each
+
+
 TRANSFORMS = {
     "jacfwd": lambda g: jax.jacfwd(g, (0, 1)),
     "jacrev": lambda g: jax.jacrev(g, (0, 1)),
@@ -189,6 +213,13 @@ def test_new_doses_reach_a_compiled_program():
     ours, left = jax.jit(jax.value_and_grad(lambda x: f({"dose.amount": x}).sum())), np.exp([-0.75, -0.5])
     for amounts in (np.array([1.0, 2.0]), np.array([3.0, 1.0]), np.array([[1.0, 2], [3, 4]]), np.eye(2)):
         assert_close(ours(amounts), ((amounts @ left).sum(), np.broadcast_to(left, amounts.shape)))
+
+
+def test_a_constant_may_be_refilled_before_the_backward_pass(f):
+    rates, starts = torch.tensor(RATES, requires_grad=True), STARTS.copy()
+    loss = f({"k": rates}, starts)[:, 1].sum()
+    starts[:] = 0
+    assert_close(torch.autograd.grad(loss, rates), [-3 * np.exp(-RATES)])
 
 
 def test_results_have_the_callers_precision():

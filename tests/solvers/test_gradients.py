@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from scipy.integrate import solve_ivp
 
 from solvers import ODE, SDE, Event, SolverWarning, Summary, prepare
-from solvers.gradients import Gradient, reversal, sweeps
+from solvers.gradients import NO_TICKET, Gradient, reversal, sweeps
 from solvers.request import Request
 from solvers.solution import on_host
 from tests.solvers.test_sensitivities import CPU, differences
@@ -40,6 +40,18 @@ def check_against_differences(gradient, inputs, step=1e-6, rtol=1e-6):
 
         assert found[name].shape == np.shape(value)
         assert_allclose(np.sum(on_host(found[name]) * direction), differences(loss, 0.0, step), rtol=rtol, err_msg=name)
+    if gradient.mode == "reverse":
+        check_the_kept_tape(gradient, inputs, cotangents, found)
+
+
+def check_the_kept_tape(gradient, inputs, cotangents, expected):
+    """After one pull-back, a solve takes its values from the tape."""
+    taped = gradient.forward(inputs)
+    assert taped.ticket != NO_TICKET
+    for key, value in gradient.solve(inputs).values.items():
+        assert_allclose(on_host(taped.values[key]), on_host(value), rtol=1e-10, atol=1e-13)
+    for name, found in taped.pull_back(cotangents).items():
+        assert_allclose(on_host(found), on_host(expected[name]), rtol=1e-10, atol=1e-13)
 
 
 RANDOM = np.random.default_rng(2)
@@ -60,6 +72,8 @@ def test_a_network_against_differences_of_scipy(target):
     cotangents = random_cotangents(gradient)
     found = gradient.forward().pull_back(cotangents)
     assert gradient.mode == "reverse"
+    if gradient.backend not in ("jax", "torch"):
+        check_the_kept_tape(gradient, None, cotangents, found)
     inputs = WEIGHTS | {"u0": STARTS}
     for name, value in inputs.items():
         direction = np.random.default_rng(3).normal(size=value.shape)
@@ -180,8 +194,9 @@ def test_the_mode_follows_the_number_of_inputs():
 def test_a_tape_grows_when_the_inputs_need_more_steps():
     gradient = gradient_of(ODE(lambda t, u, w=1.0: np.cos(w * t), [0], (0, 1)), "reverse", sensitivities="w", rtol=1e-9)
     for w in (1.0, 60.0, 2.0):
-        found = gradient.pull_back({"w": w}, {"u": [[[1.0]]]})
-        assert_allclose(found["w"], np.cos(w) / w - np.sin(w) / w**2, rtol=1e-5)
+        result = gradient.forward({"w": w})
+        assert_allclose(result.values["u"], np.sin(w) / w, rtol=1e-5)
+        assert_allclose(result.pull_back({"u": [[[1.0]]]})["w"], np.cos(w) / w - np.sin(w) / w**2, rtol=1e-5)
 
 
 @pytest.mark.parametrize(

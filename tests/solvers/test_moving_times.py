@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from solvers import ODE, SDE, Event, SolverWarning, Status, Summary, solve
-from tests.solvers.test_gradients import MODES, gradient_of, random_cotangents
+from tests.solvers.test_gradients import MODES, check_the_kept_tape, gradient_of, random_cotangents
 from tests.solvers.test_sensitivities import CPU, TIGHT, differences
 
 
@@ -25,7 +25,10 @@ def check(problem, mode, exact, inputs, rtol=1e-6, **arguments):
 
     for found, expected in zip(linearised.values.values(), exact(*point), strict=True):
         assert_allclose(found.ravel(), np.ravel(expected), rtol=rtol, atol=1e-8)
-    assert_allclose(list(linearised.pull_back(cotangents).values()), differences(loss, point), rtol=rtol, atol=1e-7)
+    gradients = linearised.pull_back(cotangents)
+    assert_allclose(list(gradients.values()), differences(loss, point), rtol=rtol, atol=1e-7)
+    if mode == "reverse":
+        check_the_kept_tape(gradient, inputs, cotangents, gradients)
 
 
 def falling(t, u, g=10.0):
