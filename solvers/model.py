@@ -27,6 +27,7 @@ from solvers.tracing.trace import Trace, Tracer, state
 from solvers.validation import Array
 
 _TRACED = Memo[tuple[Model, list[Trace], Checked, Snapshot]]()
+_DRIFT = 0.1  # an optimiser leaves the checked range at every step, and a check takes longer than its solve
 
 
 def trace_model(request: Request) -> Model:
@@ -41,7 +42,7 @@ def trace_without_sensitivities(request: Request) -> Model:
     if before and (known := _TRACED.get((before.key, facts))):
         model, traces, checked, _ = known
         if traces:
-            checked.ensure(_numbers(request), lambda: _check(request, traces))
+            checked.ensure(_numbers(request), lambda: _check(request, traces), _DRIFT if request.varied else 0)
     else:
         model, traces = _trace(request)
         is_reusable = not any(trace.reads_values for trace in traces)

@@ -99,19 +99,26 @@ class Checked:
         self._range: tuple[Array, Array] | None = None
         self._last: list[bytes] = []
 
-    def ensure(self, inputs: Sequence[Array], check: Callable[[], None]) -> None:
-        """Call `check` unless the range covers `inputs`, which are elements x (1 or trajectories)."""
+    def ensure(self, inputs: Sequence[Array], check: Callable[[], None], slack: float = 0) -> None:
+        """Call `check` unless the range covers `inputs`, which are elements x (1 or trajectories).
+
+        The range may be exceeded by `slack` times each input's largest magnitude.
+        """
         samples = [x if x.size < 64 else x[:: len(x) // 64 + 1, :: x.shape[1] // 64 + 1] for x in inputs]
         contents = [x.tobytes() for x in samples]
         if contents == self._last:
             return
         low = np.concatenate([np.fmin.reduce(x, axis=1) if x.shape[1] > 1 else x[:, 0] for x in samples])
         high = np.concatenate([np.fmax.reduce(x, axis=1) if x.shape[1] > 1 else x[:, 0] for x in samples])
-        known = self._range
+        known, margin = self._range, np.zeros(1)
+        if slack:
+            sizes = [len(x) for x in samples]
+            largest = np.fmax.reduceat(np.fmax(abs(low), abs(high)), np.cumsum([0, *sizes[:-1]]))
+            margin = slack * np.repeat(np.nan_to_num(largest, posinf=0), sizes)
         if known is None:
             check()
             self._range = low, high
-        elif not ((low >= known[0]) & (high <= known[1]) | np.isnan(low)).all():
+        elif not ((low >= known[0] - margin) & (high <= known[1] + margin) | np.isnan(low)).all():
             check()
             self._range = np.fmin(low, known[0]), np.fmax(high, known[1])
         self._last = contents

@@ -222,6 +222,14 @@ def test_a_constant_may_be_refilled_before_the_backward_pass(f):
     assert_close(torch.autograd.grad(loss, rates), [-3 * np.exp(-RATES)])
 
 
+def test_small_steps_of_a_fit_need_no_check_of_the_trace(monkeypatch):
+    f, checks = differentiable(ODE(decay, [3, 4], (0, 1)), **SETTINGS, **ON_CPU), []
+    monkeypatch.setattr("solvers.model._check", lambda *_: checks.append(rate))
+    for rate in (1000, 1001, 1002, 1003, 2000):
+        f({"k": torch.tensor(float(rate), dtype=torch.float64, requires_grad=True), "w": np.full(2, 1e-3)})
+    assert checks in ([2000], [1000, 2000])  # an earlier test may have traced it
+
+
 def test_results_have_the_callers_precision():
     f = differentiable(DECAY, dtype="float64", **SETTINGS, **ON_CPU)
     rates = torch.tensor(RATES, dtype=torch.float32, requires_grad=True)
