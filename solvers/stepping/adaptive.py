@@ -54,12 +54,13 @@ class AdaptiveClock(Clock):
         return apply(Op.FMIN, v.elapsed + v.h, self._next_stop(v))
 
     def _next_stop(self, v: Frame) -> Node:
-        leg_end = self.of_leg(v, "leg_end")
-        return apply(Op.FMIN, self._edge(v), leg_end) if self.switches else leg_end
+        stop = self.of_leg(v, "leg_end")
+        stop = apply(Op.FMIN, v.target, stop) if self.demands.lands_on_saves else stop
+        return apply(Op.FMIN, self._edge(v), stop) if self.switches else stop
 
     @property
     def _has_stops(self) -> bool:
-        return self.timing.has_stops or bool(self.switches)
+        return self.timing.has_stops or bool(self.switches) or self.demands.lands_on_saves
 
     @property
     def keeps_slope(self) -> bool:

@@ -63,10 +63,12 @@ class Builder:
         extremes = [summary.expression for summary in model.summaries if summary.kind in ("minimum", "maximum")]
         self.searches = bool(watched) and system.noise is None
         self.watches_steps = bool(watched or extremes)
+        self.lands = timing.has_few_saves and not self.watches_steps
         demands = Demands(
             expressions=(*model.continuous_expressions, *extremes),
             rewinds=self.searches and any(event.interrupts for event in watched),
-            reads_between_steps=self.watches_steps or timing.saves_between_steps,
+            reads_between_steps=self.watches_steps or (timing.saves_between_steps and not self.lands),
+            lands_on_saves=self.lands,
         )
         self.clock = (AdaptiveClock if timing.adaptive else FixedClock)(system, method, timing, demands)
         self.switches = self.clock.switches
@@ -134,7 +136,7 @@ class Builder:
         if self.cruises:
             assert isinstance(self.clock, FixedClock)
             parts["cruise"] = self.clock.cruise
-        if self.timing.has_saves and not self.watches_steps:
+        if self.timing.has_saves and not (self.watches_steps or self.lands):
             parts["dense"] = self.prepare_dense
         blocks: dict[str, Block] = {}
         for name, part in (parts | {"sample": self.sample, "finish": self.finish}).items():
@@ -317,7 +319,7 @@ class Builder:
         v.stale = FALSE
 
     def state_at_save(self, v: Frame) -> Node:
-        if not self.timing.has_saves:
+        if self.lands or not self.timing.has_saves:
             return v.u
         theta, exact = self.clock.target_in_step(v)
         return where(exact | self.clock.short_of_target(v), v.u, self.dense.save(v, theta))

@@ -29,6 +29,7 @@ class Timing:
     has_stops: bool
     has_saves: bool
     saves_between_steps: bool  # said only of a method that has to check its interpolant
+    has_few_saves: bool  # so that such a method does better to end a step on each
     spans_vary: bool  # or their stops
     saves_vary: bool
 
@@ -40,6 +41,7 @@ class Demands:
     expressions: tuple[Node, ...]  # whose switches in time no step may cross; the right-hand side first
     rewinds: bool  # an event may cut a step short
     reads_between_steps: bool
+    lands_on_saves: bool
 
 
 class Clock(abc.ABC):

@@ -20,6 +20,7 @@ from solvers.tracing.trace import TIME
 from solvers.validation import Array
 
 _EPS = float(np.finfo(float).eps)
+_FEW_SAVES = 32  # each costs half a step more, where checking the interpolant adds a quarter to every step
 
 
 class Settings(NamedTuple):
@@ -90,15 +91,22 @@ class Timetable:
         else:
             self._count_steps(settings.dt, targets)
         self.inputs["limit_is_default"] = np.array([[int(settings.max_steps is None)]])
+        saves_between_steps = settings.is_stiff and bool(((targets > 0) & (targets < self.duration)).any())
         self.timing = Timing(
             adaptive=settings.dt is None,
             chooses_first_step=settings.first_step is None,
             has_stops=has_stops,
             has_saves=saveat is not None,
-            saves_between_steps=settings.is_stiff and bool(((targets > 0) & (targets < self.duration)).any()),
+            saves_between_steps=saves_between_steps,
+            has_few_saves=saves_between_steps and settings.dt is None and self._can_land_on(targets),
             spans_vary=t0.size > 1,
             saves_vary=targets.shape[1] > 1,
         )
+
+    def _can_land_on(self, targets: Array) -> bool:
+        """A stiff step divides by its length, so none may be next to zero."""
+        too_early = (targets > 0) & (targets < np.sqrt(np.finfo(self.settings.dtype).tiny))
+        return len(targets) <= _FEW_SAVES and not too_early.any()
 
     def check_resolution(self, model: Model) -> None:
         """Warn if the model reads a time that the precision rounds by more than a thousandth of the span."""

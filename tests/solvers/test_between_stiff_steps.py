@@ -14,8 +14,9 @@ WAVE = ODE(lambda t, u: [-0.01 * u[0], u[1] - np.sin(3 * t)], [1, 0], (0, 10), m
 JUMP = ODE(lambda t, u: [u[1], u[1] - (1 if t < 1 else -2)], [0, 1], (0, 2), mass=[1, 0])
 
 
-def test_saves_of_a_very_stiff_state(target):
-    times = np.linspace(0, 30, 61)
+@pytest.mark.parametrize("count", [13, 61], ids=["landed on", "interpolated"])
+def test_saves_of_a_very_stiff_state(target, count):
+    times = np.linspace(0, 30, count)
     assert_allclose(solve(SLAVED, saveat=times, method="rodas5p", **target).u[0, :, 0], np.sin(times), atol=1e-5)
 
 
@@ -25,6 +26,14 @@ def test_saves_of_an_algebraic_state(method, dtype, rtol):
     times = np.linspace(0, 10, 201)
     sol = solve(WAVE, saveat=times, method=method, dtype=dtype, rtol=rtol, atol=rtol, **CPU)
     assert_allclose(sol.u[0, :, 1], np.sin(3 * times), atol=20 * rtol)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("first", [1e-15, 1e-40])
+def test_a_few_saves_may_crowd_and_differ_between_trajectories(dtype, first):
+    times = np.array([[0, first, 1, 1, 1 + 1e-15, 1 + 2e-7, 9], [0.5, 1, 2, 3, 4, 5, 10]])
+    sol = solve(WAVE, saveat=times, method="rodas5p", dtype=dtype, rtol=1e-5, atol=1e-5, **CPU)
+    assert_allclose(sol.u, np.stack([np.exp(-0.01 * times), np.sin(3 * times)], axis=-1), atol=2e-4)
 
 
 @STIFF
