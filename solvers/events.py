@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from solvers.errors import warn
 from solvers.signatures import ModelFunction, parameter_defaults
 from solvers.validation import Array, padded_rows, unknown_name, whole_number
 
@@ -98,6 +99,11 @@ def read_stops(value: Any, name: str) -> Array:
     times = np.atleast_1d(padded_rows(value, name)).astype(float)
     if times.ndim > 2 or np.isinf(times).any() or (times.ndim == 1 and np.isnan(times).any()):
         raise ValueError(f"{name} must be a list of finite times, or one row for each trajectory, padded with NaN")
+    if (gaps := np.isnan(times[..., :-1]) & ~np.isnan(times[..., 1:])).any():
+        warn(
+            f"{name} has NaN before a time in row {gaps.any(axis=1).argmax()}, where it is no padding; it is skipped. "
+            "If that is meant, move each row's NaN to its end"
+        )
     return times
 
 

@@ -10,11 +10,11 @@ import numpy as np
 
 from problems.sbml.symbols import TIME, concentration, name_of
 from solvers.loaded import Declared
+from solvers.tracing.adopting import is_traced
 from solvers.tracing.conversion import from_value, to_node
 from solvers.tracing.graph import Node, cast, const, given, ordered, stack, substitute
 from solvers.tracing.interpreter import Schedule
 from solvers.tracing.operations import BOOL, REAL, Op
-from solvers.tracing.values import is_traced
 
 _VALUE, _IS_SET = "sbml_value:", "sbml_is_set:"
 

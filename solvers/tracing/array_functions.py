@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from solvers.tracing.adopting import adopt, as_traced, is_complex, is_traced, plain, shape_of
 from solvers.tracing.branches import refuse
 from solvers.tracing.complexes import Complex
 from solvers.tracing.elementwise import seam
@@ -18,7 +19,7 @@ from solvers.tracing.graph import Node, apply
 from solvers.tracing.indexing import make_complex
 from solvers.tracing.operations import Op
 from solvers.tracing.ufuncs import choose, elementwise, scatter
-from solvers.tracing.values import Traced, adopt, as_traced, is_complex, is_traced, plain, shape_of
+from solvers.tracing.values import Traced
 
 
 def _reduction(ufunc: np.ufunc) -> Callable[..., Any]:

@@ -7,10 +7,12 @@ from typing import Any
 import numpy as np
 
 from solvers.tracing import graph
+from solvers.tracing.adopting import as_kind, as_traced, is_traced
+from solvers.tracing.casting import convert, real_only
 from solvers.tracing.complexes import Complex, Value, by_parts, pair
 from solvers.tracing.graph import Node
 from solvers.tracing.operations import BOOL, REAL
-from solvers.tracing.values import Element, Scalar, Traced, as_kind, as_traced, convert, is_traced, real_only
+from solvers.tracing.values import Element, Scalar, Traced
 
 
 def to_value(value: Any) -> Value:

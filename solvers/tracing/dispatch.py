@@ -15,9 +15,10 @@ from typing import Any
 import numpy as np
 
 from solvers.tracing import array_functions, indexing, linear_algebra, tables, ufuncs
+from solvers.tracing.adopting import adopt, as_traced, is_traced, plain
 from solvers.tracing.branches import refuse
 from solvers.tracing.selections import call_on_selections
-from solvers.tracing.values import NUMBERS, Scalar, Traced, adopt, as_traced, is_traced, plain
+from solvers.tracing.values import NUMBERS, Scalar, Traced
 
 Function = Callable[..., Any]
 

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from solvers.tracing import branches, graph
+from solvers.tracing.adopting import adopt, as_kind, as_traced, is_traced, plain, shape_of
 from solvers.tracing.branches import refuse
 from solvers.tracing.complexes import Complex, by_parts, pair
 from solvers.tracing.conversion import from_value, to_node, to_value
@@ -18,7 +19,7 @@ from solvers.tracing.graph import Node
 from solvers.tracing.operations import BOOL, INT, REAL, Op
 from solvers.tracing.selections import Selection, has_mask, is_open
 from solvers.tracing.ufuncs import are_numbers, choose, elementwise, scatter
-from solvers.tracing.values import Scalar, Traced, adopt, as_kind, as_traced, is_traced, plain, shape_of
+from solvers.tracing.values import Scalar, Traced
 
 
 def fetch(array: Traced, key: Any) -> Any:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from solvers.tracing import branches
+from solvers.tracing.adopting import as_traced, is_traced, plain, shape_of
 from solvers.tracing.branches import refuse
 from solvers.tracing.complexes import by_parts
 from solvers.tracing.conversion import from_value, to_node, to_real, to_value
@@ -17,7 +18,6 @@ from solvers.tracing.graph import Node, cast, const, stack, take
 from solvers.tracing.operations import INT
 from solvers.tracing.tables import interval, lookup, points_of, searchsorted
 from solvers.tracing.ufuncs import choose, elementwise
-from solvers.tracing.values import as_traced, is_traced, plain, shape_of
 
 END_SLACK = 1e-6  # of a table's length: the last stage of the last step may pass its end by rounding
 

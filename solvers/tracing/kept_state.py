@@ -12,10 +12,11 @@ from typing import Any
 import numpy as np
 
 from solvers.tracing import branches
+from solvers.tracing.adopting import is_traced, plain, shape_of
 from solvers.tracing.branches import KEPT, keeping, refuse
 from solvers.tracing.conversion import from_value
 from solvers.tracing.graph import variable
-from solvers.tracing.values import NUMBERS, Scalar, Traced, is_traced, plain, shape_of
+from solvers.tracing.values import NUMBERS, Scalar, Traced
 
 
 def _unknown(name: str, shape: tuple[int, ...] = (), kind: Any = np.float64) -> Any:

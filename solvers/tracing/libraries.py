@@ -15,10 +15,11 @@ from typing import Any
 import numpy as np
 
 from solvers.tracing import branches, interpolants, python_functions, scipy_functions, sparse_matrices
+from solvers.tracing.adopting import adopt, as_traced, is_traced, plain
 from solvers.tracing.branches import refuse
 from solvers.tracing.conversion import to_node
 from solvers.tracing.dispatch import call_numpy
-from solvers.tracing.values import Wrapper, adopt, as_traced, is_traced, plain
+from solvers.tracing.values import Wrapper
 
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
 _FRAMEWORKS = {"jax", "jaxlib", "torch", "tensorflow", "keras", "flax", "equinox", "autograd", "cupy", "casadi"}

@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 
 from solvers.tracing import branches, graph
+from solvers.tracing.adopting import adopt, as_traced, is_traced, plain, shape_of
 from solvers.tracing.branches import refuse
 from solvers.tracing.complexes import Complex, Value, product
 from solvers.tracing.conversion import from_value, to_node, to_value
 from solvers.tracing.graph import Node
 from solvers.tracing.operations import REAL
 from solvers.tracing.ufuncs import choose
-from solvers.tracing.values import adopt, as_traced, is_traced, plain, shape_of
 
 
 def _bilinear(times: Callable[[Node, Node], Node], left: Any, right: Any, shape: tuple[int, ...]) -> Any:

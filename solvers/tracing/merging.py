@@ -9,11 +9,12 @@ import operator
 from typing import Any
 
 from solvers.tracing import branches
+from solvers.tracing.adopting import as_kind, as_traced, is_traced
 from solvers.tracing.conversion import from_value, to_node
 from solvers.tracing.graph import Node
 from solvers.tracing.indexing import common_kind
 from solvers.tracing.ufuncs import are_numbers, choose
-from solvers.tracing.values import Scalar, Traced, as_kind, as_traced, is_traced
+from solvers.tracing.values import Scalar, Traced
 
 UNSET = object()  # the value of a variable that has none yet
 

@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 
 from solvers.tracing import branches
+from solvers.tracing.adopting import plain, shape_of
 from solvers.tracing.complexes import Complex
 from solvers.tracing.conversion import from_value, to_node, to_value
 from solvers.tracing.dispatch import call_numpy
 from solvers.tracing.ufuncs import apply_rule, are_numbers, result_kind
-from solvers.tracing.values import NUMBERS, Scalar, Traced, plain, shape_of
+from solvers.tracing.values import NUMBERS, Scalar, Traced
 
 _UFUNCS: dict[Callable[..., Any], np.ufunc] = {
     operator.add: np.add,

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from solvers.tracing import kept_state, libraries
-from solvers.tracing.values import Wrapper, plain
+from solvers.tracing.adopting import plain
+from solvers.tracing.values import Wrapper
 
 if TYPE_CHECKING:
     from solvers.tracing.rebinding import Surroundings

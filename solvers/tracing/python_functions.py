@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from solvers.tracing import branches, special
+from solvers.tracing.adopting import as_kind, as_traced, is_traced, plain, whole
 from solvers.tracing.complexes import COMPLEX_RULES
 from solvers.tracing.conversion import to_node
 from solvers.tracing.elementwise import RULES
@@ -19,7 +20,7 @@ from solvers.tracing.indexing import List, Tuple, common_kind, make_complex
 from solvers.tracing.selections import is_open
 from solvers.tracing.tables import searchsorted
 from solvers.tracing.ufuncs import choose, elementwise
-from solvers.tracing.values import Scalar, Traced, as_kind, as_traced, is_traced, plain, whole
+from solvers.tracing.values import Scalar, Traced
 
 _OVERFLOWING = ("exp", "exp2", "expm1", "sinh", "cosh", "pow", "gamma")  # an infinity elsewhere is a domain error
 

@@ -20,21 +20,11 @@ from typing import Any
 import numpy as np
 
 from solvers.tracing import branches, frames, kept_state, libraries, python_functions, rewriting
+from solvers.tracing.adopting import adopt, as_traced, is_traced, plain, shape_of
 from solvers.tracing.branches import MERGED_CHOICES, TWIN, keeping, refuse
 from solvers.tracing.indexing import List, Tuple
 from solvers.tracing.proxies import Proxy, is_users, proxy
-from solvers.tracing.values import (
-    NUMBERS,
-    PLAIN_BOOLEANS,
-    TRACED_SUBSCRIPTS,
-    Scalar,
-    Traced,
-    adopt,
-    as_traced,
-    is_traced,
-    plain,
-    shape_of,
-)
+from solvers.tracing.values import NUMBERS, PLAIN_BOOLEANS, TRACED_SUBSCRIPTS, Scalar, Traced
 
 MOST_COPIED = 2**20  # a larger array is only read
 _REAL_CLASSES = "real classes"  # a lesson: the model has a `case Class()`, which takes no stand-in

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from solvers.tracing import linear_algebra, special
+from solvers.tracing.adopting import as_traced, is_traced
 from solvers.tracing.branches import refuse
 from solvers.tracing.elementwise import seam
 from solvers.tracing.indexing import make_complex
 from solvers.tracing.ufuncs import choose, elementwise
-from solvers.tracing.values import as_traced, is_traced
 
 # What each method gives below and above the distribution's support.
 _OUTSIDE = {

@@ -13,9 +13,10 @@ from typing import Any
 import numpy as np
 
 from solvers.tracing import branches
+from solvers.tracing.adopting import adopt, as_traced, is_traced
 from solvers.tracing.conversion import to_node
 from solvers.tracing.ufuncs import choose
-from solvers.tracing.values import NUMBERS, Scalar, Traced, adopt, as_traced, is_traced
+from solvers.tracing.values import NUMBERS, Scalar, Traced
 
 _REDUCTIONS = ("sum", "prod", "any", "all", "mean", "max", "min")
 

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from solvers.tracing import linear_algebra
+from solvers.tracing.adopting import as_traced, is_traced, plain
 from solvers.tracing.branches import refuse
-from solvers.tracing.values import NUMBERS, Scalar, as_traced, is_traced, plain
+from solvers.tracing.values import NUMBERS, Scalar
 
 MOST_PROBES = 4096  # elements of an array that a linear filter is tried on, one by one
 

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from solvers.tracing.adopting import as_traced, is_traced, shape_of
 from solvers.tracing.complexes import by_parts
 from solvers.tracing.conversion import from_value, to_real, to_value
 from solvers.tracing.elementwise import seam
@@ -16,7 +17,6 @@ from solvers.tracing.graph import Node, cast, const, stack, take, where
 from solvers.tracing.interpreter import evaluate
 from solvers.tracing.operations import INT, REAL, Op
 from solvers.tracing.ufuncs import choose
-from solvers.tracing.values import as_traced, is_traced, shape_of
 
 MOST_DIMENSIONS = 3
 
@@ -67,6 +67,23 @@ def _interpolate(grids: Sequence[Node], values: Node, point: Sequence[Node]) -> 
     return corners[0]
 
 
+def _at_bends(grid: Node, values: Node) -> tuple[Node, Node]:
+    """A constant table without the knots inside its level and straight stretches, since each knot in time is a stop."""
+    if grid.op != Op.CONST or values.op != Op.CONST or not 2 < grid.size == values.size:
+        return grid, values
+    x, y = grid.values, values.values
+    if not ((np.diff(x) >= 0).all() and np.isfinite([x, y]).all()):
+        return grid, values
+    with np.errstate(all="ignore"):
+        slopes = np.diff(y) / np.diff(x)
+        rounding = 4 * np.finfo(float).eps * (abs(y[1:-1]) + abs(slopes[1:] * x[1:-1]))
+        is_straight = np.isfinite(rounding) & (abs(np.diff(slopes)) * (x[2:] - x[:-2]) <= 8 * rounding)
+    kept = ~np.pad(is_straight, 1)
+    # Bends that are each within rounding can add up.
+    kept[1:-1] |= abs(np.interp(x, x[kept], y[kept]) - y)[1:-1] > rounding
+    return const(x[kept]), const(y[kept])
+
+
 def _interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period: Any = None) -> Any:
     x, xp, fp = as_traced(x), as_traced(xp), as_traced(fp) * 1.0
     if period is not None:
@@ -78,7 +95,8 @@ def _interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, perio
     grid = to_real(xp)
 
     def along(values: Node) -> Node:
-        return stack([values if grid.size == 1 else _interpolate([grid], values, [point]) for point in points_of(x)])
+        knots, values = _at_bends(grid, values)
+        return stack([values if grid.size == 1 else _interpolate([knots], values, [point]) for point in points_of(x)])
 
     result = from_value(by_parts(along, to_value(fp)), x.shape)
     result = result if left is None else choose(x < xp[0], left, result)
@@ -114,7 +132,10 @@ def lookup(grids: Sequence[Any], values: Any, *point: Any) -> Any:
         raise ValueError(f"lookup takes 1 to {MOST_DIMENSIONS} grids, the values, and one number for each grid")
     if shape_of(values) != tuple(map(len, grids)):
         raise ValueError(f"lookup: values has shape {shape_of(values)}, but the grids have {tuple(map(len, grids))}")
-    result = _interpolate(list(map(to_real, grids)), to_real(values), list(map(to_real, point)))
+    axes, table = list(map(to_real, grids)), to_real(values)
+    if len(axes) == 1 and is_traced(point):
+        axes[0], table = _at_bends(axes[0], table)
+    result = _interpolate(axes, table, list(map(to_real, point)))
     return from_value(result, (), float) if is_traced([*grids, values, *point]) else float(evaluate([result], {})[0])
 
 

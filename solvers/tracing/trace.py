@@ -20,12 +20,12 @@ from solvers.memo import Memo
 from solvers.rows import as_pairs, from_pairs
 from solvers.signatures import Binding, Declared, ModelFunction
 from solvers.tracing import branches, checking, libraries
+from solvers.tracing.adopting import adopt, as_kind, is_complex, shape_of
 from solvers.tracing.conversion import from_parts, from_value, to_node, to_parts
 from solvers.tracing.graph import Node, cast, concat, const, gather, variable
 from solvers.tracing.operations import REAL
 from solvers.tracing.parameter import Form, Parameter, arguments, copied, nested, readings
 from solvers.tracing.rebinding import rebind
-from solvers.tracing.values import adopt, as_kind, is_complex, shape_of
 from solvers.validation import Array
 
 TIME = variable("model_time")

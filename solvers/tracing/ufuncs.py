@@ -12,14 +12,16 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from solvers.tracing import branches, graph
+from solvers.tracing.adopting import adopt, as_traced, plain, shape_of
 from solvers.tracing.branches import refuse
+from solvers.tracing.casting import wrapped_around
 from solvers.tracing.complexes import COMPLEX_RULES, Complex, Value, by_parts, pair
 from solvers.tracing.conversion import from_value, to_value
 from solvers.tracing.elementwise import BOOLEAN_RULES, RULES
 from solvers.tracing.graph import Node
 from solvers.tracing.operations import REAL, Op
 from solvers.tracing.special import SPECIAL_RULES
-from solvers.tracing.values import NUMBERS, Scalar, Traced, adopt, as_traced, plain, shape_of, wrapped_around
+from solvers.tracing.values import NUMBERS, Scalar, Traced
 
 _REDUCTIONS = {"add": Op.ADD, "multiply": Op.MUL, "maximum": Op.MAXIMUM, "minimum": Op.MINIMUM}
 _BOOLEAN_REDUCTIONS = {

@@ -7,7 +7,6 @@ vector node, and so stays an array operation.
 
 from __future__ import annotations
 
-import copy
 import functools
 import importlib
 import numbers
@@ -20,12 +19,11 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 from numpy.lib.stride_tricks import as_strided
 
-from solvers.tracing import branches, frames, graph
+from solvers.tracing import branches, frames
 from solvers.tracing.branches import refuse
-from solvers.tracing.complexes import Complex, Value
-from solvers.tracing.elementwise import RULES, truth
-from solvers.tracing.graph import Node
-from solvers.tracing.operations import REAL
+from solvers.tracing.casting import convert
+from solvers.tracing.complexes import Value
+from solvers.tracing.elementwise import RULES
 from solvers.validation import Array
 
 NUMBERS = (float, int, np.bool_, numbers.Number)  # the first two only since they are quicker to test
@@ -37,6 +35,10 @@ TRACED_SUBSCRIPTS = "traced subscripts"  # a lesson: the model indexes something
 def _late(name: str) -> Any:
     """A module that is built on this one."""
     return importlib.import_module(f"{__package__}.{name}")
+
+
+def _adopting() -> Any:
+    return _late("adopting")
 
 
 def _numpy(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -127,7 +129,7 @@ class Scalar(_Operand):
         return _late("operators").part_of(self, "imag")
 
     def __bool__(self) -> bool:
-        return branches.decide(as_kind(self, np.bool_).value)
+        return branches.decide(_adopting().as_kind(self, np.bool_).value)
 
     def __float__(self) -> float:
         if frames.is_formatting():
@@ -153,26 +155,26 @@ class Scalar(_Operand):
 
     def __round__(self, digits: int | None = None) -> Any:
         if digits is None:
-            return whole("rint", self.value)
-        return as_kind(np.round(self, digits), type(round(self.kind(1), digits)))
+            return _adopting().whole("rint", self.value)
+        return _adopting().as_kind(np.round(self, digits), type(round(self.kind(1), digits)))
 
     def __floor__(self) -> Any:
-        return whole("floor", self.value)
+        return _adopting().whole("floor", self.value)
 
     def __ceil__(self) -> Any:
-        return whole("ceil", self.value)
+        return _adopting().whole("ceil", self.value)
 
     def __trunc__(self) -> Any:
-        return as_kind(self, int)
+        return _adopting().as_kind(self, int)
 
     def __getitem__(self, key: Any) -> Any:
         self.kind(1)[key]  # for the error that such a number gives
-        return as_traced(self)[key]
+        return _adopting().as_traced(self)[key]
 
     __iter__ = None
 
     def is_integer(self) -> Any:
-        return as_kind(self == np.floor(self), bool)
+        return _adopting().as_kind(self == np.floor(self), bool)
 
     def __format__(self, _: str = "") -> str:
         return "<traced>"
@@ -190,8 +192,8 @@ class Scalar(_Operand):
         if name.startswith("_") or not hasattr(np.float64, name):
             raise AttributeError(f"{self.kind.__name__!r} object has no attribute {name!r}")
         if name == "astype":
-            return lambda dtype: as_traced(self).astype(dtype)[()]
-        return getattr(as_traced(self), name)
+            return lambda dtype: _adopting().as_traced(self).astype(dtype)[()]
+        return getattr(_adopting().as_traced(self), name)
 
 
 class Traced(_Operand):
@@ -263,12 +265,12 @@ class Traced(_Operand):
         return operator.index(self[()] if not self.ndim else self.data)
 
     def __format__(self, specification: str = "") -> str:
-        return "<traced>" if is_traced(self) else format(self.data, specification)
+        return "<traced>" if _adopting().is_traced(self) else format(self.data, specification)
 
     __repr__ = __format__
 
     def __deepcopy__(self, _: Any = None) -> Traced:
-        copied: Traced = adopt(self.data)
+        copied: Traced = _adopting().adopt(self.data)
         copied.marks[...] = 0 if self.marks is None else self.marks  # type: ignore[index]
         return copied
 
@@ -276,7 +278,7 @@ class Traced(_Operand):
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         """For code that knows nothing of tracing. What it wrote there would be lost, so it cannot write."""
-        if not is_traced(self):
+        if not _adopting().is_traced(self):
             return np.asarray(self.data, dtype, copy=copy)
         objects = np.asarray(self.objects(), dtype)
         objects.flags.writeable = bool(copy)
@@ -290,7 +292,7 @@ class Traced(_Operand):
     def item(self, *index: Any) -> Any:
         example = self.data.item(*index)
         mark: Any = 0 if self.marks is None else self.marks.item(*index)
-        return as_kind(Scalar(mark, self.dtype.type), type(example)) if mark else example
+        return _adopting().as_kind(Scalar(mark, self.dtype.type), type(example)) if mark else example
 
     def objects(self) -> Array:
         """A plain array of `Scalar`s and numbers."""
@@ -312,7 +314,7 @@ class Traced(_Operand):
         """Itself, or a copy with another type."""
         if self.dtype == dtype:
             return self
-        result = adopt(self.data.astype(dtype))
+        result = _adopting().adopt(self.data.astype(dtype))
         if self.marks is not None:
             cast = functools.cache(lambda value: convert(value, self.dtype, result.dtype))
             marked = self.marks.astype(bool)
@@ -352,133 +354,3 @@ class Traced(_Operand):
             return as_strided(np.asarray(array).ravel("K")[start:], view.shape, strides)
 
         return Traced(view if whole is None else window(base.data), window(base.marks), base)
-
-
-def convert(value: Value, source: np.dtype[Any], target: np.dtype[Any]) -> Value:
-    if target.kind == "c":
-        return Complex.of(value)
-    if isinstance(value, Complex):
-        if target.kind == "b":
-            return truth(value.real) | truth(value.imag)
-        value = value.real
-    if target.kind == "b":
-        return truth(value)
-    value = graph.cast(value, REAL)
-    if target.kind == "f" or source.kind == "b":
-        return value
-    return wrapped_around(RULES["trunc"](value) if source.kind in "fc" else value, target)
-
-
-def wrapped_around(whole: Node, dtype: np.dtype[Any]) -> Node:
-    """A whole number as a short or unsigned integer holds it. Longer integers are taken not to overflow."""
-    if dtype.kind == "i" and dtype.itemsize >= 4:
-        return whole
-    limits = np.iinfo(dtype)
-    return RULES["remainder"](whole - limits.min, graph.const(2.0**limits.bits)) + limits.min
-
-
-def as_kind(number: Any, kind: type) -> Any:
-    """`kind(number)`."""
-    if not isinstance(number, Scalar):
-        return kind(number)
-    source, target = np.dtype(number.kind), np.dtype(kind)
-    element = number.element
-    if source != target:
-        element = Element(convert(element.value, source, target), element.index)
-    if kind is bool and PLAIN_BOOLEANS in branches.current().lessons:
-        return bool(Scalar(element, kind))
-    return Scalar(element, kind)
-
-
-def whole(rule: str, value: Value) -> Scalar:
-    """One of Python's integers, rounded by `rule`."""
-    return Scalar(Element(graph.cast(RULES[rule](real_only(value)), REAL)), int)
-
-
-def real_only(value: Value) -> Node:
-    if isinstance(value, Complex):
-        refuse("expected real numbers, but found complex ones; take `.real` or `abs`, or make u0 complex")
-    return value
-
-
-def is_traced(value: Any) -> bool:
-    """Whether there is a traced number anywhere in `value`."""
-    kind = type(value)
-    if issubclass(kind, Traced):
-        return value.marks is not None and bool(np.count_nonzero(value.marks))
-    if issubclass(kind, np.ndarray):
-        return value.dtype == object and any(map(is_traced, value.flat))
-    if issubclass(kind, (list, tuple, dict)):
-        return any(map(is_traced, dict.values(value) if issubclass(kind, dict) else _items(value)))
-    return is_traced((value.start, value.stop, value.step)) if kind is slice else kind is Scalar
-
-
-def _items(sequence: Any) -> Iterator[Any]:
-    return list.__iter__(sequence) if isinstance(sequence, list) else iter(sequence)
-
-
-def plain(value: Any) -> Any:
-    """What `value` stands for, with 1 for each traced number."""
-    kind = type(value)
-    if issubclass(kind, Traced):
-        return value.data
-    if kind is Scalar:
-        return value.kind(1)
-    if issubclass(kind, Wrapper):
-        return object.__getattribute__(value, "_original")
-    if kind is dict:
-        return {key: plain(item) for key, item in value.items()}
-    if issubclass(kind, (list, tuple)):
-        return (list if issubclass(kind, list) else tuple)(map(plain, value))
-    return as_traced(value).data if kind is np.ndarray and is_traced(value) else value
-
-
-def adopt(result: Any) -> Any:
-    """NumPy's result, with each array of numbers replaced by a copy that can hold traced ones."""
-    if type(result) in (list, tuple):
-        return type(result)(map(adopt, result))
-    if type(result) not in (np.ndarray, np.matrix, np.memmap):
-        return result
-    if result.dtype.kind not in "biufc":
-        holds_numbers = result.dtype == object and all(isinstance(x, (Scalar, *NUMBERS)) for x in result.flat)
-        return (
-            copy.copy(as_traced(result).converted(np.result_type(as_traced(result).dtype, float)))
-            if holds_numbers
-            else result
-        )
-    data = np.array(result, subok=type(result) is np.matrix)
-    return Traced(data, np.zeros_like(data, object, subok=False))
-
-
-def as_traced(value: Any) -> Any:
-    """`value` as an array, to be read."""
-    if isinstance(value, Traced):
-        return value
-    if isinstance(value, Scalar):
-        return Traced(np.ones((), value.kind), np.array(value.element))
-    if not is_traced(value) and (data := np.asarray(plain(value))).dtype.kind in "biufc":
-        return Traced(data)
-    objects = np.asarray(plain(value) if isinstance(value, Wrapper) else value, object)
-    items = [x[()] if isinstance(x, (np.ndarray, Traced)) else x for x in objects.flat]
-    for kind in set(map(type, items)):
-        if not issubclass(kind, (Scalar, *NUMBERS)):
-            refuse(f"expected numbers, but found {_NOT_NUMBERS.get(kind, kind.__name__)}")
-    data = np.array([x.kind(1) if type(x) is Scalar else x for x in items])
-    data = data.astype(float) if data.dtype == object else data
-    kind = data.dtype.type
-    marks = ((x if x.kind is kind else as_kind(x, kind)).element if type(x) is Scalar else 0 for x in items)
-    return Traced(data.reshape(objects.shape), np.fromiter(marks, object).reshape(objects.shape))
-
-
-_NOT_NUMBERS = {
-    type(None): "None, as from a function or a branch without `return`",
-    **dict.fromkeys((list, np.ndarray, Traced), "numbers and arrays side by side; join them with np.hstack"),
-}
-
-
-def shape_of(value: Any) -> tuple[int, ...]:
-    return () if isinstance(value, (Scalar, *NUMBERS)) else as_traced(value).shape
-
-
-def is_complex(value: Any) -> bool:
-    return bool(as_traced(value).dtype.kind == "c")

@@ -154,3 +154,11 @@ def test_many_timed_events_act_in_their_order_on_their_own_states(target):
     assert_allclose(sol.u[:, 0], expected, rtol=1e-7)
     assert [log.count.tolist() for log in sol.events.values()] == [[1, 1]] * 11 + [[2, 1]]
     assert_allclose(sol.events["double"].t, 0.3)
+
+
+def test_a_nan_that_is_no_padding_is_skipped_with_a_warning():
+    with pytest.warns(SolverWarning, match="NaN before a time in row 1"):
+        dose = Event.at([[0.5, np.nan], [np.nan, 0.5]], lambda t, u: u + 1)
+    with pytest.warns(SolverWarning, match="tstops has NaN before a time in row 0"):
+        sol = solve(BALL, events={"dose": dose}, tstops=[[np.nan, 1], [1, 1.5]], backend="numba", device="cpu")
+    assert sol.events["dose"].count.tolist() == [1, 1]

@@ -127,8 +127,28 @@ def test_an_event_can_set_the_time_of_a_switch():
 
 def test_a_long_table_does_not_use_up_the_steps():
     grid = np.linspace(0, 1, 120_001)
-    sol = solve(ODE(lambda t, u: np.interp(t, grid, grid), [0], (0, 1)), **CPU)
-    assert_allclose(sol.u.item(), 0.5)
+    sol = solve(ODE(lambda t, u: np.interp(t, grid, grid**2), [0], (0, 1)), **CPU)
+    assert_allclose(sol.u.item(), 1 / 3)
+
+
+def test_a_table_stops_the_steps_only_where_it_bends():
+    """A sampled ramp and a pulse of three samples, in a long silence."""
+    grid = np.linspace(0, 100, 10_001)
+    signal = np.clip(0.3 * (grid - 80), 0, 3) + 50 * (abs(grid - 30) < 0.015)
+    sol = solve(ODE(lambda t, u: np.interp(t, grid, signal), [0], (0, 100)), **CPU)
+    assert_allclose(sol.u.item(), np.trapezoid(signal, grid), rtol=1e-9)
+    assert sol.n_accepted < 50
+
+
+@pytest.mark.parametrize("method", ["tsit5", "rodas5p"])
+def test_a_short_pulse_with_gentle_edges(method):
+    """It rises with slope 1, in time and in a state that is a clock."""
+
+    def rhs(t, u):
+        return [1, max(0, 0.01 - abs(t - 61)), np.clip(min(u[0] - 37, 37.03 - u[0]), 0, 0.01)]
+
+    sol = solve(ODE(rhs, [0, 0, 0], (0, 100)), method=method, atol=1e-12, **CPU)
+    assert_allclose(sol.u[0, 0], [100, 1e-4, 2e-4], rtol=1e-5)
 
 
 def test_endless_switching_ends_with_a_status():
