@@ -19,6 +19,7 @@ from solvers.stepping.discontinuities import Discontinuities, in_time_and_state
 from solvers.summaries import AT_SAVES
 from solvers.traced_events import TracedEvent
 from solvers.tracing.graph import Node, concat, const, gather, given, substitute, where
+from solvers.tracing.layers import compacted
 from solvers.tracing.nans import swallows_nan
 from solvers.tracing.quotients import with_quotients
 from solvers.tracing.trace import TIME, state
@@ -126,8 +127,11 @@ def assemble(
     whole = state(size + sum(integrand.size for integrand in integrands.values()))
     extra = whole.size - size
 
+    def of_whole(expression: Node) -> Node:
+        return substitute([expression], {state(size): gather(whole, range(size))})[0]
+
     def widened(expression: Node) -> Node:
-        return vectorize(substitute([expression], {state(size): gather(whole, range(size))}))[0]
+        return vectorize([of_whole(expression)])[0]
 
     noise, matrix = system.noise, system.mass
     if noise is not None:
@@ -136,7 +140,7 @@ def assemble(
         square = np.eye(whole.size)
         square[:size, :size] = matrix.values.reshape(size, size)
         matrix = const(square)
-    rhs = concat([widened(with_quotients(slope)) for slope in (system.rhs, *integrands.values())])
+    rhs = concat([compacted(of_whole(with_quotients(slope))) for slope in (system.rhs, *integrands.values())])
 
     unchanged = [gather(whole, range(size, whole.size))] if extra else []
     read = [system.rhs, system.noise, *(summary.expression for summary in summaries)]

@@ -173,7 +173,7 @@ def _flattened(program: Program) -> Program:
 
 def single_gather(node: Node, args: list[Node]) -> Node:
     """Gathers from the sources of joined gathers, if those are shorter, as a network's species are."""
-    if node.op != Op.GATHER or args[0].op != Op.CONCAT or node.shared:
+    if node.op != Op.GATHER or args[0].op != Op.CONCAT or node.shared or is_extension(args[0]):
         return rebuild(node, args)
     starts: dict[Node, int] = {}
     places, size = [], 0
@@ -190,6 +190,11 @@ def single_gather(node: Node, args: list[Node]) -> Node:
     if size >= args[0].size:
         return rebuild(node, args)
     return gather(concat(list(starts)), np.concatenate(places)[list(node.picks)])
+
+
+def is_extension(node: Node) -> bool:
+    """Whether it appends to a joined vector, which a kernel does in place."""
+    return node.op == Op.CONCAT and node.args[0].op == Op.CONCAT and not node.args[0].shared
 
 
 def _dense_product(node: Node, args: list[Node]) -> Node:

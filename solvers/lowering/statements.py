@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from solvers.lowering import linear_algebra
-from solvers.lowering.lower import Lowered, lower, size_of
+from solvers.lowering.lower import Lowered, is_extension, lower, size_of
 from solvers.stepping.program import Block, Program
 from solvers.tracing.graph import Node, ordered
 from solvers.tracing.operations import INT, MEANING, Op
@@ -45,6 +45,8 @@ class Writer(abc.ABC):
         self._listed = 0
         self._scratch: list[str] = []
         self._count = 0
+        self._homes: dict[Node, Node] = {}  # the vector in whose memory each node of a block lies, at the start
+        self._extending: set[Node] = set()  # the vectors whose first part is already in place
 
     @abc.abstractmethod
     def literal(self, value: Any, dtype: str) -> str: ...
@@ -153,14 +155,19 @@ class Writer(abc.ABC):
         self._free = list(self._scratch)
         nodes = ordered(block.values())
         stored = self._stored(nodes, block)
+        self._homes, self._extending = {node: node for node in nodes}, set()
+        for node in filter(is_extension, reversed(nodes)):
+            if self._homes[node.args[0]] is node.args[0]:
+                self._homes[node.args[0]] = self._homes[node]
+                self._extending.add(node)
         inputs = {node: self._inputs(node, stored) for node in stored}
-        readers = Counter(arg for args in inputs.values() for arg in args)
-        readers.update(arg for value in block.values() for arg in self._inputs(value, stored) | {value})
+        read = [*inputs.values(), *(self._inputs(value, stored) | {value} for value in block.values())]
+        readers = Counter(self._homes[arg] for args in read for arg in args)
         for node in filter(stored.__contains__, nodes):
             self._names[node] = self.compute(node)
             for arg in sorted(inputs[node], key=self._names.__getitem__):
-                readers[arg] -= 1
-                if not readers[arg] and arg.size > 1:
+                readers[self._homes[arg]] -= 1
+                if not readers[self._homes[arg]] and arg.size > 1:
                     self.release(self._names[arg])
         self._assign(block)
         return self._lines
@@ -226,8 +233,12 @@ class Writer(abc.ABC):
         elif node.size == 1:
             name = self.let(node.dtype, self._expression(node, 0))
         else:
-            name, offset = self.scratch(node), 0
-            for part in node.args if node.op == Op.CONCAT else [node]:
+            parts = node.args if node.op == Op.CONCAT else (node,)
+            if node in self._extending:
+                name, offset, parts = self._names[parts[0]], parts[0].size, parts[1:]
+            else:
+                name, offset = self.scratch(self._homes[node]), 0
+            for part in parts:
                 with self._each_element(part.size) as (i, store):
                     store(self.element(name, f"{offset} + {i}" if offset else i), self.at(part, i))
                 offset += part.size

@@ -1,6 +1,6 @@
 """A hash-consed graph of scalars and vectors: equal expressions are one object, so identity is content.
 
-`operations.Op` lists what a node can be. Arithmetic is never reassociated.
+`operations.Op` lists what a node can be. Building one never reassociates arithmetic.
 """
 
 from __future__ import annotations
