@@ -50,6 +50,8 @@ def cached_kernel(source: CudaPythonSource, compute_capability: tuple[int, int])
 @functools.cache
 def _toolchain() -> list[Any]:
     """All else that decides the machine code."""
-    ours = hashlib.sha256(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py"))))
+    here = Path(__file__).parent
+    sources = sorted([*here.rglob("*.py"), *(here.parent / "lowering").glob("*.py")])
+    ours = hashlib.sha256(b"".join(path.read_bytes() for path in sources))
     versions = [sys.version, __version__, metadata.version("numba-cuda"), cuda.cudadrv.nvvm.NVVM().get_version()]
     return [ours.hexdigest(), *versions, cuda.runtime.get_version()]
