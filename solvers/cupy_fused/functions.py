@@ -7,15 +7,15 @@ from collections.abc import Callable, Collection, Sequence
 
 from solvers.lowering.gpu_functions import FORMULAS, TABLES
 
-_TYPES = {"float64": "double", "int32": "int", "uint32": "unsigned", "bool": "bool"}
+_TYPES = {"float64": "double", "float32": "float", "int32": "int", "uint32": "unsigned", "bool": "bool"}
 
 
 def name_of(operation: str) -> str:
-    return f"{operation}_of_doubles"
+    return f"own_{operation}"
 
 
-def definitions(operations: Collection[str]) -> list[str]:
-    functions = [_function(operation) for operation in sorted(operations)]
+def definitions(operations: Collection[str], dtype: str) -> list[str]:
+    functions = [_function(operation, dtype) for operation in sorted(operations)]
     tables = sorted({table for function in functions for table in function.tables})
     lines = [f"alignas(16) __device__ const double {x}[] = {{{', '.join(map(repr, TABLES[x]()))}}};" for x in tables]
     lines += [f"CALLED({name})" for function in functions for name in function.calls]
@@ -23,12 +23,13 @@ def definitions(operations: Collection[str]) -> list[str]:
 
 
 @functools.cache
-def _function(operation: str) -> _Function:
-    formula, count = FORMULAS[operation]
+def _function(operation: str, dtype: str) -> _Function:
+    formula, count = FORMULAS[dtype][operation]
     function = _Function()
-    arguments = [_Number(function, f"x{i}", "float64") for i in range(count)]
+    arguments = [_Number(function, f"x{i}", dtype) for i in range(count)]
     result = formula(function, *arguments)
-    header = f"INLINE double {name_of(operation)}({', '.join(f'double {x.text}' for x in arguments)}) {{"
+    real = _TYPES[dtype]
+    header = f"INLINE {real} {name_of(operation)}({', '.join(f'{real} {x.text}' for x in arguments)}) {{"
     function.lines = [header, *function.lines, f"    return {result.text};", "}"]
     return function
 
@@ -70,7 +71,7 @@ class _Function:
     def unless_rare(self, holds: _Number, result: _Number, name: str, *arguments: _Number) -> _Number:
         self.calls.append(name)
         call = f"called_{name}({', '.join(x.text for x in arguments)})"
-        return self.let("float64", f"__builtin_expect({holds.text}, 1) ? {result.text} : {call}")
+        return self.let(result.dtype, f"__builtin_expect({holds.text}, 1) ? {result.text} : {call}")
 
 
 def _infix(sign: str, gives: str | None = None) -> Callable[[_Number, _Number | float], _Number]:

@@ -84,7 +84,7 @@ class CudaSource(PooledWriter):
                 *(f"#define {name} {value}" for name, value in settings.items()),
                 f"constexpr int UNROLL = {unroll};",
                 Path(__file__).with_name("operations.cuh").read_text(),
-                *functions.definitions(self.formulas),
+                *functions.definitions(self.formulas, program.dtype),
                 *(f"CALLED({name})" for name in sorted(self.calls - self.formulas)),
                 f"{'LARGE_BOARD' if self.shared_bytes else 'BOARD'}({real}, {self.board_size})" if board else "",
                 f"__shared__ {real} ring[RING][ROWS][THREADS];" if self.ring else "",
@@ -179,7 +179,7 @@ class CudaSource(PooledWriter):
 
     def operation(self, op: Op, dtype: str, args: Sequence[str]) -> str:
         name = _RENAMED.get(op, op)
-        if op in FORMULAS and self.types[dtype] == "double":
+        if dtype == REAL and op in FORMULAS[self.lowered.program.dtype]:
             self.formulas.add(op)
             name = functions.name_of(op)
         elif op in INFIX:

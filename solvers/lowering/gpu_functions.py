@@ -1,4 +1,4 @@
-"""Functions of doubles that both GPU kernels take from here, since CUDA's own cost more or branch.
+"""Functions that both GPU kernels take from here, since CUDA's own cost more or branch.
 
 Each is written once, for any `Number`. `exp`, `log` and `pow` use tables of 32 entries, after Tang (ACM TOMS 15, 1989,
 and 16, 1990), and are good to 2 units in the last place. Whole numbers have 32 bits, as a GPU's instructions do.
@@ -28,7 +28,7 @@ _LARGEST_POWER = 16  # an exponent multiplies the logarithm's error
 
 
 class Number(Protocol):
-    """A double, a whole number or a truth value in a kernel's code."""
+    """A real, a whole number or a truth value in a kernel's code."""
 
     def __add__(self, other: Self | float) -> Self: ...
     def __sub__(self, other: Self | float) -> Self: ...
@@ -151,14 +151,32 @@ def _wave(name: str, gpu: Hardware[N], x: N) -> N:
     return gpu.unless_rare(_is_smaller(gpu, x, 2.0**30), gpu.joined(high + (count & 2) * 2**30, low), name, x)
 
 
-FORMULAS: dict[str, tuple[Callable[..., Any], int]] = {  # by operation, with the number of arguments
-    "reciprocal": (reciprocal, 1),
-    "truediv": (divide, 2),
-    "sqrt": (root, 1),
-    "exp": (exp, 1),
-    "log": (log, 1),
-    "pow": (power, 2),
-    **{name: (functools.partial(_wave, name), 1) for name in ("sin", "cos")},
+def _float32_wave(name: str, gpu: Hardware[N], x: N) -> N:
+    """CUDA's own has a loop for huge angles inside every use, which keeps a step's sines from overlapping."""
+    turns = x.fma(float(1 / HALF_PI), 1.5 * 2**23) - 1.5 * 2**23
+    angle, left = x, HALF_PI
+    for _ in range(3):
+        (part,) = struct.unpack("f", struct.pack("f", float(left)))
+        angle, left = turns.fma(-part, angle), left - Fraction(part)
+    square, reach = angle * angle, (1.02 * math.pi / 4) ** 2
+    sine = (angle * square).fma(_series(sine_term, square, 0, reach, 2.0**-25), angle)
+    cosine = square.fma(square.fma(_series(cosine_term, square, 0, reach, 2.0**-25), -0.5), 1)
+    count = turns.cast("int32") + int(name == "cos")
+    size = cosine.replaced((count & 1).equals(0), sine)
+    return gpu.unless_rare(x * x < 2.0**32, (-size).replaced((count & 2).equals(0), size), name, x)
+
+
+FORMULAS: dict[str, dict[str, tuple[Callable[..., Any], int]]] = {  # by type and operation, with the arguments' number
+    "float64": {
+        "reciprocal": (reciprocal, 1),
+        "truediv": (divide, 2),
+        "sqrt": (root, 1),
+        "exp": (exp, 1),
+        "log": (log, 1),
+        "pow": (power, 2),
+        **{name: (functools.partial(_wave, name), 1) for name in ("sin", "cos")},
+    },
+    "float32": {name: (functools.partial(_float32_wave, name), 1) for name in ("sin", "cos")},
 }
 
 

@@ -1,4 +1,4 @@
-"""The GPU kernels' own functions of doubles, and the rewritings that spare a model its dearest operations."""
+"""The GPU kernels' own functions, and the rewritings that spare a model its dearest operations."""
 
 import numpy as np
 import pytest
@@ -60,6 +60,16 @@ def test_functions_of_doubles_are_within_2_ulp(kernel):
             exact = finite(FUNCTIONS[name](x.astype(np.longdouble), y.astype(np.longdouble)))
         wrong = abs(found - exact) > 2 * np.spacing(abs(exact.astype(float)))
         assert not wrong.any(), (name, x[wrong], y[wrong], found[wrong])
+
+
+def test_float32_sines_are_within_2_ulp(kernel):
+    random = np.random.default_rng(0)
+    x = np.r_[0, random.uniform(-9, 9, 2**14), 2 ** random.uniform(-120, 127, 2**12), np.arange(2**16) * (np.pi / 2)]
+    x = x.astype(np.float32)
+    waves = lambda t, u, x: [np.sin(x), np.cos(x)]  # noqa: E731
+    found = one_step(waves, np.zeros((len(x), 2)), params={"x": x}, dtype="float32", **kernel)
+    exact = np.transpose(waves(0, 0, x.astype(float)))
+    assert (abs(found - exact) <= 2 * np.spacing(abs(exact).astype(np.float32))).all()
 
 
 def test_whole_powers_of_whole_numbers_are_exact(kernel):

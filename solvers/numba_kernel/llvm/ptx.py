@@ -64,16 +64,19 @@ class _Hardware:
     def unless_rare(self, holds: Value, result: Value, name: str, *arguments: Value) -> Value:
         function = result.function
         callee = Function(function.module)
-        callee.leave(_from_libdevice(name, *(callee.value_parameter("float64") for _ in arguments)))
+        callee.leave(_from_libdevice(name, *(callee.value_parameter(result.dtype) for _ in arguments)))
         chosen = local_variable(result, 1)
         with function.only_if(~holds):
-            chosen.store(0, function.call(function.module.define(callee, "double"), arguments, "float64", 1))
+            chosen.store(0, function.call(function.module.define(callee, result.type), arguments, result.dtype, 1))
         return chosen.load()
 
 
-def _with_formula(name: str, for_float32: Callable[..., Value]) -> Callable[..., Value]:
-    for_doubles = functools.partial(gpu_functions.FORMULAS[name][0], _Hardware())
-    return lambda *arguments: (for_float32 if arguments[0].dtype == "float32" else for_doubles)(*arguments)
+def _with_formula(name: str, otherwise: Callable[..., Value]) -> Callable[..., Value]:
+    def operation(*arguments: Value) -> Value:
+        known = gpu_functions.FORMULAS[arguments[0].dtype].get(name)
+        return (functools.partial(known[0], _Hardware()) if known else otherwise)(*arguments)
+
+    return operation
 
 
 def _native_for_float32(name: str) -> Callable[[Value, Value], Value]:
@@ -117,7 +120,10 @@ ON_CUDA: Operations = {
     **{f"fast_{name}": functools.partial(_instruction, f"{ptx}.approx.ftz") for name, ptx in _APPROXIMATE.items()},
     **{name: _native_for_float32(name) for name in ("fmax", "fmin")},
     "abs": lambda x: _from_libdevice("fabs", x) if x.is_real else abs(x),
-    **{name: _with_formula(name, functools.partial(_from_libdevice, name)) for name in gpu_functions.FORMULAS},
+    **{
+        name: _with_formula(name, functools.partial(_from_libdevice, name))
+        for name in gpu_functions.FORMULAS["float64"]
+    },
     "reciprocal": _with_formula("reciprocal", functools.partial(_instruction, "rcp.approx.ftz")),
     "truediv": _with_formula("truediv", operator.truediv),
     "mulhi": lambda a, b: (_wide_product(a, b) >> 32).cast("uint32"),
