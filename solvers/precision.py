@@ -64,7 +64,7 @@ _shared_numbers = functools.lru_cache(maxsize=128)(_SharedNumbers)
 
 
 def _is_users(name: str) -> bool:
-    return name == "u0" or name.startswith(("param:", "value"))
+    return name == "u0" or name.startswith(("param:", "queue_value"))
 
 
 def _label(name: str) -> str:
