@@ -90,9 +90,9 @@ def fill(run: Run, tasks: Sequence[Task], options: Options, checkpoint: Path, ca
 
 def _measure_ceilings(run: Run, tasks: Sequence[Task], options: Options) -> None:
     """The multiply-add rate, and the bandwidth for saves, on each device where we need them."""
-
     cells = [task.cell for task in tasks if task.cell.contender in OUR_BACKENDS]
     for device in dict.fromkeys(cell.device for cell in cells):
+        wanted: list[tuple[str, dict[str, float], tuple[str, ...]]]
         wanted = [("fma_rate", run.fma_rates, (device, dtype)) for dtype in ("float32", "float64")]
         if any(cell.workload.saves for cell in cells if cell.device == device):
             wanted.append(("copy_rate", run.copy_rates, (device,)))

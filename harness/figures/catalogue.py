@@ -100,7 +100,7 @@ def findings(
 def _with_their_time(charts: Sequence[Chart]) -> set[Timing]:
     """Those that a figure gives the time of, or that are measured only for a ratio."""
     timed = [p for c in charts for p in c.panels if p.y in (TIME, PER_TRAJECTORY, scaling.PER_STEP)]
-    in_ratios = [chart for chart in charts if chart.name in ("gradient_cost", "tenfold")]
+    in_ratios = [chart for chart in charts if chart.name in ("gradient_cost", "gradient_cost_large", "tenfold")]
     shown = {point.source for panel in timed for point in panel.points if point.source}
     return shown.union(*(chart.sources for chart in in_ratios))
 

@@ -7,13 +7,14 @@ from dataclasses import dataclass, replace
 
 from harness.experiments import EXPERIMENTS
 from harness.figures import style, words
-from harness.figures.chart import ON_DEVICE, PER_TRAJECTORY, Axis, Chart, Panel, Point, Table, curves
+from harness.figures.chart import ON_DEVICE, PER_TRAJECTORY, Axis, Chart, Panel, Point, Table, curves, row
 from harness.figures.ratios import ERROR_FACTOR, MEASURES, Match, error_of, match, standing
 from harness.figures.timings import FUNCTIONS, GRADIENTS, PRECISION, Machine, Timing, code_of, grouped
 from harness.figures.verdicts import OURS, Verdict, all_hold
 from harness.workload import Workload
 
 HEADINGS = ("Task", "Hardware", "Measure", "odefleet", "Against", "At error", "Their time ÷ ours", "Least", "Most")
+LARGE_GRADIENTS = "gradients_large"
 NOTE = f"A point for each tolerance. Lower left is better. {ON_DEVICE}"
 
 
@@ -132,7 +133,21 @@ def _gradients(machine: Machine) -> Iterator[Chart]:
         verdicts += [_verdict(words.task(own[0].workload), of_task)] if own else []
     title, failures = "A loss and its gradient: time against achieved error", machine.failures(GRADIENTS)
     yield Chart("gradients", title, speeds, NOTE, verdicts, _table(held), failures=failures)
-    yield Chart("gradient_cost", "What a gradient costs each contender, in its own plain solves", costs)
+    yield Chart("gradient_cost", "What a gradient costs each back end, in its own plain solves", costs)
+    yield _large_gradients(machine)
+
+
+def _large_gradients(machine: Machine) -> Chart:
+    timings = machine.timings(LARGE_GRADIENTS, any_device=True)
+    plain = {(t.record.cell.contender, t.device, t.workload): t for t in timings}
+    rows = []
+    for t in sorted(timings, key=lambda timing: timing.workload.gradient or 0):
+        solve = plain.get((t.record.cell.contender, t.device, replace(t.workload, gradient=None)))
+        if t.workload.gradient and solve:
+            rows.append(row(t, t.time / solve.time, f"{t.who}, {words.task(t.workload)}, {words.size(t.n)}", solve))
+    costs = Panel("", None, Axis("Gradient's time ÷ solve's", "factor"), rows, LARGE_GRADIENTS)
+    title = "What a gradient costs in ensembles that keep the device busy"
+    return Chart("gradient_cost_large", title, [costs], failures=machine.failures(LARGE_GRADIENTS))
 
 
 def _table(held: Sequence[Contest], title: Callable[[Workload], str] = words.task) -> Table:

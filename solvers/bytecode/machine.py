@@ -6,6 +6,7 @@ import ctypes
 import functools
 import operator
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from solvers.bytecode.assembly import OPCODES, Own
 from solvers.compiling import compiling
@@ -82,4 +83,5 @@ class Machine:
         values = [load(operand) for operand in operands[: 1 + (opcode in _WITH_TWO_OPERANDS)]]
         if opcode in APPROXIMATIONS and opcode != Op.FAST_RECIPROCAL:
             values = [value.cast("float32") for value in values]
-        return {**on_cpu(has_fma()), **OPERATORS, **_ON_REALS}[opcode](*values)
+        operations: dict[Any, Callable[..., Value]] = {**on_cpu(has_fma()), **OPERATORS, **_ON_REALS}
+        return operations[opcode](*values)

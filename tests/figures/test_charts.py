@@ -126,7 +126,7 @@ def test_a_caption_names_no_contender_that_its_figure_does_not_plot():
 
 def test_a_gradient_is_drawn_in_its_own_figures_only():
     with_gradients = {chart.name for chart in FOUND[0].charts if any(t.workload.gradient for t in chart.sources)}
-    assert with_gradients == {"gradients", "gradient_cost"}
+    assert with_gradients == {"gradients", "gradient_cost", "gradient_cost_large"}
     (costs,) = [chart for chart in FOUND[0].charts if chart.name == "gradient_cost"]
     assert all(0.9 < point.y.value < 3.2 for panel in costs.panels for point in panel.points)
 

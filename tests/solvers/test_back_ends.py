@@ -182,12 +182,13 @@ def test_threads_that_step_at_different_rates_keep_their_saves_apart(kernel_on_h
 
 
 def test_many_long_functions_are_called(kernel_on_host):
-    phases = np.arange(14.0)
-    prepared = prepare(ODE(lambda t, u: np.cos(t + phases), np.sin(phases), (0, 1)), rtol=1e-9, **kernel_on_host)
-    assert prepared._engine.source.called == ["cos"]
+    rates = np.linspace(1, 2, 14)
+    problem = ODE(lambda t, u: rates * np.cos(rates * t), 0 * rates, (0, 1))
+    prepared = prepare(problem, rtol=1e-9, **kernel_on_host)
+    assert prepared._engine.source.called == {"cos"}
     prepared.upload()
     prepared.run()
-    assert_allclose(prepared.download().u[0, 0], np.sin(1 + phases), atol=1e-7)
+    assert_allclose(prepared.download().u[0, 0], np.sin(rates), atol=1e-7)
 
 
 def test_the_pivot_order_avoids_fill():

@@ -63,7 +63,7 @@ def test_changing_an_input_after_prepare_changes_nothing(chunk_size):
         (lambda t, u: -u, {"u0": [1, 1e-50]}, "1e-50, a value in u0"),
         (lambda t, u: -u, {"events": {"e": Event.at([0], lambda t, u, a: a, values={"a": [1e-50]})}}, "1e-50, one of"),
         (lambda t, u: 1e-60 * u, {}, "1e-60, a constant"),
-        (lambda t, u, h=1e-30: u / (1 / h**2), {}, r"1e\+60, which the model computes from .*'h'"),
+        (lambda t, u, h=1e-30: u / (u + 1 / h**2), {}, r"1e\+60, which the model computes from .*'h'"),
     ],
 )
 def test_a_number_that_float32_loses_warns_every_time(rhs, arguments, message):

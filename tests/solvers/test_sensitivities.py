@@ -41,7 +41,7 @@ def test_by_a_matrix_and_the_start(is_swept):
 
 
 def test_by_the_amounts_of_doses_in_the_order_given():
-    times = np.array([[1.5, 0, 1], [0.5, np.nan, 3]])
+    times = np.array([[1.5, 0, 1], [0.5, 3, np.nan]])
     dose = Event.at(times, lambda t, u, amount: u + amount**2, values={"amount": [9, 9, 9]})
     arguments = {"events": {"dose": dose}, "sensitivities": "dose.amount", "params": {"dose.amount": [1, 2, 3]}}
     sol = solve(ODE(decay, [0], (0, 2)), **arguments, **TIGHT)
