@@ -14,10 +14,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from solvers.gradients.reversal import PASS, point_of_pass, reversed_step
-from solvers.gradients.tape import KIND, RECORDED, SAVES_PASSED, SLOTS, afterwards, ahead, variables_of
+from solvers.gradients.tape import KIND, RECORDED, SAVES_PASSED, SLOTS, afterwards, variables_of
 from solvers.gradients.values import Key, Value
 from solvers.stepping.build import Builder
-from solvers.stepping.clock import FALSE, TRUE, ZERO
+from solvers.stepping.clock import FALSE, TRUE
 from solvers.stepping.program import BEHIND, STEPPING, Block, Frame, Program, block_of, then
 from solvers.stepping.summaries import squares
 from solvers.tracing.adjoints import OuterProduct, pull_back
@@ -46,7 +46,6 @@ _COLLECTING = variable("collecting", BOOL)
 _IS_SOLVED = given("solved", INT, shared=False) > 0
 _WORTH_FACTORING = 4  # times as many numbers in a matrix as in its two factors
 
-READS_AHEAD = True
 Seeds = Iterable[tuple[Node, Node]]
 
 
@@ -132,30 +131,19 @@ class _AdjointBuilder:
         entry, size = [*read, *self.points], self.u.size
         width, tape = sum(node.size for node in entry), given("tape", size=OPEN, shared=False)
 
-        def from_tape(undone: Node, this_pass: Node) -> dict[Node, Node]:
-            found, row, first = {}, 0, (_TOP - undone) * width
+        def from_tape(block: Block, number: Node) -> Block:
+            found, row = {}, 0
             for node in read:
-                value, row = take_run(tape, first + row, node.size), row + node.size
+                value, row = take_run(tape, number * width + row, node.size), row + node.size
                 found[node] = value > 0 if node.dtype == BOOL else cast(value, node.dtype)
-            if self.points:
-                found[point_of_pass(size)] = take_run(tape, first + row + this_pass * size, size)
-            return found
+            found[point_of_pass(size)] = take_run(tape, number * width + row + PASS * size, size)
+            return dict(zip(block, substitute(list(block.values()), found), strict=True))
 
+        blocks = {name: from_tape(block, _TOP - _UNDONE) for name, block in program.blocks.items()}
+        blocks["start"] = from_tape(program.blocks["start"], _TOP)
         undone = where(_UNDONE < _TOP, _UNDONE + 1, 0)  # ready for another segment
-        onwards = {_UNDONE: where(self.is_last_pass, undone, _UNDONE), PASS: where(self.is_last_pass, 0, PASS + 1, INT)}
-        top, now, following = from_tape(ZERO, ZERO), from_tape(_UNDONE, PASS), from_tape(*onwards.values())
-        # What a slot needs first is read during the one before, or few threads would be left to hide the wait.
-        early = [node for node in now if READS_AHEAD and (node.size == 1 or node not in read)]
-        held = {node: variable(f"held_{node.name}", node.dtype, node.size) for node in early}
-        blocks = {
-            name: dict(
-                zip(block, substitute(list(block.values()), top if name == "start" else now | held), strict=True)
-            )
-            for name, block in program.blocks.items()
-        }
-        blocks["start"] |= {ahead(node): top[node] for node in early}
-        shift = {held[node]: ahead(node) for node in early} | {ahead(node): following[node] for node in early}
-        blocks["aim"], blocks["sample"] = then(shift, blocks["aim"]), blocks["sample"] | onwards
+        blocks["sample"][_UNDONE] = where(self.is_last_pass, undone, _UNDONE)
+        blocks["sample"][PASS] = where(self.is_last_pass, 0, PASS + 1, INT)
         return dataclasses.replace(program, blocks=blocks).pruned(), entry
 
     def _pulled(self, seeds: Seeds, variables: Sequence[Node], factors: bool = False) -> tuple[dict[Node, Node], Block]:

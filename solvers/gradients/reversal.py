@@ -8,14 +8,13 @@ from typing import NamedTuple
 
 from solvers.gradients.tape import afterwards
 from solvers.methods.method import combine
-from solvers.methods.rosenbrock import Rosenbrock
 from solvers.methods.runge_kutta import RungeKutta
 from solvers.methods.system import System
 from solvers.stepping.clock import Clock
 from solvers.stepping.fixed import FixedClock
 from solvers.stepping.program import Block, Frame
-from solvers.tracing.graph import Node, const, gather, spread, substitute, take, variable
-from solvers.tracing.operations import INT, REAL, Op
+from solvers.tracing.graph import Node, const, spread, take, variable
+from solvers.tracing.operations import INT, REAL
 from solvers.tracing.scalarize import scalar_cost
 from solvers.tracing.tangents import is_zero
 
@@ -45,13 +44,6 @@ def reversed_step(clock: Clock, v: Frame, bars: Sequence[Node], pull: Pull) -> R
     step = method.step(system, t, v.u, h, system.f(t, v.u))
     computed = v.u, step.u, *method.interpolant(system, t, v.u, h, step.stages)
     cotangent, block = pull(zip(computed, bars, strict=False), v.u)
-    if isinstance(method, Rosenbrock):  # solving for its stages again would cost more than reading them
-        taped = {}
-        for i, stage in enumerate(step.stages):
-            solution = stage.args[0] if stage.op == Op.GATHER else stage
-            taped[solution] = gather(afterwards(v[f"stage{i}"]), solution.plan.order)
-        cotangent, *totals = substitute([cotangent, *block.values()], taped)
-        block = dict(zip(block, totals, strict=True))
     return Reversal(block, cotangent)
 
 

@@ -18,7 +18,7 @@ from solvers.gradients.tape import UNFINISHED, resumable
 from solvers.host_memory import usable_cores
 from solvers.stepping.program import Program
 
-MOST_BYTES = {"cpu": 2**23 * max(usable_cores(), 2), "cuda": 2**33}  # of tape and factors at one time
+MOST_BYTES = {"cpu": 2**23 * max(usable_cores(), 2), "cuda": 2**35}  # of tape and factors at one time
 FEWEST_ROWS = {"cpu": 64, "cuda": 2**13}  # below which checkpoints cost less than an idle device
 _SURELY_FITS = 2**28  # bytes
 _FITTED: dict[tuple[str, str], int] = {}  # bytes that were free before; asking a GPU can take milliseconds
@@ -64,7 +64,7 @@ class Sweeps:
         fixed += itemsize * self.tape.log_entries * self.tape.rows("logged") if self.tape.log_entries else 0
         room = min(MOST_BYTES[kind], n * (length * entry + fixed))
         if room > _FITTED.get(key := (runner.backend, runner.device), _SURELY_FITS):
-            room = _FITTED[key] = min(room, runner.engine.free_memory() // 2)
+            room = _FITTED[key] = min(room, runner.engine.free_memory() // 4)
         rows = room // (length * entry + fixed)
         if rows >= min(n, FEWEST_ROWS[kind]):
             return Plan(_even(n, rows), length, 1)

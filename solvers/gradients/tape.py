@@ -39,18 +39,12 @@ UNFINISHED = 2**31 - 1  # in place of a number of entries
 _WANTS_STEP, _WANTS_SAVE = variable("wants_step", BOOL), variable("wants_save", BOOL)
 _IS_FREE, _HAS_BEGUN = variable("entry_is_free", BOOL), variable("has_begun", BOOL)
 _PASSING, _HAS_RESTED, _ENTRIES = variable("passing", BOOL), variable("has_rested", BOOL), variable("entries", INT)
-_AHEAD = "ahead_"
 _AT_REST, _LONG_STEP = 1e-6, 0.05  # of a state's first value, and of the span
 
 
 def afterwards(node: Node) -> Node:
     """Stands for a variable as it is at the end of an entry. The variable itself is as it was at the start."""
     return variable(f"afterwards_{node.name}", node.dtype, node.size)
-
-
-def ahead(node: Node) -> Node:
-    """Holds what the adjoint has read from the tape for its next slot. No checkpoint does, since the tape changes."""
-    return variable(f"{_AHEAD}{node.name}", node.dtype, node.size)
 
 
 def variables_of(program: Program) -> dict[str, Node]:
@@ -152,7 +146,7 @@ def _noting_rest(builder: Builder, declared: dict[str, Node]) -> Block:
 @functools.lru_cache(maxsize=64)
 def resumable(program: Program) -> Program:
     """It goes on from the outputs `reals` and `wholes` of an earlier run, given as inputs, if `resumes` is set."""
-    read = {x for x in ordered(program.expressions()) if x.op == Op.VARIABLE and not x.name.startswith(_AHEAD)}
+    read = set(ordered(program.expressions()))
     start, finish, outputs = dict(program.blocks["start"]), dict(program.blocks["finish"]), dict(program.outputs)
     for name, dtype, kinds in (("reals", REAL, (REAL, ROUGH)), ("wholes", INT, (INT, BOOL))):
         carried = [target for target in start if target in read and target.dtype in kinds]
