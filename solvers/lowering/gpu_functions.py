@@ -120,7 +120,8 @@ def exp(gpu: Hardware[N], x: N) -> N:
 
 def log(gpu: Hardware[N], x: N) -> N:
     exact, rest = _log_as_sum(gpu, x)
-    return gpu.unless_rare(_is_positive_and_normal(gpu, x), exact + rest, "log", x)
+    # Under CuPy's flags, CUDA's own takes a negative subnormal number for zero.
+    return gpu.unless_rare(_is_positive_and_normal(gpu, x), exact + rest, "log", x.replaced(x < 0, -1))
 
 
 def power(gpu: Hardware[N], x: N, y: N) -> N:
