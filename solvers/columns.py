@@ -50,9 +50,13 @@ def column_on_device(xp: Any, source: Any, n: int, dtype: Any, copy: bool) -> Co
 
 
 def any_nonzero(array: Array) -> bool:
-    if array.size < 2 * _WORTH_A_THREAD:
-        return bool(np.count_nonzero(array))
-    return any(piece.result() for piece in _in_pieces(np.count_nonzero, array))
+    return bool(np.count_nonzero(array)) if array.size < 2 * _WORTH_A_THREAD else start_finding_nonzero(array)()
+
+
+def start_finding_nonzero(array: Array) -> Callable[[], bool]:
+    """`any_nonzero`, on other threads. The result waits for it."""
+    pieces = _in_pieces(np.count_nonzero, array)
+    return lambda: any(piece.result() for piece in pieces)
 
 
 def _copy(source: Array, target: Array) -> bool:

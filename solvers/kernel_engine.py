@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from solvers.columns import start_finding_nonzero
 from solvers.cuda_driver import Gpu, StoppableKernel
 from solvers.device_arrays import address_of
 from solvers.device_memory import SCRATCH_BYTES, Arena, Memory, Output, Scratch
@@ -108,10 +109,10 @@ class KernelEngine(Engine):
 
         One part runs while the next is made and the last returns.
         """
-        gpu, arrays, failures = self.gpu, dict[str, Array](), 0
+        gpu, arrays, failures = self.gpu, dict[str, Array](), list[Callable[[], bool]]()
         started: list[tuple[_Launch, int]] = []
 
-        def bring_back(position: int) -> int:
+        def bring_back(position: int) -> None:
             launch, stream = started[position]
             if not arrays:
                 wanted = {name: output for name, output in launch.outputs.items() if name not in unwanted}
@@ -122,7 +123,7 @@ class KernelEngine(Engine):
             gpu.synchronize(stream)
             for name in arrays.keys() - {"status"}:
                 _start_reading(gpu, launch.outputs[name], arrays[name], start, stream)
-            return int(np.count_nonzero(arrays["status"][0, start : start + launch.n]))
+            failures.append(start_finding_nonzero(arrays["status"][0, start : start + launch.n]))
 
         with gpu.current():
             try:
@@ -133,8 +134,8 @@ class KernelEngine(Engine):
                     launch.fill(stream)
                     launch.kernel.start(stream)
                     if position:
-                        failures += bring_back(position - 1)
-                failures += bring_back(len(started) - 1)
+                        bring_back(position - 1)
+                bring_back(len(started) - 1)
             except BaseException:
                 for launch, _ in started:
                     launch.kernel.stop()
@@ -142,7 +143,7 @@ class KernelEngine(Engine):
             finally:
                 for _, stream in started:
                     gpu.synchronize(stream)
-        return arrays, not failures
+        return arrays, not any(has_failed() for has_failed in failures)
 
     def to_host(self, output: Output) -> Array:
         return output.arena.read(output.offset, output.shape, output.dtype)
