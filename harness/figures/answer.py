@@ -78,17 +78,24 @@ def _real_models(corpus: Corpus) -> str:
         ahead = [attempt for attempt in solved if attempt.throughput > ours[attempt.entry.question]]
         leads = [attempt.throughput / ours[attempt.entry.question] for attempt in ahead if ours[attempt.entry.question]]
         text += f" {peer} solves {len(solved)} and leads on {len(ahead) or 'none'}"
-        text += f", by up to {_factors([max(leads)])}." if leads else "."
+        text += f", by up to {words.digits(max(leads), 2 + (max(leads) < 1.1))} times." if leads else "."
     return text + _first_answers(corpus.solved)
 
 
 def _first_answers(solved: Sequence[Attempt]) -> str:
-    """Our back ends, and the peer that starts soonest."""
+    """Our back ends, and the peer that starts soonest. One that solves only a few models has no comparable median."""
+    entrants = grouped((a for a in solved if a.entry.first_answer_seconds), lambda a: a.entry.entrant).values()
+    most = max(map(len, entrants), default=0)
     medians = {
         own[0]: statistics.median(attempt.entry.first_answer_seconds or 0 for attempt in own)
-        for own in grouped((a for a in solved if a.entry.first_answer_seconds), lambda a: a.entry.entrant).values()
+        for own in entrants
+        if own[0].ours or 2 * len(own) >= most
     }
     soonest = sorted(medians, key=lambda attempt: medians[attempt])
     named = [attempt for attempt in soonest if attempt.ours] + [attempt for attempt in soonest if attempt.peer][:1]
-    times = [f"{words.duration(medians[attempt])} with {attempt.who}" for attempt in named]
+    on_gpu = {attempt.who for attempt in named if attempt.device != "cpu"}
+    times = [
+        f"{words.duration(medians[a])} with {a.who}" + " on the CPU" * (a.device == "cpu" and a.who in on_gpu)
+        for a in named
+    ]
     return f" The median first answer takes {words.listed(times)}." if times else ""

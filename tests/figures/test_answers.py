@@ -58,6 +58,15 @@ def test_curves_that_cross_are_a_loss():
     assert "in 0 of 1" in sentence and "heyoka is 4.0 times as fast (Lorenz, float64, at error 1.0e-10)" in sentence
 
 
+def test_first_answers_tell_the_devices_apart_and_leave_out_a_peer_with_few_models():
+    corpus = [entry(model, who, 1e-6) for model in "abc" for who in ("numba/cuda", "numba/cpu", "cvode/cpu")]
+    (sentence,) = said(corpus=[*corpus, entry("a", "heyoka/cpu", 0.97e-6, first_answer_seconds=0.1)])
+    assert sentence.endswith(
+        "by up to 1.03 times. The median first answer takes 2.00 s with odefleet numba on the CPU, "
+        "2.00 s with odefleet numba and 2.00 s with CVODE."
+    )
+
+
 def test_the_sentence_on_real_models_gives_each_peers_wins_among_those_that_it_solved():
     assert said(corpus=CORPUS) == [
         "odefleet is the fastest on 1 of 3 real models, at one error. "
