@@ -77,8 +77,9 @@ def test_a_solve_that_a_container_has_no_room_for_is_refused(monkeypatch, group,
 
 def test_a_large_model_stays_within_cudas_local_memory(kernel_on_host):
     nvrtc = pytest.importorskip("cuda.bindings.nvrtc")
-    ring = ODE(lambda t, u: np.roll(u, 1) * u, np.ones(12_000), (0, 1))
-    text = prepare(ring, **kernel_on_host)._engine.source.text
+    first, second = np.random.default_rng(0).integers(20_000, size=(2, 80_000))
+    network = ODE(lambda t, u: (u[first] * u[second]).reshape(-1, 4).sum(axis=1), np.ones(20_000), (0, 1))
+    text = prepare(network, **kernel_on_host)._engine.source.text
     _, program = nvrtc.nvrtcCreateProgram(text.encode(), b"solve.cu", 0, [], [])
     assert nvrtc.nvrtcCompileProgram(program, 1, [b"-arch=sm_90"]) == (nvrtc.nvrtcResult.NVRTC_SUCCESS,)
     ptx = bytes(nvrtc.nvrtcGetPTXSize(program)[1])
