@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from harness.figures import gain, words
 from harness.figures.catalogue import Findings
+from harness.figures.chart import label
 from harness.figures.corpus import Attempt, Corpus
 from harness.figures.summary import Standing
 from harness.figures.timings import grouped
@@ -93,9 +94,6 @@ def _first_answers(solved: Sequence[Attempt]) -> str:
     }
     soonest = sorted(medians, key=lambda attempt: medians[attempt])
     named = [attempt for attempt in soonest if attempt.ours] + [attempt for attempt in soonest if attempt.peer][:1]
-    on_gpu = {attempt.who for attempt in named if attempt.device != "cpu"}
-    times = [
-        f"{words.duration(medians[a])} with {a.who}" + " on the CPU" * (a.device == "cpu" and a.who in on_gpu)
-        for a in named
-    ]
+    namesakes = grouped(named, lambda attempt: attempt.who)
+    times = [f"{words.duration(medians[a])} with {label(a, namesakes[a.who], a.who)}" for a in named]
     return f" The median first answer takes {words.listed(times)}." if times else ""
