@@ -25,6 +25,7 @@ from solvers.validation import Array
 _GROUP, _MOST_PACKS = 64, 16  # trajectories and packs that take turns
 _TURNS_PER_THREAD = 8  # enough to even out step counts, and few enough to cost nothing
 _WAKING_SECONDS = 1e-5  # what each further thread costs
+_WORTH_HELP = 8  # times that in work, half of which pays for calling the crew at all
 
 
 def _most_threads() -> int:
@@ -34,6 +35,12 @@ def _most_threads() -> int:
     if (setting := os.environ.get("NUMBA_NUM_THREADS", "").strip()).isdecimal():
         return max(int(setting), 1)
     return usable_cores()
+
+
+def _threads_worth(seconds: float, most: int) -> int:
+    """For that much work. The root minimises each thread's share plus the time to wake them all."""
+    wakings = seconds / _WAKING_SECONDS
+    return 1 if wakings < _WORTH_HELP else int(min(math.sqrt(wakings), most))
 
 
 @functools.lru_cache(maxsize=64)
@@ -91,8 +98,7 @@ class CpuEngine(Engine):
         with Helpers(self._kernel, (address, reals, size), self._workspace_bytes, (self, words, arrays)) as helpers:
             try:
                 while (left := n - int(words[CURSOR])) > 0:
-                    # The root minimises each thread's work plus the time to wake them all.
-                    threads = int(min(math.sqrt(left * pace / _WAKING_SECONDS), most_threads, -(-left // size)))
+                    threads = _threads_worth(left * pace, min(most_threads, -(-left // size)))
                     is_enough = helpers.grow_to(threads - 1)
                     start = time.perf_counter()
                     taken = work(min(portion, size), max(portion // size, 1), True)
