@@ -37,15 +37,15 @@ struct Poll {
     }
 };
 
-// An array in the workspace, where a warp's threads have each element side by side.
-template <class T> struct Strided {
-    T* first;
+// An array in the workspace, where a warp's threads have each element side by side, each in the room of a real.
+template <class T, class Real> struct Strided {
+    Real* first;
 
-    INLINE Strided(T* workspace, long long per_thread, long long start) {
+    INLINE Strided(Real* workspace, long long per_thread, long long start) {
         const long long thread = (long long)blockIdx.x * blockDim.x + threadIdx.x;
         first = workspace + (thread / WARP * per_thread + start) * WARP + thread % WARP;
     }
-    INLINE T& operator[](int index) const { return first[index * WARP]; }
+    INLINE T& operator[](int index) const { return *reinterpret_cast<T*>(first + index * WARP); }
 };
 
 INLINE float4 load_wide(const float* place) { return __ldg((const float4*)place); }

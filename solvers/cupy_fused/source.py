@@ -156,7 +156,8 @@ class CudaSource(PooledWriter):
         arrays = {name: array for name, array in self.arrays.items() if name not in self.workspace}
         lines += [f"{self.types[dtype]} {name}[{size}];" for name, (dtype, size) in arrays.items()]
         placed = [
-            f"const Strided<{self.types[REAL]}> {name}(in.workspace, {self.workspace_size}, {start});"
+            f"const Strided<{self.types[self.arrays[name][0]]}, {self.types[REAL]}> {name}"
+            f"(in.workspace, {self.workspace_size}, {start});"
             for name, start in self.workspace.items()
         ]
         if self.is_pooled:

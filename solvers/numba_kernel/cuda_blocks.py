@@ -69,8 +69,9 @@ class Blocks:
         if name == "pool":
             return _in_global_memory(Array(function, "", self.dtypes[REAL]))
         if name in source.workspace:
-            array = Array(function, "", self.dtypes[REAL], stride=WARP)
-            return _in_global_memory(array).shifted(source.workspace[name] * WARP)
+            array = Array(function, "", self.dtypes[source.arrays[name][0]], flag_type=_FLAG)
+            stride = WARP * BIT_COUNTS[self.dtypes[REAL]] // BIT_COUNTS[array.stored]
+            return _in_global_memory(dataclasses.replace(array, stride=stride)).shifted(source.workspace[name] * stride)
         kind = Variable if name in self.scalars else Array
         dtype = self.locals[name][0] if name in self.locals else REAL  # or else it is in shared memory
         array = kind(function, "", self.dtypes[dtype], flag_type=_FLAG)

@@ -11,7 +11,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.linalg import expm
 
-from solvers import ODE, SolverWarning, compiling, prepare, solve, why_unavailable
+from solvers import ODE, SDE, SolverWarning, compiling, prepare, solve, why_unavailable
 from solvers.cache import cached_bytes
 from solvers.solution import on_host
 from tests.solvers.stand_ins import HostEngine
@@ -174,23 +174,39 @@ def test_jax_starts_without_preallocation_unless_the_user_chose(monkeypatch, env
     assert (found, os.environ.get(name)) == ([seen], environment.get("PREALLOCATE"))
 
 
-@pytest.mark.parametrize(
-    "backend", ["stand-in", *(pytest.param(name, marks=pytest.mark.gpu) for name in ("cupy", "numba"))]
-)
+@pytest.fixture(params=["stand-in", *(pytest.param(name, marks=pytest.mark.gpu) for name in ("cupy", "numba"))])
+def kernel(request):
+    return request.param
+
+
+@pytest.fixture
+def in_one_thread(kernel_on_host, stand_in, kernel):
+    """Gives the arguments that choose a GPU kernel without a team."""
+    if kernel == "stand-in":
+        return lambda: stand_in(lambda program: HostEngine.create(program, 1))
+    return lambda: on(kernel, "cuda", team=1)
+
+
 @pytest.mark.parametrize("steps", [{"dt": 0.02}, {}], ids=["fixed", "refilling"])
-def test_arrays_too_large_for_local_memory(kernel_on_host, stand_in, backend, steps):
-    where = (
-        stand_in(lambda program: HostEngine.create(program, 1))
-        if backend == "stand-in"
-        else on(backend, "cuda", team=1)
-    )
-    size, rates = 3000 if backend == "stand-in" else 40_000, np.linspace(0.5, 1, 37 if backend == "stand-in" else 333)
+def test_arrays_too_large_for_local_memory(in_one_thread, kernel, steps):
+    where = in_one_thread()
+    size, rates = 3000 if kernel == "stand-in" else 40_000, np.linspace(0.5, 1, 37 if kernel == "stand-in" else 333)
     start = np.linspace(1, 2, size)
     prepared = prepare(
         ODE(lambda t, u, k=1.0: -k * u[::-1], start, (0, 1)), params={"k": rates}, method="bs3", **steps, **where
     )
-    assert prepared._engine.source.workspace
+    assert prepared._engine.source.workspace.keys() == prepared._engine.source.arrays.keys()
     prepared.upload()
     prepared.run()
     expected = np.outer(np.cosh(rates), start) - np.outer(np.sinh(rates), start[::-1])
     assert_allclose(prepared.download().u[:, 0], expected, atol=1e-4)
+
+
+def test_random_words_too_many_for_local_memory(in_one_thread):
+    problem = SDE(lambda t, u: -u[::-1], lambda t, u: 0.1 * u, np.linspace(1, 2, 9000), (0, 0.1))
+    settings = {"n": 37, "dt": 0.02, "seed": 5}
+    expected = solve(problem, **settings, **on("numba", "cpu")).u
+    where = in_one_thread()
+    source = prepare(problem, **settings, **where)._engine.source
+    assert "bits" in {source.arrays[name][0] for name in source.workspace}
+    assert_allclose(solve(problem, **settings, **where).u, expected, rtol=1e-9)

@@ -100,6 +100,12 @@ def test_the_kernel_compiles(source_of, compiled, problem, arguments, expected):
     assert list(map(int, declared)) == packed
 
 
+def test_flags_too_many_for_local_memory_join_the_workspace(source_of, compiled):
+    source = source_of(ODE(lambda t, u: -u[::-1], np.ones(40_000), (0, 1)), method="bs3")
+    assert ("bool", 40_000) in [source.arrays[name] for name in source.workspace]
+    assert all(int(size) < 1000 for size in re.findall(r"__local_depot\d+\[(\d+)\]", compiled(source)))
+
+
 def test_a_stiff_network_written_as_a_loop_over_reactions(source_of, compiled):
     assert ".entry" in compiled(source_of(ODE(reactions_one_by_one, np.ones(66), (0, 1)), None, method="rosenbrock23"))
 

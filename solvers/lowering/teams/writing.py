@@ -57,11 +57,11 @@ class TeamWriter(Writer):
 
     @functools.cached_property
     def workspace(self) -> dict[str, int]:
-        """Where each array of reals starts among a thread's numbers in global memory, if they are too many for local.
+        """Where each array starts among a thread's numbers in global memory, if they are too many for local.
 
-        Known once all blocks are written.
+        An element of any type has the room of a real. Known once all blocks are written.
         """
-        sizes = {name: size for name, (dtype, size) in self.arrays.items() if dtype == REAL}
+        sizes = {name: size for name, (_, size) in self.arrays.items()}
         if sum(sizes.values()) * np.dtype(self.lowered.program.dtype).itemsize <= _MOST_LOCAL_BYTES:
             return {}
         return dict(zip(sizes, itertools.accumulate(sizes.values(), initial=0), strict=False))
