@@ -10,6 +10,7 @@ two factors of each of its terms are stored instead, and one matrix product then
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
@@ -95,6 +96,7 @@ class _AdjointBuilder:
         self.products: list[OuterProduct] = []
         self.reached: set[Node] = set()  # of `of_step`
         self.points: Sequence[Node] = ()
+        self.waypoints: Sequence[Node] = ()
 
     @property
     def is_last_pass(self) -> Node:
@@ -131,16 +133,18 @@ class _AdjointBuilder:
         entry, size = [*read, *self.points], self.u.size
         width, tape = sum(node.size for node in entry), given("tape", size=OPEN, shared=False)
 
-        def from_tape(block: Block, number: Node) -> Block:
+        def from_tape(number: Node, values: Sequence[Node]) -> list[Node]:
             found, row = {}, 0
             for node in read:
                 value, row = take_run(tape, number * width + row, node.size), row + node.size
                 found[node] = value > 0 if node.dtype == BOOL else cast(value, node.dtype)
             found[point_of_pass(size)] = take_run(tape, number * width + row + PASS * size, size)
-            return dict(zip(block, substitute(list(block.values()), found), strict=True))
+            return substitute(values, found)
 
-        blocks = {name: from_tape(block, _TOP - _UNDONE) for name, block in program.blocks.items()}
-        blocks["start"] = from_tape(program.blocks["start"], _TOP)
+        start = program.blocks["start"]
+        program = dataclasses.replace(program, waypoints=tuple(self.waypoints))
+        program = program.rewritten(functools.partial(from_tape, _TOP - _UNDONE))
+        blocks = {**program.blocks, "start": dict(zip(start, from_tape(_TOP, list(start.values())), strict=True))}
         undone = where(_UNDONE < _TOP, _UNDONE + 1, 0)  # ready for another segment
         blocks["sample"][_UNDONE] = where(self.is_last_pass, undone, _UNDONE)
         blocks["sample"][PASS] = where(self.is_last_pass, 0, PASS + 1, INT)
@@ -224,7 +228,7 @@ class _AdjointBuilder:
             found, block = self._pulled(seeds, [state], factors=True)
             return found.get(state, zeros(state.size)), block
 
-        block, cotangent, self.points = reversed_step(self.clock, v, bars, pull)
+        block, cotangent, self.points, self.waypoints = reversed_step(self.clock, v, bars, pull)
         ends = {held[node]: zeros(node.size) for node in self.of_step if node in held} | {bar: cotangent}
         return block | {target: where(self.is_last_pass, value, target) for target, value in ends.items()}
 

@@ -162,13 +162,14 @@ def lower(program: Program, flat: bool, sparse: bool = False) -> Lowered:
 
 
 def _flattened(program: Program) -> Program:
-    values = iter(scalarize(program.expressions(), split_variables=True))
+    values = iter(scalarize([*program.expressions(), *program.waypoints], split_variables=True))
     blocks = {
         name: {part: value for target in block for part, value in zip(components(target), next(values), strict=True)}
         for name, block in program.blocks.items()
     }
     outputs = {name: tuple(c for part in parts for c in components(part)) for name, parts in program.outputs.items()}
-    return dataclasses.replace(program, blocks=blocks, outputs=outputs).pruned()
+    waypoints = tuple(element for vector in values for element in vector)
+    return dataclasses.replace(program, blocks=blocks, outputs=outputs, waypoints=waypoints).pruned()
 
 
 def single_gather(node: Node, args: list[Node]) -> Node:

@@ -154,6 +154,8 @@ class Writer(abc.ABC):
         self._names: dict[Node, str] = {}
         self._free = list(self._scratch)
         nodes = ordered(block.values())
+        if waypoints := self.lowered.program.waypoints:
+            nodes = list(filter(set(nodes).__contains__, ordered([*waypoints, *nodes])))
         stored = self._stored(nodes, block)
         self._homes, self._extending = {node: node for node in nodes}, set()
         for node in filter(is_extension, reversed(nodes)):
@@ -178,7 +180,7 @@ class Writer(abc.ABC):
         for node in nodes:
             for arg in node.args:
                 users[arg].append(node)
-        results = Counter(block.values())
+        results, waypoints = Counter(block.values()), set(self.lowered.program.waypoints)
         stored, depth = set(), dict.fromkeys(nodes, 0)
         for node in nodes:
             if not node.args:
@@ -194,7 +196,7 @@ class Writer(abc.ABC):
             is_cheap = len(users[node]) + results[node] == 1 or (
                 self.gathers_again and node.op == Op.GATHER and node.size > 1
             )
-            if not (simple and same_loop and is_cheap and depth[node] < _DEEPEST):
+            if node in waypoints or not (simple and same_loop and is_cheap and depth[node] < _DEEPEST):
                 stored.add(node)
                 depth[node] = 0
         return frozenset(stored)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from fractions import Fraction
 from typing import NamedTuple
 
 from numpy.polynomial import Polynomial
@@ -110,6 +111,10 @@ class Rosenbrock(Method):
             passes.append(Pass(point, 0.0, [w(point) for w in weights], [-w.deriv()(point) for w in weights]))
         return passes
 
+    @property
+    def bends(self) -> list[list[Fraction]]:
+        """For each stage, its weight in each coefficient of the interpolant."""
+        return [centred(powers) for powers in zip(*self.dense, strict=True)]
+
     def interpolant(self, system: System, t: Node, u: Node, h: Node, stages: Sequence[Node]) -> list[Node]:
-        bends = [centred(powers) for powers in zip(*self.dense, strict=True)]
-        return [combine(weights, stages) for weights in zip(*bends, strict=True)]
+        return [combine(weights, stages) for weights in zip(*self.bends, strict=True)]

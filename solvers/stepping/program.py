@@ -71,6 +71,7 @@ class Program:
     rolled: Callable[[], Program] | None = None  # makes its twin whose stages are a loop, if there is one
     passes: tuple[str, ...] = ()
     logs_in: str = "fire"  # the detour that writes the log
+    waypoints: tuple[Node, ...] = ()  # values within `advance`, in an order that keeps few alive at once; only a hint
 
     @property
     def variables(self) -> list[Node]:
@@ -98,9 +99,9 @@ class Program:
         return [value for block in self.blocks.values() for value in block.values()]
 
     def rewritten(self, rewrite: Callable[[list[Node]], Iterable[Node]]) -> Program:
-        values = iter(rewrite(self.expressions()))
+        values = iter(rewrite([*self.expressions(), *self.waypoints]))
         blocks = {name: {target: next(values) for target in block} for name, block in self.blocks.items()}
-        return dataclasses.replace(self, blocks=blocks)
+        return dataclasses.replace(self, blocks=blocks, waypoints=tuple(values))
 
     def masked(self, name: str) -> Block:
         """The block as it must run on a batch: leaving alone the trajectories whose flag is not set."""

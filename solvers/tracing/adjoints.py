@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
-import functools
 from collections.abc import Callable, Collection, Iterable
 from typing import NamedTuple
 
@@ -29,7 +27,7 @@ from solvers.tracing.graph import (
     where,
 )
 from solvers.tracing.operations import CHOICES, INT, MEANING, REAL, Op, named
-from solvers.tracing.sparse_lu import Plan
+from solvers.tracing.sparse_lu import lu_transposed
 from solvers.tracing.tangents import is_zero, pairwise_reduction, summed_at
 from solvers.validation import Array
 
@@ -172,10 +170,9 @@ class _Sweep:
             self.add(matrix, gather(cotangent, rows) * gather(right, columns))
 
     def _linear_solve(self, node: Node, cotangent: Node) -> None:
-        """The transposed matrix is factored too, which spares the back ends a transposed solve."""
-        (factors, right_side), plan = node.args, _transposed(node.plan)
-        transposed = make(Op.LU_FACTOR, factors.args, plan, REAL, plan.slots + 1)
-        solution = make(Op.LU_SOLVE, (transposed, cotangent), plan, REAL, node.size)
+        factors, right_side = node.args
+        transposed = lu_transposed(factors)
+        solution = make(Op.LU_SOLVE, (transposed, cotangent), transposed.plan, REAL, node.size)
         self.add(right_side, solution)
         self.add(factors.args[0], gather(-solution, node.plan.rows) * gather(node, node.plan.columns))
 
@@ -191,8 +188,3 @@ def _in_layers(parts: list[tuple[Array, Node]], size: int) -> list[tuple[Array, 
     if others := [part for part, whole in zip(parts, is_whole, strict=True) if not whole]:
         layers.append((np.concatenate([places for places, _ in others]), concat([term for _, term in others])))
     return layers
-
-
-@functools.lru_cache(maxsize=16)
-def _transposed(plan: Plan) -> Plan:
-    return dataclasses.replace(plan, rows=plan.columns, columns=plan.rows, below=plan.right, right=plan.below)

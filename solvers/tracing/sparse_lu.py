@@ -7,7 +7,7 @@ were. A back end that factors with row exchanges instead need only report a zero
 from __future__ import annotations
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -143,6 +143,16 @@ def lu_solve(factors: Node, right_side: Node, order: Plan | None = None) -> Node
     order = order or factors.plan
     solution = make(Op.LU_SOLVE, (factors, gather(right_side, order.order)), order, REAL, right_side.size)
     return gather(solution, np.argsort(order.order))
+
+
+def lu_transposed(factors: Node) -> Node:
+    """The factors of the transposed matrix, which spare the back ends a transposed solve."""
+    return make(Op.LU_FACTOR, factors.args, _transposed(factors.plan), REAL, factors.size)
+
+
+@functools.lru_cache(maxsize=16)
+def _transposed(order: Plan) -> Plan:
+    return replace(order, rows=order.columns, columns=order.rows, below=order.right, right=order.below)
 
 
 def lu_sound(factors: Node) -> Node:

@@ -7,6 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.integrate import solve_ivp
 
+import problems
 from solvers import ODE, SDE, Event, SolverWarning, Summary, prepare
 from solvers.gradients import NO_TICKET, Gradient, reversal, sweeps
 from solvers.request import Request
@@ -111,9 +112,11 @@ def uptake(t, u, k=(1.0, 0.4), top=2.0):
         ("reverse", {"method": "rk4", "dt": 0.07}),
         ("reverse", {"method": "vern7", "rtol": 1e-11, "atol": 1e-12, "keep_paths": False}),
         ("reverse", {"method": "rosenbrock23", "dt": 0.07}),
+        ("reverse", {"method": "rodas5p", "dt": 0.07}),
     ],
 )
 def test_of_every_kind_of_value_by_every_kind_of_input(mode, steps, monkeypatch):
+    monkeypatch.setattr(reversal, "CROWDING_STAGES", range(16, 100))  # which Rodas5P reaches
     monkeypatch.setattr(reversal, "WORTH_TAPING", 0 if steps["method"] == "vern7" else np.inf)
     problem = ODE(uptake, {"gut": 0, "blood": 1}, (0, 2), outputs={"level": lambda t, u, top: u[1] ** 2 / top})
     inputs = {"k": np.array([[1, 0.4], [2, 0.5]]), "top": 1.5, "u0.blood": 0.7, "dose.amount": np.array([2, 1, 3.0])}
@@ -135,6 +138,16 @@ def test_of_every_kind_of_value_by_every_kind_of_input(mode, steps, monkeypatch)
         **steps,
     )
     check_against_differences(gradient, inputs, 1e-4, 1e-5)
+
+
+def test_a_stiff_step_undone_in_few_registers(kernel):
+    problem = problems.get("hires_rates").problem
+    assert 8 * len(problem.u0) in reversal.CROWDING_STAGES
+    inputs = {"k7": np.array([200.0, 300]), "k2": 0.5}
+    arguments = {"params": {"k7": inputs["k7"]}, "saveat": [0.33, 2], "tspan": (0, 2), "sensitivities": list(inputs)}
+    check_against_differences(
+        gradient_of(problem, "reverse", kernel, method="rodas5p", dt=0.05, **arguments), inputs, 1e-4, 1e-5
+    )
 
 
 @pytest.mark.parametrize(
