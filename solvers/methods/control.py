@@ -35,12 +35,24 @@ def log_norm(squared: Node, size: int) -> Node:
     return 0.5 * apply(Op.FAST_LOG2, squared) - 0.5 * math.log2(size)
 
 
-def step_factor(method: Method, log_error: Node, last_log_error: Node, accepted: Node) -> Node:
-    """How much longer the next step should be; the smallest factor if the error is NaN."""
+def log_length(h: Node) -> Node:
+    return apply(Op.FAST_LOG2, cast(h, ROUGH))
+
+
+def step_factor(method: Method, log_error: Node, last_log_error: Node, log_growth: Node, accepted: Node) -> Node:
+    """How much longer the next step should be; the smallest factor if the error is NaN.
+
+    `log_growth` compares this step with the last accepted one.
+    """
     gain, memory, largest = _CONTROLLERS[method.family]
     exponent = math.log2(SAFETY) - gain / (method.error_order + 1) * log_error
     if memory:
         exponent = where(accepted, exponent + memory / (method.error_order + 1) * last_log_error, exponent)
+    if method.family == "stiff":
+        # Where the ideal step has shrunk, expect it to shrink as much again (Gustafsson, ACM TOMS 20, 1994).
+        worsening = apply(Op.FMAX, log_error, LOG_ERROR_FLOOR) - last_log_error
+        trend = apply(Op.FMIN, log_growth - worsening * (1 / (method.error_order + 1)), 0)
+        exponent = where(accepted, exponent + trend, exponent)
     return cast(apply(Op.FMIN, apply(Op.FMAX, apply(Op.FAST_EXP2, exponent), SMALLEST_FACTOR), largest), REAL)
 
 
