@@ -11,7 +11,7 @@ import math
 from collections.abc import Callable
 
 from solvers.stepping.program import Block, Program
-from solvers.tracing.graph import Node, apply, fold, rebuild, where
+from solvers.tracing.graph import Node, apply, fold, rebuild, stack, where
 from solvers.tracing.operations import REAL, Op
 
 _STEPS = ("cruise", "advance", "stage")
@@ -21,16 +21,29 @@ _STATES = ("u", "argument")
 def _power(base: Node, exponent: Node) -> Node:
     if exponent.op == Op.CONST and (exponent.values % 1).all():
         return apply(Op.FAST_EXP2, exponent * apply(Op.FAST_LOG2, base))
-    size = apply(Op.FAST_EXP2, exponent * apply(Op.FAST_LOG2, abs(base)))
+    # Sums and products in place of choices, since the compiler would branch on a shared exponent.
+    size = abs(base) + where(apply(Op.EQ, exponent, 0), 1, 0)
     rest = exponent - 2 * apply(Op.FLOOR, 0.5 * exponent)
     sign = where(apply(Op.EQ, rest, 0), 1, where(apply(Op.EQ, rest, 1), -1, math.nan))
-    return where(apply(Op.EQ, exponent, 0), 1, where(base < 0, sign * size, size))
+    return where(base < 0, sign, 1) * apply(Op.FAST_EXP2, exponent * apply(Op.FAST_LOG2, size))
+
+
+def _scaled(x: Node, factor: float) -> Node:
+    """`factor * x`, with no further product if `x` has a shared factor already."""
+    source, picks = (x.args[0], x.picks) if x.op == Op.GATHER else (x, range(x.size))
+    if source.op not in (Op.MUL, Op.QUOTIENT):
+        return x * factor
+    pairs = [[arg[i % arg.size] for arg in source.args] for i in picks]
+    if source.op == Op.MUL:
+        pairs = [sorted(pair, key=lambda operand: operand.shared) for pair in pairs]
+    varying, other = (stack(side) for side in zip(*pairs, strict=True))
+    return varying * apply(source.op, factor, other) if other.shared else x * factor
 
 
 _APPROXIMATIONS: dict[Op, Callable[..., Node]] = {
     Op.TRUEDIV: lambda a, b: a * apply(Op.FAST_RECIPROCAL, b),
     Op.SQRT: lambda x: apply(Op.FAST_SQRT, x),
-    Op.EXP: lambda x: apply(Op.FAST_EXP2, x * math.log2(math.e)),
+    Op.EXP: lambda x: apply(Op.FAST_EXP2, _scaled(x, math.log2(math.e))),
     Op.LOG: lambda x: apply(Op.FAST_LOG2, x) * math.log(2),
     Op.LOG2: lambda x: apply(Op.FAST_LOG2, x),
     Op.LOG10: lambda x: apply(Op.FAST_LOG2, x) * math.log10(2),

@@ -36,17 +36,18 @@ def test_division_of_doubles_rounds_as_numpys(kernel, kernel_on_host):
 
 @pytest.mark.parametrize("kernel", KERNELS)
 def test_fast_math_keeps_five_digits(kernel, kernel_on_host, stand_in):
-    def functions(x, y):
+    def functions(x, y, scale=1.3):
         powers = [x**1.7, x**y, (-x) ** np.floor(y), (0 * x) ** np.floor(y)]
-        return [np.exp(-x), np.log(x), np.log10(x), np.sqrt(x), y / x, np.sin(3 * x), np.cos(x), *powers]
+        decays = [np.exp(-x), np.exp(-x / 3), np.exp(0.7 * y), np.exp(y / scale)]
+        return [*decays, np.log(x), np.log10(x), np.sqrt(x), y / x, np.sin(3 * x), np.cos(x), *powers]
 
     x, y = np.random.default_rng(0).uniform(0.1, 4, (2, 500)).astype(np.float32)
-    u0 = np.c_[x, y, np.zeros((500, 11))]
+    u0 = np.c_[x, y, np.zeros((500, 14))]
     if kernel == "kernel-on-host":
         arguments = stand_in(lambda program: HostEngine.create(with_fast_math(program)))
     else:
         arguments = available(kernel, "cuda", fast_math=True)
-    found = one_step(lambda t, u: [0, 0, *functions(u[0], u[1])], u0, dtype="float32", **arguments)
+    found = one_step(lambda t, u, scale=1.3: [0, 0, *functions(u[0], u[1], scale)], u0, dtype="float32", **arguments)
     assert_allclose(found[:, 2:].T, functions(*u0.T[:2]), rtol=1e-5, atol=2e-6)
     with pytest.raises(ValueError, match=r"'fast_math'.*float32"):
         one_step(lambda t, u: u, u0, **arguments)
