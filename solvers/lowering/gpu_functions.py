@@ -25,6 +25,7 @@ _ROUNDER = 1.5 * 2.0**52  # adding it leaves the nearest integer in the low word
 _SIGN, _EXPONENT = 2**31, 0x7FF00000
 _LEAST_MANTISSA = 0x3FE6C000  # about 0.71, such that 1 is in the middle of an entry
 _LARGEST_POWER = 16  # an exponent multiplies the logarithm's error
+_FLAT_TANH = 20  # from where it rounds to 1
 
 
 class Number(Protocol):
@@ -138,15 +139,34 @@ def power(gpu: Hardware[N], x: N, y: N) -> N:
     return gpu.unless_rare(is_ordinary | vanishes, result.replaced(vanishes, 0), "pow", x, y)
 
 
+def tanh(gpu: Hardware[N], x: N) -> N:
+    """`g / (g + 2)`, where `g = exp(2 |x|) - 1`. CUDA's own has two branches, and a warp usually takes both."""
+    high, low = gpu.words(x)
+    size = gpu.joined(high & _SIGN - 1, low)
+    size = size.replaced(size > _FLAT_TANH, _FLAT_TANH)
+    steps, count = _nearest_integer(gpu, size, x.like(_shortened(float(2 * ENTRIES / LN2))))
+    exact = steps.fma(-_LN2_HIGH / ENTRIES, size + size)
+    rest = steps.fma(-_LN2_LOW / ENTRIES, exact)
+    entry, lost = gpu.entry("powers", count & ENTRIES - 1, 2)
+    scale = _scaled(gpu, entry, count * 2**_PER_ENTRY)
+    small = (rest * rest).fma(_exp_series(rest, 2.0**-53), steps.fma(-_LN2_LOW / ENTRIES, lost))
+    most = scale.fma(exact, scale - 1)
+    growth = scale.fma(small, most)
+    guess = gpu.guess_reciprocal(growth + 2)
+    inverse = guess.fma((-(growth + 2)).fma(guess, 1), guess)
+    first = growth * inverse
+    remainder = (-first).fma(growth, scale.fma(small, first.fma(-2, most)))  # without the rounding of `growth`
+    result = remainder.fma(inverse, first)
+    return result.replaced(x < 0, -result).replaced(x.equals(0), x)
+
+
 def _wave(name: str, gpu: Hardware[N], x: N) -> N:
     """The sine and the cosine of one angle share all but their last choice."""
     turns, count = _nearest_integer(gpu, x, x.like(float(1 / HALF_PI)))
     angle, left = x, HALF_PI
     for _ in range(3):
         angle, left = turns.fma(-float(left), angle), left - Fraction(float(left))
-    square, reach = angle * angle, (1.001 * math.pi / 4) ** 2
-    sine = (angle * square).fma(_series(sine_term, square, 0, reach, 2.0**-55), angle)
-    cosine = square.fma(square.fma(_series(cosine_term, square, 0, reach, 2.0**-55), -0.5), 1)
+    sine, cosine = _near_zero(angle, 1.001 * math.pi / 4, 2.0**-55)
     count += int(name == "cos")
     high, low = gpu.words(cosine.replaced((count & 1).equals(0), sine))
     return gpu.unless_rare(_is_smaller(gpu, x, 2.0**30), gpu.joined(high + (count & 2) * 2**30, low), name, x)
@@ -159,9 +179,7 @@ def _float32_wave(name: str, gpu: Hardware[N], x: N) -> N:
     for _ in range(3):
         (part,) = struct.unpack("f", struct.pack("f", float(left)))
         angle, left = turns.fma(-part, angle), left - Fraction(part)
-    square, reach = angle * angle, (1.02 * math.pi / 4) ** 2
-    sine = (angle * square).fma(_series(sine_term, square, 0, reach, 2.0**-25), angle)
-    cosine = square.fma(square.fma(_series(cosine_term, square, 0, reach, 2.0**-25), -0.5), 1)
+    sine, cosine = _near_zero(angle, 1.02 * math.pi / 4, 2.0**-25)
     count = turns.cast("int32") + int(name == "cos")
     size = cosine.replaced((count & 1).equals(0), sine)
     return gpu.unless_rare(x * x < 2.0**32, (-size).replaced((count & 2).equals(0), size), name, x)
@@ -175,10 +193,18 @@ FORMULAS: dict[str, dict[str, tuple[Callable[..., Any], int]]] = {  # by type an
         "exp": (exp, 1),
         "log": (log, 1),
         "pow": (power, 2),
+        "tanh": (tanh, 1),
         **{name: (functools.partial(_wave, name), 1) for name in ("sin", "cos")},
     },
     "float32": {name: (functools.partial(_float32_wave, name), 1) for name in ("sin", "cos")},
 }
+
+
+def _near_zero(angle: N, reach: float, tolerance: float) -> tuple[N, N]:
+    """The sine and the cosine."""
+    square = angle * angle
+    sine = (angle * square).fma(_series(sine_term, square, 0, reach**2, tolerance), angle)
+    return sine, square.fma(square.fma(_series(cosine_term, square, 0, reach**2, tolerance), -0.5), 1)
 
 
 def _log_as_sum(gpu: Hardware[N], x: N) -> tuple[N, N]:
@@ -192,9 +218,9 @@ def _log_as_sum(gpu: Hardware[N], x: N) -> tuple[N, N]:
     return doublings.fma(_LN2_HIGH, logarithm), (rest * rest).fma(series, doublings * _LN2_LOW) + rest
 
 
-def _exp_series(rest: N) -> N:
+def _exp_series(rest: N, tolerance: float = 2.0**-48) -> N:
     reach = 1.04 * math.log(2) / (2 * ENTRIES)
-    return _series(exp_term, rest, -reach, reach, 2.0**-48)
+    return _series(exp_term, rest, -reach, reach, tolerance)
 
 
 def _series(term: Callable[[int], Fraction], x: N, low: float, high: float, tolerance: float) -> N:

@@ -23,6 +23,7 @@ FUNCTIONS = {
     "pow": lambda x, y: x**y,
     "sin": lambda x, y: np.sin(x),
     "cos": lambda x, y: np.cos(x),
+    "tanh": lambda x, y: np.tanh(x),
     "sqrt": lambda x, y: np.sqrt(x),
 }
 NAN, INFINITE = -7.0, 1.79e308  # stand for what would fail a trajectory
@@ -52,6 +53,7 @@ def test_functions_of_doubles_are_within_2_ulp(kernel):
     near_one = 1 + random.normal(size=n) * 10 ** random.uniform(-9, -1, n)
     x = np.r_[random.uniform(-1, 3, n), random.uniform(-800, 800, n), 2 ** random.uniform(-1074, 1023, n), near_one]
     x = np.r_[x, np.floor(2 ** random.uniform(0, 32, n)) * (np.pi / 2)]  # where sines cancel
+    x = np.r_[x, random.uniform(-0.05, 0.05, n)]  # where tanh does
     y = random.uniform(-20, 20, len(x)) * random.choice([0.03, 1], len(x))
     special = edges(np.float64)[~np.isnan(edges(np.float64))]
     x, y = (np.r_[z, grid.ravel()] for z, grid in zip((x, y), np.meshgrid(special, special), strict=True))

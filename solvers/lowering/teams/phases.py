@@ -20,7 +20,7 @@ from solvers.tracing.operations import BITS, BOOL, INT, REAL, Op
 
 LAST_POST = variable("last_post", INT)  # a member's block sets it, so that it reaches every barrier
 _WORTH_POSTING, _PER_PHASE = 6, 4  # operations saved; and how much more it takes for each phase that this adds
-_LONG_FUNCTION = {Op.EXP: 2, Op.SIN: 3, Op.COS: 3, Op.LOG: 3, Op.TANH: 4, Op.POW: 10}  # beside a division
+_LONG_FUNCTION = {Op.EXP: 2, Op.SIN: 3, Op.COS: 3, Op.LOG: 3, Op.TANH: 2, Op.POW: 10}  # beside a division
 
 
 class Held(NamedTuple):
