@@ -144,8 +144,9 @@ class CudaSource(PooledWriter):
         return lines
 
     def named_block(self, name: str) -> list[str]:
-        # A save nearly always needs both sides of its choices, and `?:` would branch.
-        self._choice = "pick({}, {}, {})" if name == "sample" or self.lowered.program.passes else "({} ? {} : {})"
+        # `?:` would branch. A save nearly always needs both sides, and a branch for each action is slow to compile.
+        picks = name in ("sample", "fire") or self.lowered.program.passes
+        self._choice = "pick({}, {}, {})" if picks else "({} ? {} : {})"
         return super().named_block(name)
 
     def _members(self, methods: dict[str, list[str]]) -> list[str]:
