@@ -8,7 +8,6 @@ import functools
 import numpy as np
 
 from solvers.lowering.counting import cost_of
-from solvers.lowering.literals import with_literals_passed
 from solvers.lowering.lower import Lowered, size_of
 from solvers.lowering.statements import lower_for_kernel
 from solvers.lowering.teams.board import MOST_BYTES, WARP
@@ -34,10 +33,6 @@ def lower_for_gpu(
     program: Program, team: int | None = None, lanes: int = WARP, shared_bytes: int = MOST_BYTES
 ) -> Lowered:
     """`shared_bytes` is the most shared memory that the device gives a block."""
-    return with_literals_passed(_laid_out(program, team, lanes, shared_bytes))
-
-
-def _laid_out(program: Program, team: int | None, lanes: int, shared_bytes: int) -> Lowered:
     # A step has more operations than words, so a short one fits, and its rolled twin need not be built.
     if program.rolled is None or size_of(program) <= _THREAD_WORDS:
         return lower_for_team(program, FLAT_BUDGET, team, lanes) or lower_for_kernel(program, FLAT_BUDGET)

@@ -76,7 +76,6 @@ class Lowered:
     tables: list[Node]
     columns: list[Node]
     board: Board | None  # if a team of threads shares each trajectory
-    passed_literals: Mapping[Node, Node] = dataclasses.field(default_factory=dict)  # and the value to read for each
 
     @functools.cached_property
     def types(self) -> dict[str, Any]:

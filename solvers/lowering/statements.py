@@ -209,7 +209,6 @@ class Writer(abc.ABC):
         if node in self._names or node.op == Op.VARIABLE:
             name = self._names.get(node) or self.variable(node)
             return name if node.size == 1 else self.element(name, index)
-        node = self.lowered.passed_literals.get(node, node)
         if node.op == Op.CONST:
             return self.literal(node.values[0], node.dtype)
         if not node.args:
