@@ -19,6 +19,7 @@ from solvers.validation import Array
 WIDE_LOAD = 16  # bytes
 _MOST_LOCAL_BYTES = 2**16  # CUDA sets this much aside for every thread that the device can hold, and allows 2**19
 _PRODUCTS_AT_ONCE = 64  # in one pass of a loop: enough to hide the loads
+_MOST_KEPT_BYTES = 256  # of one matrix in a member's registers
 
 
 class TeamWriter(Writer):
@@ -123,7 +124,10 @@ class TeamWriter(Writer):
         count = 1 if width % count else count
         hands, (across, along) = team.hands(rows), team.strides(rows)
         totals = [self.let(REAL, self.literal(0, REAL)) for _ in hands]
-        with self.loop(0, width // count, unroll=max(1, _PRODUCTS_AT_ONCE // (count * len(hands)))) as j:
+        unroll = _PRODUCTS_AT_ONCE // (count * len(hands))
+        if len(hands) * width * np.dtype(self.lowered.program.dtype).itemsize > _MOST_KEPT_BYTES:
+            unroll = min(unroll, width // count // 2)  # without a loop, the compiler keeps the entries for each stage
+        with self.loop(0, width // count, unroll=max(1, unroll)) as j:
             xs = [self.let(REAL, self._place(f"{j} * {count}", start + k)) for k in range(count)]
             first = self.integer(f"member * {across * width} + {j} * {count}")
             for slot, (total, hand) in enumerate(zip(totals, hands, strict=True)):
