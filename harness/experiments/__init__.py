@@ -108,7 +108,8 @@ def _functions() -> Experiment:
     for problem in ("hodgkin_huxley", "kuramoto", "repressilator"):
         for dtype, exponents in (("float32", (3, 4, 5)), ("float64", (4, 6, 8))):
             workloads += _tolerances(Workload(problem, "tsit5", dtype, 1, rtol=1.0, atol=1.0), exponents, 0)
-    approximate = (Entrant(kernel.contender, "fast_math", "cuda") for kernel in KERNELS)
+    variants = ("fast_math", "fast_math without refill")
+    approximate = (Entrant(kernel.contender, variant, "cuda") for kernel in KERNELS for variant in variants)
     entrants = (*KERNELS, *approximate, CUBIE, MODAX, replace(HEYOKA, beside_gpu=False))
     return Experiment("precision_functions", tuple(workloads), entrants, powers(19), powers(13))
 

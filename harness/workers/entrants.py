@@ -22,6 +22,7 @@ VARIANTS: Mapping[tuple[str, str], Mapping[str, Any]] = {
     ("cupy", "from torch"): {"caller": "torch"},
     ("cubie", "shared state"): {"settings": {"state_location": "shared", "blocksize": 32}, "resident_blocks": 7},
     **{(kernel, "fast_math"): {"fast_math": True} for kernel in ("cupy", "numba")},
+    **{(kernel, "fast_math without refill"): {"fast_math": True, "refill": False} for kernel in ("cupy", "numba")},
     ("numba", "scalar"): {"lanes": False},
 }
 
