@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import abc
+import functools
 import math
 from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any, NamedTuple
@@ -10,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from solvers.columns import start_finding_nonzero
+from solvers.compiling import ONE_AT_A_TIME
 from solvers.cuda_driver import Gpu, StoppableKernel
 from solvers.device_arrays import address_of
 from solvers.device_memory import SCRATCH_BYTES, Arena, Memory, Output, Scratch
@@ -59,10 +61,15 @@ class KernelEngine(Engine):
         """The last step in making an engine."""
         indices = self.source.indices
         with self.gpu.current():
-            self._scratch, self._small_launches = Scratch(self.gpu), Memo[_SmallLaunch]()
+            self._small_launches = Memo[_SmallLaunch]()
             self.indices = Arena(self.gpu, self.allocate, [indices.nbytes])
             self.gpu.synchronize(self.stream())  # earlier work in it may still use that memory
         self.gpu.write(self.indices.addresses[0], indices)
+
+    @functools.cached_property
+    def _scratch(self) -> Scratch:
+        with ONE_AT_A_TIME.held, self.gpu.current():
+            return Scratch(self.gpu)
 
     def compile(self, batch: Batch) -> None:
         self.kernel_for(batch)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib.util
+import inspect
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -33,8 +34,10 @@ def load_sbml(
     max_pending = whole_number(max_pending, "max_pending", 1, 1000)
     if params is not None and not isinstance(params, Mapping):
         raise TypeError(f"params must map names to numbers, not be a {type(params).__name__}")
-    if importlib.util.find_spec("libsbml") is None:
+    if (library := importlib.util.find_spec("libsbml")) is None:
         raise ValueError(f"{path}: reading SBML needs python-libsbml; install it with `pip install 'odefleet[sbml]'`")
+    # On import it asks `inspect` for its own module, and that search would load every lazy one, such as CuPy's tests.
+    getattr(inspect, "modulesbyfile", {}).setdefault(library.origin, library.name)
     from problems.sbml.assembly import assemble  # which imports libSBML
 
     try:

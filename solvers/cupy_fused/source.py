@@ -173,8 +173,10 @@ class CudaSource(PooledWriter):
             return "true" if value else "false"
         if dtype in (INT, BITS):
             return f"({int(value)}{'u' * (dtype == BITS)})"
-        with np.errstate(over="ignore"):
-            number = self.lowered.types[dtype](value)
+        number = value
+        if self.types[dtype] == "float":
+            with np.errstate(over="ignore"):
+                number = np.float32(value)
         if not math.isfinite(number):
             return f"({self.types[dtype]})__int_as_float({np.float32(number).view(np.int32)})"
         return f"({float(number)!r}{'f' * (self.types[dtype] == 'float')})"
