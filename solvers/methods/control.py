@@ -9,15 +9,13 @@ import math
 
 from solvers.methods.method import Method
 from solvers.methods.system import System
-from solvers.tracing.graph import Node, apply, cast, given, reduce, where
+from solvers.tracing.graph import Node, apply, cast, const, given, reduce, where
 from solvers.tracing.operations import REAL, ROUGH, Op
 
 SAFETY, SMALLEST_FACTOR = 0.9, 0.2
 # A remembered error below this would only slow the growth from a cautious first step.
 LOG_ERROR_FLOOR = math.log2(0.05)
 _HUNDREDTH = math.log2(0.01)
-# Gains on this error and the last, times the error's order, and the largest factor.
-_CONTROLLERS = {"explicit": (0.7, 0.4, 10.0), "stiff": (1.0, 0.0, 6.0)}
 
 
 def tolerance(magnitude: Node) -> Node:
@@ -35,25 +33,26 @@ def log_norm(squared: Node, size: int) -> Node:
     return 0.5 * apply(Op.FAST_LOG2, squared) - 0.5 * math.log2(size)
 
 
-def log_length(h: Node) -> Node:
-    return apply(Op.FAST_LOG2, cast(h, ROUGH))
+def first_memory(method: Method) -> Node:
+    """What `step_factor` remembers before any step has been accepted."""
+    return const(0 if method.family == "stiff" else LOG_ERROR_FLOOR, ROUGH)
 
 
-def step_factor(method: Method, log_error: Node, last_log_error: Node, log_growth: Node, accepted: Node) -> Node:
-    """How much longer the next step should be; the smallest factor if the error is NaN.
-
-    `log_growth` compares this step with the last accepted one.
-    """
-    gain, memory, largest = _CONTROLLERS[method.family]
-    exponent = math.log2(SAFETY) - gain / (method.error_order + 1) * log_error
-    if memory:
-        exponent = where(accepted, exponent + memory / (method.error_order + 1) * last_log_error, exponent)
+def step_factor(method: Method, h: Node, log_error: Node, memory: Node, accepted: Node) -> tuple[Node, Node]:
+    """How much longer than `h` the next step should be, which is least if the error is NaN, and the new memory."""
+    order = method.error_order + 1
     if method.family == "stiff":
-        # Where the ideal step has shrunk, expect it to shrink as much again (Gustafsson, ACM TOMS 20, 1994).
-        worsening = apply(Op.FMAX, log_error, LOG_ERROR_FLOOR) - last_log_error
-        trend = apply(Op.FMIN, log_growth - worsening * (1 / (method.error_order + 1)), 0)
-        exponent = where(accepted, exponent + trend, exponent)
-    return cast(apply(Op.FMIN, apply(Op.FMAX, apply(Op.FAST_EXP2, exponent), SMALLEST_FACTOR), largest), REAL)
+        # It remembers the last ideal length, and expects a shrinking one to shrink as much again
+        # (Gustafsson, ACM TOMS 20, 1994).
+        factor, largest = apply(Op.FAST_EXP2, math.log2(SAFETY) - 1 / order * log_error), 6.0
+        latest = cast(h, ROUGH) * apply(Op.FMIN, factor, SAFETY * 2 ** (-LOG_ERROR_FLOOR / order))
+        factor = where(accepted & (latest < memory), factor * latest * apply(Op.FAST_RECIPROCAL, memory), factor)
+    else:  # a PI controller, which remembers the last error
+        exponent = math.log2(SAFETY) - 0.7 / order * log_error
+        factor, largest = apply(Op.FAST_EXP2, where(accepted, exponent + 0.4 / order * memory, exponent)), 10.0
+        latest = apply(Op.FMAX, log_error, LOG_ERROR_FLOOR)
+    bounded = apply(Op.FMIN, apply(Op.FMAX, factor, SMALLEST_FACTOR), largest)
+    return cast(bounded, REAL), where(accepted, latest, memory)
 
 
 class FirstStep:

@@ -21,8 +21,7 @@ _INNER_TOLERANCES = 3  # allowed between the ends of a step, which bring errors 
 class AdaptiveClock(Clock):
     def start(self, v: Frame) -> None:
         v.elapsed, v.attempts, v.accepted, v.sound = const(0), ZERO, ZERO, TRUE
-        v.last_log_error, v.error = const(control.LOG_ERROR_FLOOR, ROUGH), const(0, ROUGH)
-        v.last_log_length = const(-np.inf, ROUGH)
+        v.control_memory, v.error = control.first_memory(self.method), const(0, ROUGH)
         v.h, v.slope, v.blur = const(0), v.u, const(0)
         self.switches.start(v)
 
@@ -84,13 +83,11 @@ class AdaptiveClock(Clock):
         v.error = where(step.sound, self._error(v, h, step, inner_errors), np.inf)
         v.sound, v.moved = step.sound, v.error <= system.size
         log_error = control.log_norm(v.error, system.size)
-        log_growth = control.log_length(h) - v.last_log_length
-        proposed = h * control.step_factor(self.method, log_error, v.last_log_error, log_growth, v.moved)
+        factor, v.control_memory = control.step_factor(self.method, h, log_error, v.control_memory, v.moved)
+        proposed = h * factor
         if self._has_stops:  # a step cut short by a stop says little about the next
             proposed = where(v.moved & (reached >= self._next_stop(v)), apply(Op.FMAX, proposed, v.h), proposed)
         v.h = apply(Op.FMIN, proposed, given("max_step"))
-        v.last_log_error = where(v.moved, apply(Op.FMAX, log_error, control.LOG_ERROR_FLOOR), v.last_log_error)
-        v.last_log_length = where(v.moved, control.log_length(h), v.last_log_length)
 
         self.remember(v, t, signed, step)
         v.elapsed_from = v.elapsed
