@@ -38,6 +38,7 @@ class Style(NamedTuple):
     unroll: int  # fixed steps in one pass
     unrolls_lu: bool  # of the array layout, which otherwise uses the library's dense LU
     scatter: bool | None  # as `lowering/scattering.py` takes it
+    stiff: bool
 
 
 def choose_style(
@@ -53,7 +54,7 @@ def choose_style(
     unrolls_lu = options["lu"] == "unrolled" if "lu" in options else lu_operations <= budgets.lu
     unroll = options.get("unroll", _steps_in_a_pass(size_of(program), device) if fuses_steps and flat else 1)
     scatter = options.get("scatter", None if device.kind == "cuda" else False)
-    return Style(flat, unroll, unrolls_lu, scatter)
+    return Style(flat, unroll, unrolls_lu, scatter, stiff=lu_operations > 0)
 
 
 def _steps_in_a_pass(operations: int, device: Device) -> int:

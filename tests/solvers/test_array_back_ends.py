@@ -1,4 +1,4 @@
-"""What JAX and torch do by default only on a GPU: scattered saves and the unrolled LU."""
+"""What JAX and torch do by default on one kind of device: scattered saves, the unrolled LU and barriers."""
 
 import numpy as np
 import pytest
@@ -7,7 +7,9 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.linalg import expm
 
-from solvers import ODE, Event, SolverWarning, Status, Summary, solve
+from solvers import ODE, Event, SolverWarning, Status, Summary, prepare, solve
+from solvers.tracing.graph import ordered
+from solvers.tracing.operations import Op
 from tests.solvers.test_back_ends import available
 
 SPRING = ODE(lambda t, u, k=1.0: [k * u[1], -k * u[0]], [0, 1], (0, 1))
@@ -89,3 +91,14 @@ def test_the_unrolled_lu_reports_a_bad_pivot(place):
             **on(place, layout="array", lu="unrolled"),
         )
     assert_array_equal(sol.status, [Status.SUCCESS, Status.BAD_PIVOT])
+
+
+def test_xla_on_a_cpu_does_not_repeat_a_stiff_step_for_each_variable():
+    prepared = prepare(SPRING, params={"k": RATES}, method="rodas5p", backend="jax", device="cpu")
+    prepared.upload()
+    prepared.run()
+    assert_allclose(prepared.download().u[:, -1, 0], np.sin(RATES), atol=1e-2)
+    engine = prepared._engine
+    in_the_step = sum(node.op == Op.MUL for node in ordered(engine.lowered.program.blocks["advance"].values()))
+    (compiled,) = engine._compiled.values()
+    assert compiled.as_text().count(" multiply(") < 3 * in_the_step

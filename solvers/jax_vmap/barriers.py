@@ -1,0 +1,37 @@
+"""Which values of a step XLA should keep in memory on a CPU.
+
+There each fused loop has one output, so a value that several outputs need is worked out again for each of them.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+
+from solvers.stepping.program import Block, Program
+from solvers.tracing.graph import Node, ordered
+from solvers.tracing.operations import ROUGH, Op
+
+_WORTH_KEEPING = 12  # operations, which take about as long as a pass through memory
+
+
+def barriers(program: Program, within_stages: bool) -> set[Node]:
+    """The error's norm, on which every variable depends, and perhaps every costly value that has several uses."""
+    steps = [program.blocks[name] for name in ("advance", "cruise") if name in program.blocks]
+    norms = {node for node in ordered(steps[0].values()) if node.op == Op.CAST and node.dtype == ROUGH}
+    norms = {node for node in norms if len(ordered([node])) >= _WORTH_KEEPING}
+    return norms.union(*map(_costly_and_shared, steps)) if within_stages else norms
+
+
+def _costly_and_shared(block: Block) -> set[Node]:
+    nodes = ordered(block.values())
+    uses = Counter([*block.values(), *(arg for node in nodes for arg in node.args)])
+    kept: set[Node] = set()
+    repeated: dict[Node, int] = {}  # a bit for each operation that a use of the node would repeat
+    for index, node in enumerate(nodes):
+        repeated[node] = 1 << index if node.args else 0
+        for arg in node.args:
+            repeated[node] |= repeated[arg]
+        if uses[node] > 1 and repeated[node].bit_count() >= _WORTH_KEEPING:
+            kept.add(node)
+            repeated[node] = 0
+    return kept
