@@ -6,10 +6,14 @@ There each fused loop has one output, so a value that several outputs need is wo
 from __future__ import annotations
 
 from collections import Counter
+from typing import Any
 
+import jax.numpy as jnp
+
+from solvers.jax_vmap.loop import Rule
 from solvers.stepping.program import Block, Program
 from solvers.tracing.graph import Node, ordered
-from solvers.tracing.operations import ROUGH, Op
+from solvers.tracing.operations import REAL, ROUGH, Op
 
 _WORTH_KEEPING = 12  # operations, which take about as long as a pass through memory
 
@@ -22,6 +26,19 @@ def barriers(program: Program, within_stages: bool) -> set[Node]:
     return norms.union(*map(_costly_and_shared, steps)) if within_stages else norms
 
 
+def with_barriers(rule: Rule, kept: set[Node], row: Any) -> Rule:
+    """On a CPU, XLA drops `optimization_barrier` before it fuses. But it never repeats a division, even one by 1."""
+    if not kept:
+        return rule
+    one = jnp.minimum(row + 1, 1)  # for each row, or else XLA would multiply by the reciprocal
+
+    def divided(node: Node, args: list[Any]) -> Any:
+        result = rule(node, args)
+        return result / one.astype(result.dtype) if node in kept else result
+
+    return divided
+
+
 def _costly_and_shared(block: Block) -> set[Node]:
     nodes = ordered(block.values())
     uses = Counter([*block.values(), *(arg for node in nodes for arg in node.args)])
@@ -31,7 +48,7 @@ def _costly_and_shared(block: Block) -> set[Node]:
         repeated[node] = 1 << index if node.args else 0
         for arg in node.args:
             repeated[node] |= repeated[arg]
-        if uses[node] > 1 and repeated[node].bit_count() >= _WORTH_KEEPING:
+        if uses[node] > 1 and node.dtype in (REAL, ROUGH) and repeated[node].bit_count() >= _WORTH_KEEPING:
             kept.add(node)
             repeated[node] = 0
     return kept

@@ -19,7 +19,7 @@ from solvers.compiling import compiling, interruptibly
 from solvers.cuda_driver import Gpu
 from solvers.engine import Device, Engine, Run, read_options
 from solvers.errors import warn
-from solvers.jax_vmap.barriers import barriers
+from solvers.jax_vmap.barriers import barriers, with_barriers
 from solvers.jax_vmap.loop import ROWS, Loop
 from solvers.jax_vmap.operations import JaxInterpreter
 from solvers.lowering.lower import Batch, lower
@@ -36,7 +36,6 @@ _LOOPS_ON_DEVICE: dict[str, Any] = {
     "xla_gpu_enable_command_buffer": "FUSION,WHILE,CONDITIONAL,CUBLAS,CUSTOM_CALL",
     "xla_gpu_graph_min_graph_size": 1,
 }
-_KEEPS_BARRIERS = {"xla_disable_hlo_passes": "cse_barrier_expander"}  # which on a CPU runs before fusion
 _QUICK_TO_COMPILE = {"xla_backend_optimization_level": 0, "xla_cpu_use_fusion_emitters": False}
 
 
@@ -62,7 +61,6 @@ def create(program: Program, device: Device, options: Mapping[str, Any]) -> Engi
     options = read_options(options, order=ORDERS, optimize=(True, False), cuda_graphs=(True, False), **ARRAY_OPTIONS)
     style = choose_style(program, device, options, "jax", BUDGETS[device.kind], fuses_steps=device.kind == "cuda")
     xla = _LOOPS_ON_DEVICE if device.kind == "cuda" and options.get("cuda_graphs", True) else {}
-    xla = xla | _KEEPS_BARRIERS if device.kind == "cpu" and style.flat else xla
     xla = xla if options.get("optimize", True) else xla | _QUICK_TO_COMPILE
     return JaxEngine(program, device, style, options.get("order", ORDERS[0]), tuple(xla.items()))
 
@@ -115,7 +113,7 @@ class JaxEngine(Engine):
         kept = barriers(program, within_stages=self.style.stiff) if self.style.flat and not self.gpu else set()
 
         def one(switch: Any, *inputs: Any) -> Any:
-            rule = JaxInterpreter(program.dtype, self.style.unrolls_lu, inputs, kept)
+            rule = with_barriers(JaxInterpreter(program.dtype, self.style.unrolls_lu, inputs), kept, row=inputs[-1])
             return Loop(program, self.style.unroll, rule, switch).solve(slots)
 
         out_axes = dict.fromkeys(self.lowered.program.outputs, -1) | {"saved": None if scatters(program) else -1}

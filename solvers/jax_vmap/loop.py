@@ -13,13 +13,13 @@ from typing import Any
 import jax.numpy as jnp
 from jax import lax
 
-from solvers.jax_vmap.operations import JaxInterpreter
 from solvers.lowering.scattering import SLOTS, UNFINISHED, scatters
 from solvers.stepping.program import BEHIND, PLAIN, POSITION, Program
 from solvers.tracing.graph import Node, fold, variable
 
 ROWS = "trajectories"
 State = dict[Node, Any]
+Rule = Callable[[Node, list[Any]], Any]
 Body = Callable[[State], State]
 _LOG, _SAVED, _ROUNDS = variable("log"), variable("all_saved"), variable("rounds")
 
@@ -27,7 +27,7 @@ _LOG, _SAVED, _ROUNDS = variable("log"), variable("all_saved"), variable("rounds
 class Loop:
     """The long loops read their conditions from `switch`, which is [0, 1]. Zeroing it while they run ends them."""
 
-    def __init__(self, program: Program, unroll: int, rule: JaxInterpreter, switch: Any) -> None:
+    def __init__(self, program: Program, unroll: int, rule: Rule, switch: Any) -> None:
         self.program, self.unroll, self.rule, self.switch = program, unroll, rule, switch
         self.step_blocks = [name for name in ("cruise", *program.flags) if name in program.blocks]
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Container, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -29,20 +29,14 @@ _ELEMENTWISE = {
 
 
 class JaxInterpreter(Interpreter):
-    def __init__(
-        self, dtype: str, unrolls_lu: bool = False, inputs: Sequence[Any] = (None,) * 4, barriers: Container[Node] = ()
-    ) -> None:
+    def __init__(self, dtype: str, unrolls_lu: bool = False, inputs: Sequence[Any] = (None,) * 4) -> None:
         super().__init__(jnp, numpy_types(dtype), _ELEMENTWISE)
-        self.dtype, self.unrolls_lu, self.barriers = dtype, unrolls_lu, barriers
+        self.dtype, self.unrolls_lu = dtype, unrolls_lu
         values, tables, columns, row = inputs
         self.value = lambda node: values[node.dtype][node.attr]
         self.table = lambda node: tables[node.attr]
         self.column = lambda node: columns[node.attr]
         self.row = lambda _: row
-
-    def __call__(self, node: Node, args: list[Any]) -> Any:
-        result = super().__call__(node, args)
-        return lax.optimization_barrier(result) if node in self.barriers else result
 
     def const(self, node: Node) -> Any:
         with np.errstate(over="ignore"):
