@@ -1,7 +1,8 @@
 """Functions that both GPU kernels take from here, since CUDA's own cost more or branch.
 
-Each is written once, for any `Number`. `exp`, `log`, `pow` and `tanh` use tables of 32 entries, after Tang (ACM TOMS 15,
-1989, and 16, 1990), and are good to 2 units in the last place. Whole numbers have 32 bits, as a GPU's instructions do.
+Each is written once, for any `Number`. `exp`, `log`, `pow` and `tanh` use tables of 32 entries, after Tang
+(ACM TOMS 15, 1989, and 16, 1990), and are good to 2 units in the last place. Whole numbers have 32 bits, as a GPU's
+instructions do.
 """
 
 from __future__ import annotations
