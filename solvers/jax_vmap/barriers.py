@@ -20,9 +20,10 @@ _WORTH_KEEPING = 12  # operations, which take about as long as a pass through me
 
 def barriers(program: Program, within_stages: bool) -> set[Node]:
     """The error's norm, on which every variable depends, and perhaps every costly value that has several uses."""
-    steps = [program.blocks[name] for name in ("advance", "cruise") if name in program.blocks]
-    norms = {node for node in ordered(steps[0].values()) if node.op == Op.CAST and node.dtype == ROUGH}
-    norms = {node for node in norms if len(ordered([node])) >= _WORTH_KEEPING}
+    steps = [program.blocks[name] for name in ("cruise", "advance", "save") if name in program.blocks]
+    nodes = ordered(value for step in steps for value in step.values())
+    roundings = (node for node in nodes if node.op == Op.CAST and node.dtype == ROUGH)
+    norms = {node for node in roundings if len(ordered([node])) >= _WORTH_KEEPING}
     return norms.union(*map(_costly_and_shared, steps)) if within_stages else norms
 
 
