@@ -38,7 +38,7 @@ class Style(NamedTuple):
     unroll: int  # fixed steps in one pass
     unrolls_lu: bool  # of the array layout, which otherwise uses the library's dense LU
     scatter: bool | None  # as `lowering/scattering.py` takes it
-    stiff: bool
+    stiff_states: int  # none with an explicit method
 
 
 def choose_style(
@@ -46,7 +46,8 @@ def choose_style(
 ) -> Style:
     _check_dense_factors(program, backend)
     nodes = ordered(program.expressions(), lambda node: node.shared)
-    lu_operations = max((node.plan.operations for node in nodes if node.op == Op.LU_FACTOR), default=0)
+    plans = [node.plan for node in nodes if node.op == Op.LU_FACTOR]
+    lu_operations = max((plan.operations for plan in plans), default=0)
     budget = budgets.stiff_components if lu_operations else budgets.components
     if any(node.op == Op.MATVEC and not node.shared and node.args[0].size > budgets.matrix for node in nodes):
         budget = 0
@@ -54,7 +55,7 @@ def choose_style(
     unrolls_lu = options["lu"] == "unrolled" if "lu" in options else lu_operations <= budgets.lu
     unroll = options.get("unroll", _steps_in_a_pass(size_of(program), device) if fuses_steps and flat else 1)
     scatter = options.get("scatter", None if device.kind == "cuda" else False)
-    return Style(flat, unroll, unrolls_lu, scatter, stiff=lu_operations > 0)
+    return Style(flat, unroll, unrolls_lu, scatter, max((plan.size for plan in plans), default=0))
 
 
 def _steps_in_a_pass(operations: int, device: Device) -> int:

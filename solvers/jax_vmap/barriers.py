@@ -16,15 +16,16 @@ from solvers.tracing.graph import Node, ordered
 from solvers.tracing.operations import REAL, ROUGH, Op
 
 _WORTH_KEEPING = 12  # operations, which take about as long as a pass through memory
+_FEW_STATES = 3  # repeating the stages for so few costs no more than keeping them
 
 
-def barriers(program: Program, within_stages: bool) -> set[Node]:
-    """The error's norm, on which every variable depends, and perhaps every costly value that has several uses."""
+def barriers(program: Program, stiff_states: int) -> set[Node]:
+    """The error's norm, on which every variable depends, and a stiff step's costly values that have several uses."""
     steps = [program.blocks[name] for name in ("cruise", "advance", "save") if name in program.blocks]
     nodes = ordered(value for step in steps for value in step.values())
     roundings = (node for node in nodes if node.op == Op.CAST and node.dtype == ROUGH)
     norms = {node for node in roundings if len(ordered([node])) >= _WORTH_KEEPING}
-    return norms.union(*map(_costly_and_shared, steps)) if within_stages else norms
+    return norms.union(*map(_costly_and_shared, steps)) if stiff_states > _FEW_STATES else norms
 
 
 def with_barriers(rule: Rule, kept: set[Node], row: Any) -> Rule:

@@ -110,7 +110,7 @@ class JaxEngine(Engine):
 
     def _mapped(self, n: int, slots: int) -> Callable[..., Any]:
         program = for_saves(self.lowered.program, slots, self.style.scatter)
-        kept = barriers(program, within_stages=self.style.stiff) if self.style.flat and not self.gpu else set()
+        kept = barriers(program, self.style.stiff_states) if self.style.flat and not self.gpu else set()
 
         def one(switch: Any, *inputs: Any) -> Any:
             rule = with_barriers(JaxInterpreter(program.dtype, self.style.unrolls_lu, inputs), kept, row=inputs[-1])

@@ -94,7 +94,8 @@ def test_the_unrolled_lu_reports_a_bad_pivot(place):
 
 
 def test_xla_on_a_cpu_does_not_repeat_a_stiff_step_for_each_variable():
-    prepared = prepare(SPRING, params={"k": RATES}, method="rodas5p", backend="jax", device="cpu")
+    springs = ODE(lambda t, u, k=1.0: k * np.array([u[1], -u[0], u[3], -u[2]]), [0, 1, 1, 0], (0, 1))
+    prepared = prepare(springs, params={"k": RATES}, method="rodas5p", backend="jax", device="cpu")
     prepared.upload()
     prepared.run()
     assert_allclose(prepared.download().u[:, -1, 0], np.sin(RATES), atol=1e-2)
