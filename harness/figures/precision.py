@@ -113,11 +113,8 @@ def _gradients(machine: Machine) -> Iterator[Chart]:
     timings = machine.timings(GRADIENTS, any_device=True)
     by_count = sorted((t for t in timings if t.workload.gradient), key=lambda timing: timing.workload.gradient or 0)
     tasks = list(grouped(by_count, lambda timing: timing.task).values())
-    plain = {timing.record.cell: timing for timing in timings}
+    alone = _plain_solves(timings)
     speeds, costs, verdicts, held = [], [], [], []
-
-    def alone(timing: Timing) -> Timing | None:
-        return plain.get(replace(timing.record.cell, workload=replace(timing.workload, gradient=None)))
 
     def cost(timing: Timing) -> Point:
         solve = alone(timing)
@@ -137,13 +134,17 @@ def _gradients(machine: Machine) -> Iterator[Chart]:
     yield _large_gradients(machine)
 
 
+def _plain_solves(timings: Sequence[Timing]) -> Callable[[Timing], Timing | None]:
+    """Finds the solve without a gradient, which is the same whichever framework would have called it."""
+    plain = {(t.record.cell.contender, t.device, t.workload): t for t in timings}
+    return lambda t: plain.get((t.record.cell.contender, t.device, replace(t.workload, gradient=None)))
+
+
 def _large_gradients(machine: Machine) -> Chart:
     timings = machine.timings(LARGE_GRADIENTS, any_device=True)
-    plain = {(t.record.cell.contender, t.device, t.workload): t for t in timings}
-    rows = []
+    alone, rows = _plain_solves(timings), []
     for t in sorted(timings, key=lambda timing: timing.workload.gradient or 0):
-        solve = plain.get((t.record.cell.contender, t.device, replace(t.workload, gradient=None)))
-        if t.workload.gradient and solve:
+        if t.workload.gradient and (solve := alone(t)):
             rows.append(row(t, t.time / solve.time, f"{t.who}, {words.task(t.workload)}, {words.size(t.n)}", solve))
     costs = Panel("", None, Axis("Gradient's time ÷ solve's", "factor"), rows, LARGE_GRADIENTS)
     title = "What a gradient costs in ensembles that keep the device busy"

@@ -128,7 +128,12 @@ def test_a_gradient_is_drawn_in_its_own_figures_only():
     with_gradients = {chart.name for chart in FOUND[0].charts if any(t.workload.gradient for t in chart.sources)}
     assert with_gradients == {"gradients", "gradient_cost", "gradient_cost_large"}
     (costs,) = [chart for chart in FOUND[0].charts if chart.name == "gradient_cost"]
-    assert all(0.9 < point.y.value < 3.2 for panel in costs.panels for point in panel.points)
+    points = [point for panel in costs.panels for point in panel.points]
+    from_torch = [point for point in points if point.source.record.cell.variant == "from torch"]
+    assert {(point.against.record.cell.contender, point.against.workload.gradient) for point in from_torch} == {
+        ("cupy", None)
+    }
+    assert all(0.9 < point.y.value < 3.2 for point in points if point not in from_torch)
 
 
 @pytest.mark.parametrize(
