@@ -1,7 +1,8 @@
-"""Arrays of CuPy, JAX and torch: telling them apart, and handing them from one library to another without a copy."""
+"""Arrays of CuPy, JAX and torch: telling them apart, and handing them from one library to another on the device."""
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import importlib
 import importlib.util
@@ -80,7 +81,7 @@ def address_of(array: Any) -> int:
 
 
 def usable(array: Any) -> Any:
-    """An array of one of the four libraries, in the same memory, and free of torch's autograd."""
+    """An array of one of the four libraries, free of torch's autograd. Only another's array on a GPU is copied."""
     if library := library_of(array):
         return array.detach() if library == "torch" else array
     if gpu_of(array) is None:
@@ -88,7 +89,7 @@ def usable(array: Any) -> Any:
     if importlib.util.find_spec("cupy") is None:
         raise TypeError(f"reading a {type(array).__name__} on a GPU needs CuPy")
     cupy = importlib.import_module("cupy")
-    return cupy.from_dlpack(array) if hasattr(array, "__dlpack__") else cupy.asarray(array)
+    return _finished_copy(cupy, cupy.from_dlpack(array) if hasattr(array, "__dlpack__") else cupy.asarray(array))
 
 
 def to_numpy(array: Any) -> NDArray[Any]:
@@ -102,7 +103,7 @@ def to_numpy(array: Any) -> NDArray[Any]:
 
 
 def converted(array: Any, xp: ModuleType) -> Any:
-    """`array` as one of `xp`, in the same memory if `xp` can use it there. The current streams are put in order."""
+    """`array` as one of `xp`, in the same memory where that is safe. The current streams are put in order."""
     array, wanted = usable(array), xp.__name__.partition(".")[0]
     if library_of(array) == wanted:
         return array
@@ -115,7 +116,21 @@ def converted(array: Any, xp: ModuleType) -> Any:
         strides = [stride * array.element_size() for stride in array.stride()]
         return cupy_view(xp, array.get_device(), array.data_ptr(), array.shape, dtype_name(array), strides, array)
     runs_backwards = library_of(array) == "cupy" and min(array.strides, default=0) < 0
-    return xp.from_dlpack(contiguous(array) if wanted == "jax" or runs_backwards else array)
+    return _finished_copy(xp, xp.from_dlpack(contiguous(array) if wanted == "jax" or runs_backwards else array))
+
+
+def _finished_copy(xp: ModuleType, borrowed: Any) -> Any:
+    """The owner of borrowed memory may change or reuse it while work on it is still queued in another stream."""
+    library = library_of(borrowed)
+    with borrowed.device if library == "cupy" else contextlib.nullcontext():
+        copy = contiguous(borrowed, copy=True)
+        if library == "jax":
+            copy.block_until_ready()
+        elif library == "torch":
+            xp.cuda.current_stream(copy.device).synchronize()
+        else:
+            xp.cuda.get_current_stream().synchronize()
+    return copy
 
 
 def _is_in_stream_of(cupy: ModuleType, array: Any) -> bool:

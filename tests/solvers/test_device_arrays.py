@@ -83,3 +83,19 @@ def test_a_tracked_array_is_sent_to_differentiable():
         solve(DECAY, params={"k": torch.ones(3, requires_grad=True)})
     with pytest.raises(ValueError, match=r"u0.*odefleet.differentiable"):
         jax.grad(lambda u0: solve(DECAY, u0=u0).u.sum())(np.ones(2))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("borrower", ["cupy", "torch"])
+def test_work_on_a_converted_array_outlives_its_source(borrower):
+    """Both libraries use the default stream, which is kept busy while JAX hands out the source's memory again."""
+    torch, jnp, xp = (pytest.importorskip(name) for name in ("torch", "jax.numpy", borrower))
+    on_gpu = maker("jax", "cuda")
+    for _ in range(3):  # the first round compiles, and so waits
+        array = device_arrays.converted(on_gpu(RATES) + 0, xp)
+        torch.cuda._sleep(10**8)
+        doubled = array * 2
+        del array
+        others = [jnp.negative(on_gpu(RATES)) for _ in range(8)]
+        others[-1].block_until_ready()
+        assert_allclose(device_arrays.to_numpy(doubled), 2 * RATES)
