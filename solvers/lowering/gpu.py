@@ -24,7 +24,7 @@ _SPECIALISED_BUDGET = 20_000  # likewise, in all of a team's own code
 _MOST_UNROLLED_VECTORS = 1000  # operations in a step, each of which becomes a loop
 # Words of a step's variables that suit one thread. Not all are alive at once, so this exceeds its 255 registers.
 _THREAD_WORDS = 470
-_STIFF_THREAD_WORDS = 340  # a stiff step needs nearly all of its own to the end
+_STIFF_THREAD_WORDS = 380  # a stiff step needs nearly all of its own to the end
 _WITH_SEARCH = 1.5  # times the words, where a team must keep its last step to search it for events
 _WARPS = (2, 4, 8)  # in a specialised team; eight of them fill a multiprocessor's registers
 _LONG_VECTOR, _FEW_RUNS = 8, 3
