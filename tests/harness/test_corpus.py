@@ -2,6 +2,7 @@ import json
 import math
 import shutil
 from importlib.util import find_spec
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ from hypothesis import strategies as st
 
 from harness.cli import main
 from harness.experiments.corpus import answers, entries
-from harness.experiments.corpus.contest import RTOLS, loosest_tolerance
+from harness.experiments.corpus.contest import RTOLS, Contest, loosest_tolerance
 from harness.experiments.corpus.files import band_of, find_models, stratified
 
 pytest.importorskip("libsbml")
@@ -117,3 +118,22 @@ def test_a_run_records_times_and_refusals_and_resumes(corpus, tmp_path, capsys):
 )
 def test_bad_input(corpus, capsys, words, message):
     assert main(["bench", *words.format(corpus).split()]) == 2 and message in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    "states, seconds_each, timed",
+    [(2, 1e-9, 2**20), (10, 1e-9, 2**18), (4, 1e-7, 2**17), (4, 1e-6, 2**15), (100, 1e-8, 2**15)],
+)
+def test_a_brief_solve_on_a_gpu_grows_as_far_as_its_saves_allow(states, seconds_each, timed):
+    class Modelled(Contest):
+        def _error(self, rtol, n):
+            self._seconds = 2e-4 + n * seconds_each
+            return rtol
+
+        def _samples(self):
+            return [self._seconds]
+
+    entrant, question = SimpleNamespace(device="cuda", contender="cubie"), SimpleNamespace(states=states, saves=21)
+    contest = Modelled(None, None, entrant, question, "tsit5", budget=10)
+    contest.run(1e-5)
+    assert contest.found["n"] == timed

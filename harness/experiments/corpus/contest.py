@@ -20,6 +20,8 @@ MIDDLE, FULL = 2**12, 2**15  # trajectories
 SMALL_MODEL = 16  # states, up to which a GPU goes straight to the full size
 LONG_ENOUGH = 0.2  # seconds: a CPU is busy, and one sample will do
 SAMPLING = 0.05
+BRIEF = 0.005  # seconds on a GPU, of which a peer's launch may be a tenth
+MOST_TRAJECTORIES, MOST_SAVED = 2**20, 2**26  # the second counts numbers
 COMPILED_IN_BUILD = ("cupy", "numba", "diffrax")  # any other's first run may compile too
 COMPILED_FOR_EACH_SIZE = ("jax", "diffrax")
 COMPILED_FOR_EACH_TOLERANCE = ("cubie", "heyoka")  # so their search starts where ours ended
@@ -52,6 +54,13 @@ def loosest_tolerance(
     if passed == len(RTOLS):
         return None, min(errors.values())
     return RTOLS[passed], errors[passed]
+
+
+def _larger_on_gpu(n: int, seconds: float, saved_each: int) -> int:
+    """The size at which a brief solve would outlast its launch, as far as its saves allow; 0 if that is no larger."""
+    wanted = n * 2 ** math.ceil(math.log2(2 * BRIEF / seconds)) if seconds < BRIEF else n
+    size = min(wanted, MOST_TRAJECTORIES, 1 << (MOST_SAVED // saved_each).bit_length() >> 1)
+    return size if size > n else 0
 
 
 class Contest:
@@ -93,7 +102,7 @@ class Contest:
     def _next_size(self, n: int, seconds: float) -> int:
         """0 once the device is full, or a larger ensemble would take too long."""
         if n >= FULL:
-            return 0
+            return _larger_on_gpu(n, seconds, self._question.saves * self._question.states) if self._on_gpu else 0
         if not self._on_gpu:
             return min(FULL, n * 2 ** math.ceil(math.log2(LONG_ENOUGH / seconds) + 0.5)) if seconds < LONG_ENOUGH else 0
         if n < MIDDLE:
