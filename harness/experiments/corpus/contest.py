@@ -59,7 +59,8 @@ def loosest_tolerance(
 def _larger_on_gpu(n: int, seconds: float, saved_each: int) -> int:
     """The size at which a brief solve would outlast its launch, as far as its saves allow; 0 if that is no larger."""
     wanted = n * 2 ** math.ceil(math.log2(2 * BRIEF / seconds)) if seconds < BRIEF else n
-    size = min(wanted, MOST_TRAJECTORIES, 1 << (MOST_SAVED // saved_each).bit_length() >> 1)
+    fitting = 2 ** math.floor(math.log2(MOST_SAVED / saved_each))
+    size: int = min(wanted, fitting, MOST_TRAJECTORIES)
     return size if size > n else 0
 
 
