@@ -18,6 +18,7 @@ from solvers.sensitivities import Directions
 from solvers.stepping.discontinuities import Discontinuities, in_time_and_state
 from solvers.summaries import AT_SAVES
 from solvers.traced_events import TracedEvent
+from solvers.tracing.factors import with_gathered_factors
 from solvers.tracing.graph import Node, concat, const, gather, given, substitute, where
 from solvers.tracing.layers import compacted
 from solvers.tracing.nans import swallows_nan
@@ -133,6 +134,10 @@ def assemble(
     def widened(expression: Node) -> Node:
         return vectorize([of_whole(expression)])[0]
 
+    def cheapened(slope: Node) -> Node:
+        slope = with_quotients(slope)
+        return with_gathered_factors(slope) if system.dtype == "float64" else slope
+
     noise, matrix = system.noise, system.mass
     if noise is not None:
         noise = concat([widened(noise), *[const(np.zeros(extra * (system.noises or 1)))][:extra]])
@@ -140,7 +145,7 @@ def assemble(
         square = np.eye(whole.size)
         square[:size, :size] = matrix.values.reshape(size, size)
         matrix = const(square)
-    rhs = concat([compacted(of_whole(with_quotients(slope))) for slope in (system.rhs, *integrands.values())])
+    rhs = concat([compacted(of_whole(cheapened(slope))) for slope in (system.rhs, *integrands.values())])
 
     unchanged = [gather(whole, range(size, whole.size))] if extra else []
     read = [system.rhs, system.noise, *(summary.expression for summary in summaries)]

@@ -88,7 +88,7 @@ class CupyEngine(KernelEngine):
                 os.environ["CUPY_CACHE_IN_MEMORY"] = "1"
             function = compiled.kernel.ptr
             self.gpu.allow_shared_memory(function, source.shared_bytes)
-            if source.refills:
+            if source.takes_rows:
                 blocks, threads = resident_grid(self.block_size, compiled.local_size_bytes, *self.limits)
                 return Kernel(function, compiled, threads, source.lanes, blocks)
             return Kernel(function, compiled, source.threads, source.lanes)

@@ -20,6 +20,13 @@ INLINE void exit_if_asked(const volatile unsigned* signals) {
     if (due(signals[STOP])) exit_thread();
 }
 
+INLINE unsigned next_row(unsigned* signals, unsigned n) {
+    const unsigned row = atomicAdd(signals + TAKEN, 1u);
+    // Each thread asks once too often. The last to do so readies the counter for the next launch.
+    if (row + 1 == n + gridDim.x * blockDim.x) signals[TAKEN] = 0;
+    return row;
+}
+
 // Looks whether the host has asked the kernel to stop: early on, and then every so many steps.
 struct Poll {
     const unsigned* const signals;

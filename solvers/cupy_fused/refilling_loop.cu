@@ -1,17 +1,10 @@
 // The loop of loop.cu for trajectories that save once and may differ in length; see lowering/warps.py.
 
-INLINE unsigned next_row(const Arguments& in) {
-    const unsigned row = atomicAdd(in.signals + TAKEN, 1u);
-    // Each thread asks once too often. The last to do so readies the counter for the next launch.
-    if (row + 1 == (unsigned)in.n + gridDim.x * blockDim.x) in.signals[TAKEN] = 0;
-    return row;
-}
-
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS) solve(const Arguments in) {
     Trajectory path;
     path.v_behind = false;
     const unsigned n = in.n;
-    for (unsigned row = next_row(in); __any_sync(WHOLE_WARP, row < n);) {
+    for (unsigned row = next_row(in.signals, n); __any_sync(WHOLE_WARP, row < n);) {
         if (row < n && !path.v_behind) {
             path.start(in, row);
             path.aim(in, row);
@@ -29,7 +22,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS) solve(const Argume
             path.store_saved(in, row, 0);
             path.finish(in, row);
             path.store_results(in, row);
-            row = next_row(in);
+            row = next_row(in.signals, n);
         }
     }
 }

@@ -31,10 +31,9 @@ class CudaSource(PooledWriter):
         program = lowered.program
         real = "float" if program.dtype == "float32" else "double"
         self.types = {REAL: real, ROUGH: "float", INT: "int", BITS: "unsigned", BOOL: "bool"}
-        self.refills = warps.refills(lowered, refill)
-        self.ring = warps.ring_slots(lowered, block_size)
-        loop = "refilling_loop.cu" if self.refills else "ring_loop.cu" if self.ring else "loop.cu"
-        loop = "staged_loop.cu" if program.passes else loop
+        own_loop, self.ring = warps.own_loop(lowered, refill), warps.ring_slots(lowered, block_size)
+        self.takes_rows = own_loop is not None
+        loop = f"{own_loop}_loop.cu" if own_loop else "staged_loop.cu" if program.passes else "loop.cu"
         self.pointers = {
             "signals": "unsigned",
             "workspace": real,
@@ -65,6 +64,11 @@ class CudaSource(PooledWriter):
             "BLOCKS": warps.fewest_blocks(lowered) or int(program.adaptive and loop == "loop.cu"),
             "BURST": warps.burst(lowered),
             "PATIENCE": warps.PATIENCE,
+            "REFILLS": int(refill is not False),
+            "FEW_IDLE": warps.FEW_IDLE,
+            "MOST_WASTED": warps.MOST_WASTED,
+            "MOST_IDLE": warps.MOST_IDLE,
+            "SCATTERED_SAVE": warps.cost_of_scattered_save(lowered) if own_loop == "saving" else 0,
             "POLLS": int(polls),
             "BURSTS_PER_POLL": warps.steps_per_poll(lowered) // warps.burst(lowered),
             "FIRST_POLL": warps.steps_to_first_poll(lowered),

@@ -8,6 +8,7 @@ import functools
 import numpy as np
 
 from solvers.lowering.counting import cost_of
+from solvers.lowering.direct_saves import with_direct_saves
 from solvers.lowering.lower import Lowered, size_of
 from solvers.lowering.statements import lower_for_kernel
 from solvers.lowering.teams.board import MOST_BYTES, WARP
@@ -35,13 +36,14 @@ def lower_for_gpu(
     program: Program, team: int | None = None, lanes: int = WARP, shared_bytes: int = MOST_BYTES
 ) -> Lowered:
     """`shared_bytes` is the most shared memory that the device gives a block."""
+    program = with_direct_saves(program)
     # A step has more operations than words, so a short one fits, and its rolled twin need not be built.
     if program.rolled is None or size_of(program) <= _THREAD_WORDS:
         return lower_for_team(program, FLAT_BUDGET, team, lanes) or lower_for_kernel(program, FLAT_BUDGET)
-    if team is None and (specialised := _specialised(program, program.rolled(), lanes, shared_bytes)):
+    if team is None and (specialised := _specialised(program, with_direct_saves(program.rolled()), lanes, shared_bytes)):
         return specialised
     if size_of(program) > FLAT_BUDGET and _is_slow_to_compile(_nodes(program, "advance")):
-        program = program.rolled()
+        program = with_direct_saves(program.rolled())
     return lower_for_team(program, FLAT_BUDGET, team, lanes) or lower_for_kernel(program, FLAT_BUDGET)
 
 

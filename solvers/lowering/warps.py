@@ -1,8 +1,11 @@
 """Keeps a warp's threads busy when their trajectories take different steps. Both GPU kernels follow it.
 
-A warp runs as long as its slowest thread. So where trajectories save once, threads stay on the device, and those that
-have finished take the next trajectories from a counter. Where they save often, all threads step together and put their
-saves in a ring in shared memory, from which the warp writes out each slot once all have filled it.
+A warp runs as long as its slowest thread. So threads stay on the device, and take their trajectories from a counter.
+Where those save once, a thread that has finished soon takes the next.
+
+Where they save often, a warp begins by keeping together, since a slot is written fastest by all its threads at once.
+Those that are ahead hold their saves in a ring in shared memory. Once its threads have waited for longer than separate
+writes would have taken, the warp goes apart: each writes its own saves, and takes another trajectory when it is done.
 """
 
 from __future__ import annotations
@@ -11,12 +14,17 @@ import functools
 
 import numpy as np
 
+from solvers.lowering.counting import step_cost
 from solvers.lowering.lower import Batch, Lowered, size_of
 from solvers.lowering.teams.board import MOST_BYTES, WARP
 from solvers.tracing.graph import ordered
 from solvers.tracing.operations import FUNCTIONS, SPECIAL_FUNCTIONS
 
 PATIENCE = 16  # bursts that its threads sit out, in all, before a refill is worth its cost
+# A warp that saves often counts the steps that its threads sit out, in all.
+FEW_IDLE = 4  # in each of its steps, which going apart would not mend
+MOST_WASTED, MOST_IDLE = 256, 64  # before it goes apart; and from then on, before a refill
+_SCATTERED_NUMBER = 160  # float64 operations, which take as long as writing one number on its own
 # Host and kernel share a few words: the count of rows taken and, in a cache line of its own, the request to stop.
 TAKEN, STOP, SIGNALS = 0, 32, 64
 _BEFORE_POLLING, _BETWEEN_POLLS = 2**14, 2**18  # operations
@@ -27,11 +35,23 @@ _SHORT_STEP, _LONG_STEP = 600, 2500  # operations
 _RINGS = (16, 8, 4)  # slots
 
 
-def refills(lowered: Lowered, wanted: bool | None) -> bool:
+def own_loop(lowered: Lowered, refill: bool | None) -> str | None:
+    """`"refilling"` or `"saving"`, whose threads take rows from the counter; None for a trajectory each."""
     program = lowered.program
-    if wanted is None:  # beside a short float32 step, the bookkeeping shows
-        wanted = program.dtype == "float64" or size_of(program) > _SHORT_STEP
-    return wanted and program.adaptive and not (program.has_saves or program.passes) and lowered.board is None
+    if not program.adaptive or program.passes or lowered.board:
+        return None
+    if program.has_saves:
+        return "saving"
+    if refill is None:  # beside a short float32 step, the bookkeeping shows
+        refill = program.dtype == "float64" or size_of(program) > _SHORT_STEP
+    return "refilling" if refill else None
+
+
+def cost_of_scattered_save(lowered: Lowered) -> int:
+    """In steps of a thread, if all of a warp's write one."""
+    program = lowered.program
+    operations = _SCATTERED_NUMBER * (2 if program.dtype == "float32" else 1)
+    return WARP * program.rows("saved") * operations // step_cost(program)
 
 
 def steps_per_poll(lowered: Lowered) -> int:
@@ -74,7 +94,7 @@ def burst(lowered: Lowered) -> int:
 def ring_slots(lowered: Lowered, block_size: int) -> int:
     """How many saves a thread may be ahead of its warp; 0 if there is no use or no room for a ring."""
     program = lowered.program
-    if not (program.adaptive and program.has_saves and lowered.flat and lowered.board is None) or program.passes:
+    if own_loop(lowered, None) != "saving" or not lowered.flat:
         return 0
     each = program.rows("saved") * np.dtype(program.dtype).itemsize * block_size
     return next((slots for slots in _RINGS if slots * each <= MOST_BYTES), 0)

@@ -114,7 +114,7 @@ class CudaEngine(KernelEngine):
             (compiled,) = dispatcher.overloads.values()
             function = self.gpu.function_of(int(compiled.library.get_cufunc().handle))
             self.gpu.allow_shared_memory(function, source.shared_bytes)
-            if not source.refills:
+            if not source.takes_rows:
                 return Kernel(function, dispatcher, source.threads, source.rows)
             limits = here.MULTIPROCESSOR_COUNT, here.MAX_SHARED_MEMORY_PER_MULTIPROCESSOR
             blocks, threads = resident_grid(source.threads, dispatcher.get_local_mem_per_thread(), *limits)

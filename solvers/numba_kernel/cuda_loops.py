@@ -156,40 +156,59 @@ def solve({arguments}):
 """
 
 # For trajectories that save often and take different steps; see lowering/warps.py.
-_RING = """
+_SAVING = """
 def solve({arguments}):
     member, lane = 0, numpy.int32(cuda.threadIdx.x)
-    row = min(numpy.int64(cuda.blockIdx.x) * {rows} + lane, n - 1)
-    slot, written, slots = numpy.int32(0), numpy.int32(0), numpy.int32(slots)
+    slot = written = slots = numpy.int32(slots)
+    wasted, apart = numpy.int32(0), False
     @setup
-    @start
-    @aim
     @first_look
-    while written < slots:
-        if v_behind:
+    taken = next_row(signals, n)
+    while any_in_warp(taken < n):
+        row = min(taken, n - 1)
+        if (written == slots) & ((taken < n) | (not apart)):
+            @start
+            @aim
+            slot = written = numpy.int32(0)
+        idle = numpy.int32(0)
+        while idle < {most_idle}:
+            steps = v_behind
             while True:
-                @proceed
+                busy = count_in_warp(v_behind)
+                if busy == 0:
+                    break
+                if v_behind:
+                    @proceed
                 countdown = numpy.int32(countdown - 1)
                 @poll
-                if (not v_behind) | (slot > written):  # the warp waits only for its slowest
+                if {refills} and not apart:
+                    wasted = numpy.int32(max(wasted, numpy.int32(0)) + cuda.warpsize - {few_idle} - busy)
+                    apart = wasted > {most_wasted}
+                if apart or not any_in_warp(v_behind & (slot == written)):
                     break
-            if not v_behind:
+            if steps & (not v_behind):
                 @dense
-        last = numpy.int32(min(written + {ring}, slots))
-        while (slot < last) & (not v_behind):
-            @sample
-            @store_saved
-            slot = numpy.int32(slot + 1)
-            if slot < slots:
-                @aim
-        reached = slot
-        while not any_in_warp(reached == written):
-            slot = written
-            @write_out
-            written = numpy.int32(written + 1)
-        slot = reached
-    @finish
-    @store_results
+            last = numpy.int32(min(written + {ring}, slots) if {ring} else slots if apart else written + 1)
+            while (slot < last) & (not v_behind):
+                @sample
+                @store_saved
+                slot = numpy.int32(slot + 1)
+                if slot < slots:
+                    @aim
+            reached = slot
+            while written < reached if apart else not any_in_warp(reached == written):
+                slot = written
+                @write_out
+                written = numpy.int32(written + 1)
+                if {refills} and not apart:
+                    wasted = numpy.int32(wasted - {scattered_save})
+            slot = reached
+            working = count_in_warp(written < slots)
+            idle = numpy.int32(idle + cuda.warpsize - working if working else {most_idle})
+        if (taken < n) & (written == slots):
+            @finish
+            @store_results
+            taken = next_row(signals, n)
 """
 
-KERNELS = {"alone": _ALONE, "teams": _TEAMS, "refilling": _REFILLING, "ring": _RING}
+KERNELS = {"alone": _ALONE, "teams": _TEAMS, "refilling": _REFILLING, "saving": _SAVING}

@@ -25,7 +25,8 @@ class CudaPythonSource(PythonWriter, PooledWriter):
     def __init__(self, lowered: Lowered, refill: bool | None = None) -> None:
         super().__init__(lowered)
         program, board = lowered.program, lowered.board
-        self.refills, self.ring = warps.refills(lowered, refill), warps.ring_slots(lowered, BLOCK_SIZE)
+        self.own_loop, self.ring = warps.own_loop(lowered, refill), warps.ring_slots(lowered, BLOCK_SIZE)
+        self.takes_rows, self.refills = self.own_loop is not None, refill is not False
         self.saved_rows = program.rows("saved")
         self.rows, self.threads = (board.lanes, board.threads) if board else (BLOCK_SIZE, BLOCK_SIZE)
         blocks = warps.fewest_blocks(lowered)
@@ -89,7 +90,7 @@ class CudaPythonSource(PythonWriter, PooledWriter):
         parts["setup"] = [*shared, *setup, *["member = same_in_warp(member)"] * self.is_specialised]
         for name, template in cuda_loops.parts(program).items():
             parts[name] = _fill(template.format(**fields), parts)
-        loop = "teams" if self.lowered.board else "refilling" if self.refills else "ring" if self.ring else "alone"
+        loop = self.own_loop or ("teams" if self.lowered.board else "alone")
         header = ["import numpy", f"from {__package__}.cuda_operations import {', '.join(sorted(imports))}", *top]
         return "\n".join([*header, *_fill(cuda_loops.KERNELS[loop].format(**fields), parts), ""])
 
@@ -118,6 +119,11 @@ class CudaPythonSource(PythonWriter, PooledWriter):
             "ring": self.ring,
             "burst": warps.burst(self.lowered),
             "patience": warps.PATIENCE,
+            "refills": self.refills,
+            "few_idle": warps.FEW_IDLE,
+            "most_wasted": warps.MOST_WASTED,
+            "most_idle": warps.MOST_IDLE,
+            "scattered_save": self.own_loop == "saving" and warps.cost_of_scattered_save(self.lowered),
         }
 
     def _test(self, flag: Node) -> str:

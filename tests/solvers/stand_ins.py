@@ -52,7 +52,7 @@ class HostEngine(Engine):
             name: np.full(shape, 77, dtype) for name, (shape, dtype) in self.lowered.output_shapes(batch).items()
         }
         blocks = -(-batch.n // self.source.lanes)
-        blocks = min(blocks, MOST_REFILLED_BLOCKS) if self.source.refills else blocks
+        blocks = min(blocks, MOST_REFILLED_BLOCKS) if self.source.takes_rows else blocks
         self.signals = np.zeros(SIGNALS, np.uint32)
         workspace = np.empty(self.source.workspace_bytes * whole_warps(blocks * self.source.threads), np.uint8)
         arrays = [self.signals, workspace, self.source.indices, *batch.tables, *batch.columns, *outputs.values()]

@@ -48,7 +48,7 @@ class EngineOnHost(KernelEngine):
         built = HostEngine.create(program)
         self.lowered, self.source, self.gpu = built.lowered, built.source, cuda_driver.Gpu.__wrapped__(0)
         driver.functions[id(built)] = built.library.launch
-        blocks = MOST_REFILLED_BLOCKS if self.source.refills else 2**31
+        blocks = MOST_REFILLED_BLOCKS if self.source.takes_rows else 2**31
         self.kernel = Kernel(id(built), built, self.source.threads, self.source.lanes, blocks)
         self.set_up_memory()
 

@@ -1,0 +1,85 @@
+"""Has a GPU kernel work out each save straight from the stages of its step.
+
+The interpolant's coefficients are sums of the stages, so a save is one such sum whose weights depend on its time. For
+more than a few states, that takes fewer operations than the coefficients do, and none of their registers.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import operator
+from typing import NamedTuple
+
+from solvers.stepping.program import STALE, Program
+from solvers.tracing.graph import Node, const, fold, ordered, rebuild, substitute
+from solvers.tracing.operations import Op
+from solvers.tracing.scalarize import scalar_cost
+
+_SAVES_IN_A_STEP = 2  # up to which it must be no dearer
+
+
+class _Sum(NamedTuple):
+    """Weighted vectors, times some scalars."""
+
+    weights: dict[Node, Node]
+    factors: tuple[Node, ...] = ()
+
+    def weights_without(self, common: tuple[Node, ...]) -> dict[Node, Node]:
+        factor = functools.reduce(operator.mul, self.factors[len(common) :], const(1))
+        return {vector: factor * weight for vector, weight in self.weights.items()}
+
+
+@functools.lru_cache(maxsize=128)
+def with_direct_saves(program: Program) -> Program:
+    """It keeps its coefficients where they cost less, and where they evaluate the model."""
+    if "dense" not in program.blocks or not program.adaptive:
+        return program
+    program = _without_copies(program)
+    dense = {target: value for target, value in program.blocks["dense"].items() if target is not STALE}
+    stages = {x: _Sum({x: const(1)}) for x in ordered(dense.values()) if x.op == Op.VARIABLE and x.size > 1}
+    sums = dict(zip(dense, fold(list(dense.values()), _rule, stages), strict=True))
+    if not all(isinstance(each, _Sum) for each in sums.values()):
+        return program
+    sample = program.blocks["sample"]
+    direct = dict(zip(sample, map(_value, fold(list(sample.values()), _rule, sums)), strict=True))
+    if _SAVES_IN_A_STEP * (scalar_cost(direct.values()) - scalar_cost(sample.values())) > scalar_cost(dense.values()):
+        return program
+    blocks = {name: block for name, block in program.blocks.items() if name != "dense"}
+    return dataclasses.replace(program, blocks=blocks | {"sample": direct}).pruned()
+
+
+def _without_copies(program: Program) -> Program:
+    """A save lies in an accepted step, whose end and last stage are the state and the slope, unless a detour follows."""
+    if program.detours:
+        return program
+    step = program.blocks["conclude" if program.passes else "advance"]
+    holders = {value.args[1]: x for x, value in step.items() if x.name in ("u", "slope") and value.op == Op.WHERE}
+    copies = {target: holders[value] for target, value in step.items() if value in holders}
+    blocks = {name: program.blocks[name] for name in ("dense", "sample")}
+    blocks = {name: dict(zip(x, substitute(list(x.values()), copies), strict=True)) for name, x in blocks.items()}
+    return dataclasses.replace(program, blocks={**program.blocks, **blocks}).pruned()
+
+
+def _rule(node: Node, args: list[Node | _Sum]) -> Node | _Sum:
+    match node.op, args:
+        case (Op.MUL, [_Sum() as total, Node(size=1) as factor] | [Node(size=1) as factor, _Sum() as total]):
+            if factor.op == Op.CONST:
+                return total._replace(weights={vector: factor * weight for vector, weight in total.weights.items()})
+            return total._replace(factors=(*total.factors, factor))
+        case Op.NEG, [_Sum() as total]:
+            return total._replace(weights={vector: -weight for vector, weight in total.weights.items()})
+        case Op.ADD, [_Sum() as a, _Sum() as b]:
+            common = a.factors[:1] if a.factors[:1] == b.factors[:1] else ()
+            weights = a.weights_without(common)
+            for vector, weight in b.weights_without(common).items():
+                weights[vector] = weights[vector] + weight if vector in weights else weight
+            return _Sum(weights, common)
+    return rebuild(node, list(map(_value, args)))
+
+
+def _value(each: Node | _Sum) -> Node:
+    if isinstance(each, Node):
+        return each
+    total = functools.reduce(operator.add, (weight * vector for vector, weight in each.weights.items()))
+    return functools.reduce(operator.mul, each.factors, const(1)) * total
