@@ -8,7 +8,7 @@ import importlib
 import importlib.util
 import math
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from types import ModuleType
 from typing import Any
 
@@ -161,6 +161,26 @@ def contiguous(array: Any, dtype: Any = None, copy: bool = False) -> Any:
     if library == "jax":
         return sys.modules["jax"].numpy.array(array, dtype, copy=copy)
     return array.astype(dtype or array.dtype, order="C", copy=copy)
+
+
+def parts_on_host(arrays: Sequence[Any], part_of: Callable[[Any], Any]) -> list[NDArray[Any]]:
+    """A small part of each, with one download for the `DeviceRows` that share a library, a GPU and a type."""
+    parts, groups = [], dict[Any, list[int]]()
+    for i, array in enumerate(arrays):
+        if type(array) is DeviceRows:
+            groups.setdefault((library_of(array.array), gpu_of(array.array), array.dtype), []).append(i)
+            array = array.array
+        parts.append(part_of(array))
+    for (library, _, _), places in groups.items():
+        if library != "torch":
+            for i in places:
+                parts[i] = to_numpy(parts[i])
+            continue
+        joined, start = to_numpy(sys.modules["torch"].cat([parts[i].reshape(-1) for i in places])), 0
+        for i in places:
+            size = math.prod(parts[i].shape)
+            parts[i], start = joined[start : start + size].reshape(parts[i].shape), start + size
+    return parts
 
 
 class DeviceRows(NDArrayOperatorsMixin):

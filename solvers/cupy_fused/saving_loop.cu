@@ -22,7 +22,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS) solve(const Argume
                 if (path.v_behind) path.proceed(in, row);
                 poll.after(1);
                 if (REFILLS && !apart) {
-                    wasted = maximum(wasted, 0) + warpSize - FEW_IDLE - busy;
+                    wasted = maximum(wasted, 0) + warpSize - warpSize / ONE_IDLE_IN - busy;
                     apart = wasted > MOST_WASTED;
                 }
                 // Together, the warp waits only for its slowest.

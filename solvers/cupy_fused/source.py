@@ -13,6 +13,7 @@ from solvers.cupy_fused import functions
 from solvers.lowering import warps
 from solvers.lowering.gpu_functions import FORMULAS
 from solvers.lowering.lower import VALUE_TYPES, Batch, Lowered, size_of
+from solvers.lowering.teams import products
 from solvers.lowering.teams.board import WARP
 from solvers.lowering.teams.pooled import PooledWriter
 from solvers.stepping.program import POSITION, PROBING, STEPPING
@@ -65,7 +66,7 @@ class CudaSource(PooledWriter):
             "BURST": warps.burst(lowered),
             "PATIENCE": warps.PATIENCE,
             "REFILLS": int(refill is not False),
-            "FEW_IDLE": warps.FEW_IDLE,
+            "ONE_IDLE_IN": warps.ONE_IDLE_IN,
             "MOST_WASTED": warps.MOST_WASTED,
             "MOST_IDLE": warps.MOST_IDLE,
             "SCATTERED_SAVE": warps.cost_of_scattered_save(lowered) if own_loop == "saving" else 0,
@@ -114,7 +115,7 @@ class CudaSource(PooledWriter):
     def _methods(self) -> dict[str, list[str]]:
         program = self.lowered.program
         place = "ring[slot][{}][threadIdx.x]" if self.ring else "in.saved[(slot * ROWS + {}) * in.n + row]"
-        return {
+        methods = {
             **self.named_blocks(),
             **self._control(),
             "store_saved": self.store("saved", place),
@@ -122,6 +123,10 @@ class CudaSource(PooledWriter):
                 line for name in program.results for line in self.store(name, f"in.{name}[{{}} * in.n + row]")
             ],
         }
+        if self.lowered.sums_products:
+            methods["store_saved"] = products.adding(self, "in.n")
+            methods["store_results"] += products.storing(self, "in.saved")
+        return methods
 
     def _control(self) -> dict[str, list[str]]:
         """The methods that run the blocks of a step and its detours."""

@@ -4,14 +4,14 @@ Its blocks are the pull-backs of the solve's own, so it differentiates the very 
 lengths held. They are written in the solve's variables, and each that they turn out to read gets a place on the tape.
 
 A gradient is summed in a variable of each trajectory. That of a large shared matrix would not fit in registers, so the
-two factors of each of its terms are stored instead, and one matrix product then sums them over steps and trajectories.
+two factors of each of its terms are outputs instead, and a matrix product sums them over steps and trajectories.
 """
 
 from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from solvers.gradients.reversal import PASS, point_of_pass, reversed_step
@@ -19,7 +19,7 @@ from solvers.gradients.tape import KIND, RECORDED, SAVES_PASSED, SLOTS, afterwar
 from solvers.gradients.values import Key, Value
 from solvers.stepping.build import Builder
 from solvers.stepping.clock import FALSE, TRUE
-from solvers.stepping.program import BEHIND, STEPPING, Block, Frame, Program, block_of, then
+from solvers.stepping.program import BEHIND, STEPPING, Block, Frame, Product, Program, block_of, then
 from solvers.stepping.summaries import squares
 from solvers.tracing.adjoints import OuterProduct, pull_back
 from solvers.tracing.graph import (
@@ -124,6 +124,7 @@ class _AdjointBuilder:
         outputs = {"saved": tuple(factors) or (nothing,), "totals": tuple(blocks["finish"]) or (nothing,)}
         detours = tuple((flag, name) for name, flag in flags.items() if name != "advance")
         program = Program(self.solve.dtype, blocks, detours, outputs, adaptive=False, has_saves=True, stride=1)
+        program = dataclasses.replace(program, products=tuple(_products(factored)))
         return Adjoint(*self._reading_tape(program.pruned()), list(self.totals), factored, len(self.points) or 1)
 
     def _reading_tape(self, program: Program) -> tuple[Program, list[Node]]:
@@ -245,6 +246,14 @@ class _AdjointBuilder:
         (start,) = self.system.at(self.clock.of_span("t0"), u0, self.model.start(u0))
         _, block = self._pulled([(start, _bar(self.u))], [])
         return {_bar(total): where(_IS_SOLVED, block.get(total, total), 0) for total in self.totals.values()}
+
+
+def _products(factored: Sequence[Factored]) -> Iterator[Product]:
+    left = 0
+    for matrix, rows, terms in factored:
+        right, columns = left + terms * rows, matrix.size // rows
+        yield from (Product(left + term * rows, right + term * columns, rows, columns) for term in range(terms))
+        left = right + terms * columns
 
 
 def _is_left_to_host(node: Node) -> bool:

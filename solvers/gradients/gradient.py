@@ -11,6 +11,7 @@ import numpy as np
 
 from solvers.device_arrays import to_numpy
 from solvers.errors import warn
+from solvers.gradients.contraction import weighted_sum
 from solvers.gradients.inputs import replacements
 from solvers.gradients.modes import choose_mode
 from solvers.gradients.reverse import Reverse
@@ -118,7 +119,7 @@ class Gradient:
         """How the values change as some inputs change by `tangents`. It always uses forward mode."""
         run, runner, changes = self._run(self._with_tangents, self._replaced(inputs)), self._runner, {}
         n = self._request.n
-        with self.engine.context(), np.errstate(invalid="ignore"):
+        with self.engine.context():
             parts = [runner.zeros(0, n)]
             for each in self._request.independents:
                 size = len(each.elements)
@@ -126,8 +127,8 @@ class Gradient:
                 parts.append(runner.xp.broadcast_to(rows.reshape(-1, size).T, (size, n)))
             rates = runner.xp.concatenate(parts)[:, None]
             for key, value in run.solve.values.items():
-                terms = value.read(run.outputs, run.solve.copies)[:, 1:] * rates
-                changes[key] = self._as_value(key, runner.xp.where(rates == 0, 0.0, terms).sum(1), 0.0)
+                derivatives = value.read(run.outputs, run.solve.copies)[:, 1:]
+                changes[key] = self._as_value(key, weighted_sum(runner.xp, derivatives, rates, (1,)), 0.0)
         return changes
 
     def jacobians(self, inputs: Mapping[str, Any] | None) -> tuple[Linearisation, dict[Key, Any]]:
@@ -204,8 +205,8 @@ class Gradient:
         xp, parts, gradients, row = self._runner.xp, [], {}, 0
         with self.engine.context(), np.errstate(invalid="ignore"):
             for key, rows in cotangents.items():
-                terms = run.solve.values[key].read(run.outputs, run.solve.copies)[:, 1:] * rows[:, None]
-                parts.append(xp.where(rows[:, None] == 0, 0.0, terms).sum((0, 2)))
+                derivatives = run.solve.values[key].read(run.outputs, run.solve.copies)[:, 1:]
+                parts.append(weighted_sum(xp, derivatives, rows[:, None], (0, 2)))
             total = sum(parts[1:], parts[0]) if parts else self._runner.zeros(run.solve.copies - 1, self._request.n)
             if run.statuses.any_failed:
                 total = xp.where(succeeded(run.statuses.codes), total, 0.0)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+
 from solvers.request import Request
 from solvers.traced_model import Model
 from solvers.tracing.scalarize import scalar_cost
@@ -29,8 +31,13 @@ def choose_mode(request: Request, model: Model, wanted: str = "auto") -> str:
     each = _STIFF_DIRECTION if method.family == "stiff" else _DIRECTION
     forward = 1 + directions * each * (_SPILLING if size * (1 + directions) > _IN_REGISTERS else 1)
     stages = max(len(getattr(method, "b", ())), method.order)
-    step = stages * (scalar_cost(model.continuous_expressions) + stages * size)
+    step = stages * (_operations(model) + stages * size)
     return "forward" if forward <= _REVERSE + _TAPED_NUMBER * (size + _TAPED_BESIDE_STATE) / step else "reverse"
+
+
+@functools.lru_cache(maxsize=64)
+def _operations(model: Model) -> int:
+    return scalar_cost(model.continuous_expressions)
 
 
 def _obstacle_to_reverse(model: Model) -> str | None:

@@ -59,7 +59,10 @@ class Sweeps:
             raise ValueError(f"reverse mode in float32 is limited to {_LONGEST_IN_FLOAT32:,} steps; use float64")
         kind, itemsize = runner.device.partition(":")[0], np.dtype(runner.dtype).itemsize
         copies = 2 if runner.backend in ("jax", "torch") else 1  # of the factors, to multiply them
-        entry = itemsize * (self.tape.rows("saved") + copies * self.adjoint.passes * program.rows("saved"))
+        factors = program.rows("saved") * (
+            0 if runner.engine_of(program).lowered.sums_products else copies * self.adjoint.passes
+        )
+        entry = itemsize * (self.tape.rows("saved") + factors)
         fixed = itemsize * 2 * program.rows("totals") + runner.engine_of(program).working_bytes
         fixed += itemsize * self.tape.log_entries * self.tape.rows("logged") if self.tape.log_entries else 0
         room = min(MOST_BYTES[kind], n * (length * entry + fixed))
@@ -136,7 +139,8 @@ class Sweeps:
             undone = runner.run(adjoint, inputs | segment, rows, slots)
             del segment
             with runner.engine.context():
-                more = self._products(undone["saved"])
+                is_summed = runner.engine_of(adjoint).lowered.sums_products
+                more = (self._of_blocks if is_summed else self._products)(undone["saved"])
                 products = [old + new for old, new in zip(products, more, strict=True)] if products else more
         with runner.engine.context():
             return Sums(length, [*self._totals(undone["totals"]), *products], status[0], solved[0], all_solved)
@@ -158,6 +162,13 @@ class Sweeps:
             totals.append((over_all if node.shared else rows)[first : first + node.size])
             first += node.size
         return totals
+
+    def _of_blocks(self, saved: Any) -> list[Any]:
+        products, first, sums = [], 0, saved.sum(0)
+        for matrix, _, terms in self.adjoint.factored:
+            own, first = sums[first : first + terms * matrix.size], first + terms * matrix.size
+            products.append(own.reshape(terms, -1, 1).sum(0) if terms > 1 else own)
+        return products
 
     def _products(self, saved: Any) -> list[Any]:
         products, first, (slots, _, n) = [], 0, saved.shape

@@ -50,7 +50,7 @@ def with_direct_saves(program: Program) -> Program:
 
 
 def _without_copies(program: Program) -> Program:
-    """A save lies in an accepted step, whose end and last stage are the state and the slope, unless a detour follows."""
+    """A save lies in an accepted step, whose end and last stage are the state and the slope if no detour follows."""
     if program.detours:
         return program
     step = program.blocks["conclude" if program.passes else "advance"]

@@ -19,6 +19,7 @@ from solvers.columns import Column, copied
 from solvers.compiling import no_garbage_collection
 from solvers.device_arrays import contiguous
 from solvers.lowering.teams.board import Board
+from solvers.lowering.teams.products import room_for_sums
 from solvers.memo import MOST_BYTES, Memo
 from solvers.stepping.program import Program
 from solvers.tracing.graph import (
@@ -76,6 +77,11 @@ class Lowered:
     tables: list[Node]
     columns: list[Node]
     board: Board | None  # if a team of threads shares each trajectory
+
+    @property
+    def sums_products(self) -> bool:
+        """Whether `saved` holds sums of the program's `products`, end to end, as blocks x elements x 1."""
+        return bool(self.board and self.board.tile)
 
     @functools.cached_property
     def types(self) -> dict[str, Any]:
@@ -140,7 +146,11 @@ class Lowered:
     def output_shapes(self, batch: Batch) -> dict[str, tuple[tuple[int, ...], Any]]:
         """Each output's type and shape: rows x trajectories, after the slots of `saved` or the entries of `logged`."""
         leading = {"saved": (batch.slots,), "logged": (self.program.log_entries,)}
-        return {name: ((*leading.get(name, ()), rows, batch.n), dtype) for name, rows, dtype in self._outputs}
+        shapes = {name: ((*leading.get(name, ()), rows, batch.n), dtype) for name, rows, dtype in self._outputs}
+        if (board := self.board) and self.sums_products:
+            blocks, room = -(-batch.n // board.lanes), board.lanes * room_for_sums(self.program, board)
+            shapes["saved"] = (blocks, room, 1), self.types[REAL]
+        return shapes
 
 
 @functools.lru_cache(maxsize=128)

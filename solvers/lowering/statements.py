@@ -95,6 +95,13 @@ class Writer(abc.ABC):
             self._listed += len(words)
         return self._offsets[packed]
 
+    def fresh_lines(self) -> list[str]:
+        """The list that statements go to from now on."""
+        self._lines: list[str] = []
+        self._depth = 0
+        self._names: dict[Node, str] = {}
+        return self._lines
+
     def emit(self, statement: str) -> None:
         self._lines.append("    " * self._depth + statement)
 
@@ -149,9 +156,7 @@ class Writer(abc.ABC):
         return total
 
     def block(self, block: Block) -> list[str]:
-        self._lines: list[str] = []
-        self._depth = 0
-        self._names: dict[Node, str] = {}
+        self.fresh_lines()
         self._free = list(self._scratch)
         nodes = ordered(block.values())
         if waypoints := self.lowered.program.waypoints:
@@ -284,12 +289,12 @@ class Writer(abc.ABC):
 
     def store(self, output: str, place: str) -> list[str]:
         """Statements that copy an output to `place`, in which `{}` stands for the row."""
-        self._lines, self._depth, self._names, row = [], 0, {}, 0
+        lines, row = self.fresh_lines(), 0
         for part in self.lowered.program.outputs[output]:
             with self._each_element(part.size) as (i, store):
                 store(place.format(row if part.size == 1 else f"({row} + {i})"), self.at(part, i))
             row += part.size
-        return self._lines
+        return lines
 
     def integer(self, value: str) -> str:
         """Names an index that is the same for all trajectories."""

@@ -22,7 +22,7 @@ from solvers.tracing.operations import FUNCTIONS, SPECIAL_FUNCTIONS
 
 PATIENCE = 16  # bursts that its threads sit out, in all, before a refill is worth its cost
 # A warp that saves often counts the steps that its threads sit out, in all.
-FEW_IDLE = 4  # in each of its steps, which going apart would not mend
+ONE_IDLE_IN = 8  # threads, which going apart would not mend
 MOST_WASTED, MOST_IDLE = 256, 64  # before it goes apart; and from then on, before a refill
 _SCATTERED_NUMBER = 160  # float64 operations, which take as long as writing one number on its own
 # Host and kernel share a few words: the count of rows taken and, in a cache line of its own, the request to stop.

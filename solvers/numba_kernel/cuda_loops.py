@@ -182,7 +182,7 @@ def solve({arguments}):
                 countdown = numpy.int32(countdown - 1)
                 @poll
                 if {refills} and not apart:
-                    wasted = numpy.int32(max(wasted, numpy.int32(0)) + cuda.warpsize - {few_idle} - busy)
+                    wasted = numpy.int32(max(wasted, numpy.int32(0)) + {busy_enough} - busy)
                     apart = wasted > {most_wasted}
                 if apart or not any_in_warp(v_behind & (slot == written)):
                     break

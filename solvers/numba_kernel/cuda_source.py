@@ -8,6 +8,7 @@ from typing import Any
 
 from solvers.lowering import warps
 from solvers.lowering.lower import VALUE_TYPES, Lowered
+from solvers.lowering.teams import products
 from solvers.lowering.teams.board import WARP
 from solvers.lowering.teams.pooled import PooledWriter
 from solvers.numba_kernel import cuda_loops
@@ -81,6 +82,9 @@ class CudaPythonSource(PythonWriter, PooledWriter):
         blocks["store_results"] = [
             line for name in program.results for line in self.store(name, self.element(name, "{} * n + row"))
         ]
+        if self.lowered.sums_products:
+            blocks["store_saved"] = products.adding(self, "n")
+            blocks["store_results"] += products.storing(self, "saved")
         return blocks
 
     def _module(self, blocks: Mapping[str, list[str]], setup: list[str], imports: set[str], top: list[str]) -> str:
@@ -120,7 +124,7 @@ class CudaPythonSource(PythonWriter, PooledWriter):
             "burst": warps.burst(self.lowered),
             "patience": warps.PATIENCE,
             "refills": self.refills,
-            "few_idle": warps.FEW_IDLE,
+            "busy_enough": WARP - WARP // warps.ONE_IDLE_IN,
             "most_wasted": warps.MOST_WASTED,
             "most_idle": warps.MOST_IDLE,
             "scattered_save": self.own_loop == "saving" and warps.cost_of_scattered_save(self.lowered),

@@ -47,6 +47,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from solvers.tracing.graph import Node, const, ordered, spread, substitute, variable, where
 from solvers.tracing.operations import BOOL, INT, REAL, Op
@@ -55,6 +56,15 @@ Block = dict[Node, Node]
 BEHIND, STALE, PLAIN = variable("behind", BOOL), variable("stale", BOOL), variable("plain", INT)
 STEPPING, POSITION = variable("stepping", BOOL), variable("position", INT)
 SAVING, SLOT, PROBING = variable("saving", BOOL), variable("slot", INT), variable("probing", BOOL)
+
+
+class Product(NamedTuple):
+    """The outer product of two runs of the rows of `saved`, summed over the slots and the trajectories."""
+
+    left: int  # where each starts
+    right: int
+    rows: int  # and their lengths
+    columns: int
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,6 +82,7 @@ class Program:
     passes: tuple[str, ...] = ()
     logs_in: str = "fire"  # the detour that writes the log
     waypoints: tuple[Node, ...] = ()  # values within `advance`, in an order that keeps few alive at once; only a hint
+    products: tuple[Product, ...] = ()  # if they are all that is wanted of `saved`, which a team may replace with them
 
     @property
     def variables(self) -> list[Node]:

@@ -35,8 +35,8 @@ class HostEngine(Engine):
     def create(program, threads=None):
         return HostEngine(lower_for_gpu(program, threads, TEAM_LANES))
 
-    def __init__(self, lowered):
-        self.lowered, self.source = lowered, CudaSource(lowered, BLOCK_SIZE)
+    def __init__(self, lowered, refill=None):
+        self.lowered, self.source = lowered, CudaSource(lowered, BLOCK_SIZE, refill)
         with tempfile.TemporaryDirectory() as folder:
             library = Path(folder, "kernel.so")
             command = ["g++", "-xc++", "-Og", "-shared", "-fPIC", "-Werror=double-promotion", "-o", library, "-"]

@@ -13,6 +13,7 @@ from solvers.gradients import NO_TICKET, Gradient, reversal, sweeps
 from solvers.request import Request
 from solvers.solution import on_host
 from tests.solvers.test_sensitivities import CPU, differences
+from tests.solvers.test_teams import team_of  # noqa: F401
 
 DEFAULTS = {name: parameter.default for name, parameter in inspect.signature(prepare).parameters.items()}
 MODES = ["forward", "reverse"]
@@ -85,6 +86,22 @@ def test_a_network_against_differences_of_scipy(target):
             return np.sum(cotangents["u"] * [solve_ivp(network, (0, 1), u0, **settings).y.T for u0 in starts])
 
         assert_allclose(np.sum(on_host(found[name]) * direction), differences(loss, 0.0, 1e-4), rtol=1e-3)
+
+
+LINEAR = ODE(lambda t, u, W1: W1 @ u, STARTS[0], (0, 1), {"W1": WEIGHTS["W1"][:10]})
+
+
+@pytest.mark.parametrize(
+    ("problem", "members"), [(NETWORK, 9), (NETWORK, 16), (LINEAR, 16)], ids=["wide tiles", "small tiles", "terms"]
+)
+def test_a_team_sums_the_gradient_of_a_shared_matrix_in_its_kernel(team_of, problem, members):  # noqa: F811
+    arguments = {"u0": STARTS, "sensitivities": ["W1", "W2"] if problem is NETWORK else ["W1"], "method": "bs3"}
+    alone, team = (gradient_of(problem, "reverse", target, **arguments) for target in (CPU, team_of(members)))
+    cotangents = random_cotangents(alone)
+    expected, found = (gradient.pull_back(None, cotangents) for gradient in (alone, team))
+    assert any(engine.lowered.sums_products for engine in team._runner._engines.values())
+    for name, value in expected.items():
+        assert_allclose(on_host(found[name]), value, rtol=1e-5, atol=1e-7)
 
 
 @pytest.mark.parametrize("fewest_rows", [1, 4], ids=["chunks", "checkpoints"])

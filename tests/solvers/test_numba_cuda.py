@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose
 from solvers import ODE, SDE, Event, backends, prepare, solve
 from solvers.lowering.gpu import lower_for_gpu
 from solvers.tracing.operations import FUNCTIONS
+from tests.solvers.test_gradients import NETWORK, TRAINING, gradient_of, random_cotangents
 from tests.solvers.test_specialised_teams import pathway
 
 pytest.importorskip("numba_cuda")
@@ -108,6 +109,15 @@ def test_flags_too_many_for_local_memory_join_the_workspace(source_of, compiled)
 
 def test_a_stiff_network_written_as_a_loop_over_reactions(source_of, compiled):
     assert ".entry" in compiled(source_of(ODE(reactions_one_by_one, np.ones(66), (0, 1)), None, method="rosenbrock23"))
+
+
+def test_a_team_that_sums_products_compiles(compiled):
+    gradient = gradient_of(NETWORK, "reverse", **TRAINING | {"method": "bs3", "rtol": 1e-3})
+    gradient.pull_back(None, random_cotangents(gradient))
+    (adjoint,) = (program for program in gradient._runner._engines if program.products)
+    lowered = lower_for_gpu(adjoint, 4)
+    assert lowered.sums_products
+    assert "fma.rn.f64" in compiled(CudaPythonSource(lowered))
 
 
 def test_a_specialised_team_compiles(source_of, compiled):

@@ -31,6 +31,7 @@ class Board:
     places: int  # numbers for each of them
     resident: int = MOST_THREADS  # threads that should share a multiprocessor, and so its registers
     specialised: tuple[str, ...] = ()  # the blocks after which each member runs one of its own; all come masked
+    tile: tuple[int, int] | None = None  # each thread's part of the program's `products`, if the block sums them
 
     @property
     def threads(self) -> int:

@@ -14,6 +14,7 @@ from solvers.lowering.teams import registers
 from solvers.lowering.teams.board import MOST_THREADS, WARP, posted, rounds, whole_warps, with_board
 from solvers.lowering.teams.dealing import Dealer, Team, UnsuitedError, dealt
 from solvers.lowering.teams.pooled import lower_pooled
+from solvers.lowering.teams.products import with_products
 from solvers.stepping.program import Block, Program
 from solvers.tracing.graph import Node, ordered
 from solvers.tracing.operations import Op
@@ -54,7 +55,7 @@ def _in_registers(program: Program, budget: int, threads: int | None, lanes: int
             return None
         team, length = best
         program = program.without_cruise() if length > _LONGEST_TWICE else program
-        dealt_program, board = with_board(dealt(program, team), team, lanes)
+        dealt_program, board = with_products(*with_board(dealt(program, team), team, lanes))
     except UnsuitedError:
         return None
     return hoisted(dealt_program, flat=True, board=board)
