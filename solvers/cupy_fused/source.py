@@ -32,8 +32,8 @@ class CudaSource(PooledWriter):
         program = lowered.program
         real = "float" if program.dtype == "float32" else "double"
         self.types = {REAL: real, ROUGH: "float", INT: "int", BITS: "unsigned", BOOL: "bool"}
-        own_loop, self.ring = warps.own_loop(lowered, refill), warps.ring_slots(lowered, block_size)
-        self.takes_rows = own_loop is not None
+        own_loop, self.ring = warps.own_loop(lowered, block_size, refill), warps.ring_slots(lowered, block_size)
+        self.takes_rows = own_loop in warps.TAKING_ROWS
         loop = f"{own_loop}_loop.cu" if own_loop else "staged_loop.cu" if program.passes else "loop.cu"
         self.pointers = {
             "signals": "unsigned",
@@ -65,11 +65,10 @@ class CudaSource(PooledWriter):
             "BLOCKS": warps.fewest_blocks(lowered) or int(program.adaptive and loop == "loop.cu"),
             "BURST": warps.burst(lowered),
             "PATIENCE": warps.PATIENCE,
-            "REFILLS": int(refill is not False),
             "ONE_IDLE_IN": warps.ONE_IDLE_IN,
             "MOST_WASTED": warps.MOST_WASTED,
             "MOST_IDLE": warps.MOST_IDLE,
-            "SCATTERED_SAVE": warps.cost_of_scattered_save(lowered) if own_loop == "saving" else 0,
+            "SCATTERED_SAVE": warps.cost_of_scattered_save(lowered) if own_loop == "parting" else 0,
             "POLLS": int(polls),
             "BURSTS_PER_POLL": warps.steps_per_poll(lowered) // warps.burst(lowered),
             "FIRST_POLL": warps.steps_to_first_poll(lowered),

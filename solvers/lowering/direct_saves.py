@@ -11,7 +11,7 @@ import functools
 import operator
 from typing import NamedTuple
 
-from solvers.stepping.program import STALE, Program
+from solvers.stepping.program import STALE, Block, Program
 from solvers.tracing.graph import Node, const, fold, ordered, rebuild, substitute
 from solvers.tracing.operations import Op
 from solvers.tracing.scalarize import scalar_cost
@@ -35,30 +35,29 @@ def with_direct_saves(program: Program) -> Program:
     """It keeps its coefficients where they cost less, and where they evaluate the model."""
     if "dense" not in program.blocks or not program.adaptive:
         return program
-    program = _without_copies(program)
-    dense = {target: value for target, value in program.blocks["dense"].items() if target is not STALE}
+    blocks = _without_copies(program)
+    dense = {target: value for target, value in blocks.pop("dense").items() if target is not STALE}
     stages = {x: _Sum({x: const(1)}) for x in ordered(dense.values()) if x.op == Op.VARIABLE and x.size > 1}
     sums = dict(zip(dense, fold(list(dense.values()), _rule, stages), strict=True))
     if not all(isinstance(each, _Sum) for each in sums.values()):
         return program
-    sample = program.blocks["sample"]
+    sample = blocks["sample"]
     direct = dict(zip(sample, map(_value, fold(list(sample.values()), _rule, sums)), strict=True))
     if _SAVES_IN_A_STEP * (scalar_cost(direct.values()) - scalar_cost(sample.values())) > scalar_cost(dense.values()):
         return program
-    blocks = {name: block for name, block in program.blocks.items() if name != "dense"}
     return dataclasses.replace(program, blocks=blocks | {"sample": direct}).pruned()
 
 
-def _without_copies(program: Program) -> Program:
+def _without_copies(program: Program) -> dict[str, Block]:
     """A save lies in an accepted step, whose end and last stage are the state and the slope if no detour follows."""
     if program.detours:
-        return program
+        return dict(program.blocks)
     step = program.blocks["conclude" if program.passes else "advance"]
     holders = {value.args[1]: x for x, value in step.items() if x.name in ("u", "slope") and value.op == Op.WHERE}
     copies = {target: holders[value] for target, value in step.items() if value in holders}
     blocks = {name: program.blocks[name] for name in ("dense", "sample")}
     blocks = {name: dict(zip(x, substitute(list(x.values()), copies), strict=True)) for name, x in blocks.items()}
-    return dataclasses.replace(program, blocks={**program.blocks, **blocks}).pruned()
+    return {**program.blocks, **blocks}
 
 
 def _rule(node: Node, args: list[Node | _Sum]) -> Node | _Sum:

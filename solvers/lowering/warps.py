@@ -1,11 +1,12 @@
 """Keeps a warp's threads busy when their trajectories take different steps. Both GPU kernels follow it.
 
-A warp runs as long as its slowest thread. So threads stay on the device, and take their trajectories from a counter.
-Where those save once, a thread that has finished soon takes the next.
+A warp runs as long as its slowest thread, so adaptive steps have three loops of their own:
 
-Where they save often, a warp begins by keeping together, since a slot is written fastest by all its threads at once.
-Those that are ahead hold their saves in a ring in shared memory. Once its threads have waited for longer than separate
-writes would have taken, the warp goes apart: each writes its own saves, and takes another trajectory when it is done.
+    refilling   For one save. Threads stay on the device, and one that has finished takes the next row from a counter.
+    ring        For many. Threads step together, since a slot is written fastest by all at once. Those that are ahead
+                hold their saves in a ring in shared memory.
+    parting     It begins as the ring does. Once its threads have waited for longer than separate writes would have
+                taken, the warp goes apart: each thread writes its own saves, and is refilled.
 """
 
 from __future__ import annotations
@@ -20,8 +21,9 @@ from solvers.lowering.teams.board import MOST_BYTES, WARP
 from solvers.tracing.graph import ordered
 from solvers.tracing.operations import FUNCTIONS, SPECIAL_FUNCTIONS
 
+TAKING_ROWS = ("refilling", "parting")
 PATIENCE = 16  # bursts that its threads sit out, in all, before a refill is worth its cost
-# A warp that saves often counts the steps that its threads sit out, in all.
+# A warp that may go apart counts the steps that its threads sit out, in all.
 ONE_IDLE_IN = 8  # threads, which going apart would not mend
 MOST_WASTED, MOST_IDLE = 256, 64  # before it goes apart; and from then on, before a refill
 _SCATTERED_NUMBER = 160  # float64 operations, which take as long as writing one number on its own
@@ -31,20 +33,31 @@ _BEFORE_POLLING, _BETWEEN_POLLS = 2**14, 2**18  # operations
 _BRIEF_THREAD, _BRIEF_MULTIPROCESSOR = 2**22, 2**34  # operations, which take either a few tenths of a second at most
 _MOST_RESIDENT = 2048  # threads on a multiprocessor
 _WORTH_THINNING = range(2, 8)  # warps whose spills fill the cache
-_SHORT_STEP, _LONG_STEP = 600, 2500  # operations
+_SHORT_STEP, _COSTLY_STEP, _LONG_STEP = 600, 1000, 2500  # operations
+_CROWDING_STATE = 64  # bytes
 _RINGS = (16, 8, 4)  # slots
 
 
-def own_loop(lowered: Lowered, refill: bool | None) -> str | None:
-    """`"refilling"` or `"saving"`, whose threads take rows from the counter; None for a trajectory each."""
+def own_loop(lowered: Lowered, block_size: int, refill: bool | None) -> str | None:
+    """The name of one of the loops above; None for the plain one."""
     program = lowered.program
     if not program.adaptive or program.passes or lowered.board:
         return None
+    if _is_worth_refilling(program) if refill is None else refill:
+        return "parting" if program.has_saves else "refilling"
+    return "ring" if ring_slots(lowered, block_size) else None
+
+
+def _is_worth_refilling(program: Program) -> bool:
+    """Its bookkeeping shows beside a short step. With saves there is more, which also takes registers."""
     if program.has_saves:
-        return "saving"
-    if refill is None:  # beside a short float32 step, the bookkeeping shows
-        refill = program.dtype == "float64" or size_of(program) > _SHORT_STEP
-    return "refilling" if refill else None
+        return step_cost(program) > _COSTLY_STEP and not _fills_registers(program)
+    return program.dtype == "float64" or size_of(program) > _SHORT_STEP
+
+
+def _fills_registers(program: Program) -> bool:
+    states = sum(x.name == "u" or x.name.removeprefix("u_").isdigit() for x in program.variables)
+    return states * np.dtype(program.dtype).itemsize >= _CROWDING_STATE
 
 
 def cost_of_scattered_save(lowered: Lowered) -> int:
@@ -94,7 +107,9 @@ def burst(lowered: Lowered) -> int:
 def ring_slots(lowered: Lowered, block_size: int) -> int:
     """How many saves a thread may be ahead of its warp; 0 if there is no use or no room for a ring."""
     program = lowered.program
-    if own_loop(lowered, None) != "saving" or not lowered.flat:
+    if not (program.adaptive and program.has_saves and lowered.flat and lowered.board is None) or program.passes:
+        return 0
+    if program.lands_on_saves and _fills_registers(program):  # its spills have a better use for the cache
         return 0
     each = program.rows("saved") * np.dtype(program.dtype).itemsize * block_size
     return next((slots for slots in _RINGS if slots * each <= MOST_BYTES), 0)

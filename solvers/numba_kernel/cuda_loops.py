@@ -156,7 +156,44 @@ def solve({arguments}):
 """
 
 # For trajectories that save often and take different steps; see lowering/warps.py.
-_SAVING = """
+_RING = """
+def solve({arguments}):
+    member, lane = 0, numpy.int32(cuda.threadIdx.x)
+    row = min(numpy.int64(cuda.blockIdx.x) * {rows} + lane, n - 1)
+    slot, written, slots = numpy.int32(0), numpy.int32(0), numpy.int32(slots)
+    @setup
+    @start
+    @aim
+    @first_look
+    while written < slots:
+        if v_behind:
+            while True:
+                @proceed
+                countdown = numpy.int32(countdown - 1)
+                @poll
+                if (not v_behind) | (slot > written):  # the warp waits only for its slowest
+                    break
+            if not v_behind:
+                @dense
+        last = numpy.int32(min(written + {ring}, slots))
+        while (slot < last) & (not v_behind):
+            @sample
+            @store_saved
+            slot = numpy.int32(slot + 1)
+            if slot < slots:
+                @aim
+        reached = slot
+        while not any_in_warp(reached == written):
+            slot = written
+            @write_out
+            written = numpy.int32(written + 1)
+        slot = reached
+    @finish
+    @store_results
+"""
+
+# The same, with or without the ring, for a warp that may go apart.
+_PARTING = """
 def solve({arguments}):
     member, lane = 0, numpy.int32(cuda.threadIdx.x)
     slot = written = slots = numpy.int32(slots)
@@ -181,7 +218,7 @@ def solve({arguments}):
                     @proceed
                 countdown = numpy.int32(countdown - 1)
                 @poll
-                if {refills} and not apart:
+                if not apart:
                     wasted = numpy.int32(max(wasted, numpy.int32(0)) + {busy_enough} - busy)
                     apart = wasted > {most_wasted}
                 if apart or not any_in_warp(v_behind & (slot == written)):
@@ -200,7 +237,7 @@ def solve({arguments}):
                 slot = written
                 @write_out
                 written = numpy.int32(written + 1)
-                if {refills} and not apart:
+                if not apart:
                     wasted = numpy.int32(wasted - {scattered_save})
             slot = reached
             working = count_in_warp(written < slots)
@@ -211,4 +248,4 @@ def solve({arguments}):
             taken = next_row(signals, n)
 """
 
-KERNELS = {"alone": _ALONE, "teams": _TEAMS, "refilling": _REFILLING, "saving": _SAVING}
+KERNELS = {"alone": _ALONE, "teams": _TEAMS, "refilling": _REFILLING, "ring": _RING, "parting": _PARTING}

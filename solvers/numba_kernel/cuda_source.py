@@ -26,8 +26,8 @@ class CudaPythonSource(PythonWriter, PooledWriter):
     def __init__(self, lowered: Lowered, refill: bool | None = None) -> None:
         super().__init__(lowered)
         program, board = lowered.program, lowered.board
-        self.own_loop, self.ring = warps.own_loop(lowered, refill), warps.ring_slots(lowered, BLOCK_SIZE)
-        self.takes_rows, self.refills = self.own_loop is not None, refill is not False
+        self.own_loop, self.ring = warps.own_loop(lowered, BLOCK_SIZE, refill), warps.ring_slots(lowered, BLOCK_SIZE)
+        self.takes_rows = self.own_loop in warps.TAKING_ROWS
         self.saved_rows = program.rows("saved")
         self.rows, self.threads = (board.lanes, board.threads) if board else (BLOCK_SIZE, BLOCK_SIZE)
         blocks = warps.fewest_blocks(lowered)
@@ -123,11 +123,10 @@ class CudaPythonSource(PythonWriter, PooledWriter):
             "ring": self.ring,
             "burst": warps.burst(self.lowered),
             "patience": warps.PATIENCE,
-            "refills": self.refills,
             "busy_enough": WARP - WARP // warps.ONE_IDLE_IN,
             "most_wasted": warps.MOST_WASTED,
             "most_idle": warps.MOST_IDLE,
-            "scattered_save": self.own_loop == "saving" and warps.cost_of_scattered_save(self.lowered),
+            "scattered_save": self.own_loop == "parting" and warps.cost_of_scattered_save(self.lowered),
         }
 
     def _test(self, flag: Node) -> str:

@@ -157,6 +157,7 @@ class Builder:
             self.events.log_entries,
             self.switches.fixed_times,
             passes=tuple(passes),
+            lands_on_saves=self.lands,
         )
 
     def start(self, v: Frame) -> None:

@@ -1,4 +1,4 @@
-// The loop of loop.cu for trajectories that save often and take different steps; see lowering/warps.py.
+// The loop of ring_loop.cu, with or without its ring, for a warp that may go apart; see lowering/warps.py.
 
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS) solve(const Arguments in) {
     Trajectory path;
@@ -21,7 +21,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS) solve(const Argume
             while (const int busy = __popc(__ballot_sync(WHOLE_WARP, path.v_behind))) {
                 if (path.v_behind) path.proceed(in, row);
                 poll.after(1);
-                if (REFILLS && !apart) {
+                if (!apart) {
                     wasted = maximum(wasted, 0) + warpSize - warpSize / ONE_IDLE_IN - busy;
                     apart = wasted > MOST_WASTED;
                 }
@@ -42,7 +42,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS) solve(const Argume
                 auto* saved = in.saved + (long long)written * ROWS * n + row;
                 for (int i = 0; i < ROWS; ++i, saved += n) *saved = ring[written & (RING - 1)][i][threadIdx.x];
 #endif
-                if (REFILLS && !apart) wasted -= SCATTERED_SAVE;
+                if (!apart) wasted -= SCATTERED_SAVE;
             }
             const int working = __popc(__ballot_sync(WHOLE_WARP, written < slots));
             idle += working ? warpSize - working : MOST_IDLE;
