@@ -8,7 +8,7 @@ import importlib
 import importlib.util
 import math
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from types import ModuleType
 from typing import Any
 
@@ -16,22 +16,24 @@ import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 from numpy.typing import NDArray
 
+from solvers.memo import Memo
+
 MOST_DOWNLOADED = 4096  # numbers; fewer are quicker to deal with on the host
 _DLPACK_CUDA = (2, 13)  # a device's own memory, and managed memory
 _CLASSES = {"cupy": "ndarray", "torch": "Tensor", "jax": "Array"}
-_LIBRARIES: dict[type, str | None] = {float: None, int: None}
+_LIBRARIES = Memo[str | None]()  # by class
 
 
 def library_of(value: Any) -> str | None:
     """`"numpy"`, `"cupy"`, `"torch"` or `"jax"`; None for anything but their arrays."""
     kind = type(value)
-    if kind not in _LIBRARIES:
+    if (library := _LIBRARIES.get(kind, "")) == "":
         found = (name for name, base in _CLASSES.items() if isinstance(value, getattr(sys.modules.get(name), base, ())))
         library = "numpy" if isinstance(value, (np.ndarray, np.generic)) else next(found, None)
-        if library in (None, "jax"):  # whether one of JAX's tracers is an array depends on more than its class
-            return library
-        _LIBRARIES[kind] = library
-    return _LIBRARIES[kind]
+        # Whether one of JAX's tracers is an array depends on more than its class.
+        is_tracer = isinstance(value, getattr(sys.modules.get("jax.core"), "Tracer", ()))
+        return library if is_tracer else _LIBRARIES.keep(kind, library)
+    return library
 
 
 def is_foreign(value: Any) -> bool:
@@ -161,26 +163,6 @@ def contiguous(array: Any, dtype: Any = None, copy: bool = False) -> Any:
     if library == "jax":
         return sys.modules["jax"].numpy.array(array, dtype, copy=copy)
     return array.astype(dtype or array.dtype, order="C", copy=copy)
-
-
-def parts_on_host(arrays: Sequence[Any], part_of: Callable[[Any], Any]) -> list[NDArray[Any]]:
-    """A small part of each, with one download for the `DeviceRows` that share a library, a GPU and a type."""
-    parts, groups = [], dict[Any, list[int]]()
-    for i, array in enumerate(arrays):
-        if type(array) is DeviceRows:
-            groups.setdefault((library_of(array.array), gpu_of(array.array), array.dtype), []).append(i)
-            array = array.array
-        parts.append(part_of(array))
-    for (library, _, _), places in groups.items():
-        if library != "torch":
-            for i in places:
-                parts[i] = to_numpy(parts[i])
-            continue
-        joined, start = to_numpy(sys.modules["torch"].cat([parts[i].reshape(-1) for i in places])), 0
-        for i in places:
-            size = math.prod(parts[i].shape)
-            parts[i], start = joined[start : start + size].reshape(parts[i].shape), start + size
-    return parts
 
 
 class DeviceRows(NDArrayOperatorsMixin):

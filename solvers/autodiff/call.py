@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
-from solvers.device_arrays import contiguous, converted, cupy_view
+from solvers.device_arrays import contiguous, converted
 from solvers.gradients import Gradient
 from solvers.problem import ODE, SDE
 from solvers.request import Request
@@ -53,17 +53,6 @@ def shares_stream(gradient: Gradient, gpu: int | None) -> bool:
     """Whether the back end's arrays are CuPy's on the caller's GPU, and so `in_stream` can write to the caller's."""
     engine = gradient.engine
     return engine.gpu is not None and engine.gpu.index == gpu and gradient.backend in ("cupy", "numba")
-
-
-def copy_to(gradient: Gradient, address: int, array: Any, dtype: Any) -> None:
-    """Writes one of the back end's results to the caller's contiguous memory, in the stream that they share."""
-    cupy, gpu = gradient.engine.xp, gradient.engine.gpu
-    assert gpu
-    if array.flags.c_contiguous and array.dtype == dtype:  # the driver takes a quarter of CuPy's time
-        with gpu.current():
-            gpu.start_copy(address, array.data.ptr, array.nbytes, cupy.cuda.get_current_stream(gpu.index).ptr)
-    else:
-        cupy_view(cupy, gpu.index, address, array.shape, dtype)[...] = array
 
 
 @contextlib.contextmanager

@@ -8,8 +8,8 @@ from typing import Any
 
 import torch
 
-from solvers.autodiff.call import Call, copy_to, handed_over, in_stream, shares_stream
-from solvers.device_arrays import dtype_name
+from solvers.autodiff.call import Call, handed_over, in_stream, shares_stream
+from solvers.device_arrays import cupy_view, dtype_name
 from solvers.gradients import Gradient, Key
 
 
@@ -38,8 +38,8 @@ def _tensor(gradient: Gradient, array: Any, dtype: str, device: Any) -> Any:
     """One of the back end's results as a tensor of the caller's own."""
     if not shares_stream(gradient, _gpu(device)):
         return handed_over(gradient, array, torch, dtype)
-    tensor = torch.empty(array.shape, dtype=getattr(torch, dtype), device=device)
-    copy_to(gradient, tensor.data_ptr(), array, dtype)
+    tensor, cupy = torch.empty(array.shape, dtype=getattr(torch, dtype), device=device), gradient.engine.xp
+    cupy_view(cupy, device.index, tensor.data_ptr(), array.shape, dtype)[...] = array
     return tensor
 
 

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.experimental.buffer_callback import buffer_callback
 
-from solvers.autodiff.call import copy_to, handed_over, in_stream, shares_stream
+from solvers.autodiff.call import handed_over, in_stream, shares_stream
 from solvers.autodiff.jax_jacobians import contracted
 from solvers.autodiff.jax_task import Task
 from solvers.backends import why_unavailable
@@ -140,7 +140,7 @@ class _GpuBuffers:
                 if isinstance(array, np.ndarray):  # the ticket
                     self.lend(target, gradient).fill(array.item())
                 else:
-                    copy_to(gradient, address_of(target), array, target.dtype)
+                    self.lend(target, gradient).reshape(array.shape)[...] = array
             return
         with gradient.engine.context():
             arrays = [contiguous(array, target.dtype) for target, array in zip(targets, arrays, strict=True)]

@@ -22,6 +22,7 @@ MOST_BYTES = {"cpu": 2**23 * max(usable_cores(), 2), "cuda": 2**35}  # of tape a
 FEWEST_ROWS = {"cpu": 64, "cuda": 2**13}  # below which checkpoints cost less than an idle device
 _SURELY_FITS = 2**28  # bytes
 _FITTED: dict[tuple[str, str], int] = {}  # bytes that were free before; asking a GPU can take milliseconds
+_SIDE_BY_SIDE = 32  # partial sums, since CuPy gives a sum with few results few multiprocessors
 _VERDICTS = ("status", "solved")
 _LONGEST_IN_FLOAT32 = 2**24  # entries, which the tape counts in its own precision
 
@@ -140,7 +141,7 @@ class Sweeps:
             del segment
             with runner.engine.context():
                 is_summed = runner.engine_of(adjoint).lowered.sums_products
-                more = (self._of_blocks if is_summed else self._products)(undone["saved"])
+                more = (self._of_partial_sums if is_summed else self._products)(undone["saved"])
                 products = [old + new for old, new in zip(products, more, strict=True)] if products else more
         with runner.engine.context():
             return Sums(length, [*self._totals(undone["totals"]), *products], status[0], solved[0], all_solved)
@@ -163,8 +164,10 @@ class Sweeps:
             first += node.size
         return totals
 
-    def _of_blocks(self, saved: Any) -> list[Any]:
-        products, first, sums = [], 0, saved.sum(0)
+    def _of_partial_sums(self, saved: Any) -> list[Any]:
+        side_by_side = math.gcd(len(saved), _SIDE_BY_SIDE)
+        sums = saved.reshape(len(saved) // side_by_side, -1).sum(0).reshape(side_by_side, -1, 1).sum(0)
+        products, first = [], 0
         for matrix, _, terms in self.adjoint.factored:
             own, first = sums[first : first + terms * matrix.size], first + terms * matrix.size
             products.append(own.reshape(terms, -1, 1).sum(0) if terms > 1 else own)

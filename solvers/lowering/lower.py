@@ -19,7 +19,7 @@ from solvers.columns import Column, copied
 from solvers.compiling import no_garbage_collection
 from solvers.device_arrays import contiguous
 from solvers.lowering.teams.board import Board
-from solvers.lowering.teams.products import room_for_sums
+from solvers.lowering.teams.products import shape_of_sums
 from solvers.memo import MOST_BYTES, Memo
 from solvers.stepping.program import Program
 from solvers.tracing.graph import (
@@ -80,7 +80,7 @@ class Lowered:
 
     @property
     def sums_products(self) -> bool:
-        """Whether `saved` holds sums of the program's `products`, end to end, as blocks x elements x 1."""
+        """Whether `saved` holds sums of the program's `products`, end to end, as partial sums x elements x 1."""
         return bool(self.board and self.board.tile)
 
     @functools.cached_property
@@ -147,9 +147,8 @@ class Lowered:
         """Each output's type and shape: rows x trajectories, after the slots of `saved` or the entries of `logged`."""
         leading = {"saved": (batch.slots,), "logged": (self.program.log_entries,)}
         shapes = {name: ((*leading.get(name, ()), rows, batch.n), dtype) for name, rows, dtype in self._outputs}
-        if (board := self.board) and self.sums_products:
-            blocks, room = -(-batch.n // board.lanes), board.lanes * room_for_sums(self.program, board)
-            shapes["saved"] = (blocks, room, 1), self.types[REAL]
+        if self.board and self.sums_products:
+            shapes["saved"] = (*shape_of_sums(self.program, self.board, batch.n), 1), self.types[REAL]
         return shapes
 
 

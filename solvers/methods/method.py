@@ -49,6 +49,10 @@ class Method(abc.ABC):
         """Estimates of the interpolant's error at some points, where `step.error` does not vouch for it."""
         return []
 
+    def waypoints(self, system: System, t: Node, u: Node, h: Node, step: Step) -> list[Node]:
+        """Values of the step in an order that keeps few alive at once, if nothing reads its stages afterwards."""
+        return []
+
 
 def interpolate(start: Node, end: Node, q: Sequence[Node], theta: Node) -> Node:
     """`start + θ (end - start) + θ (1 - θ) Σ q[m] (2θ - 1)^m`.

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 from typing import NamedTuple
 
+import numpy as np
 from numpy.polynomial import Polynomial
 
 from solvers.methods.coefficients import Numbers, Rows
@@ -17,6 +18,7 @@ from solvers.tracing.operations import Op
 from solvers.tracing.sparse_lu import lu_sound
 
 MOST_STATES = 2048
+_CROWDED_STAGES = range(513, 1600)  # bytes. Fewer fit in a GPU thread's registers anyway, and more never do.
 _CHECKED_POINTS = (0.27, 0.71)  # two, since the error changes sign within a step
 
 
@@ -67,6 +69,20 @@ class Rosenbrock(Method):
         checks = self.passes(with_checks=True)[len(self.c) :]
         factors = self.factor(system, t, u, h)
         return [self._solved(system, t, u, h, factors, each, step.stages) for each in checks]
+
+    def waypoints(self, system: System, t: Node, u: Node, h: Node, step: Step) -> list[Node]:
+        """Once the later stages need fewer sums than there are earlier ones, it keeps those sums in their place."""
+        passes, stages = self.passes(with_checks=False), step.stages
+        if len(stages) * u.size * np.dtype(system.dtype).itemsize not in _CROWDED_STAGES:
+            return []
+        waypoints = [self.factor(system, t, u, h)[0]]
+        for done, stage in enumerate(stages, 1):
+            sums = [combine(each.coupling, stages[:done]) for each in passes[done:]]
+            sums = list(dict.fromkeys(sums + [combine(each.a, stages[:done], onto=u) for each in passes[done:]]))
+            waypoints.append(stage)
+            if len(sums) < done:
+                waypoints += [total[k] for k in range(u.size) for total in sums if total.size > k]
+        return waypoints
 
     def factor(self, system: System, t: Node, u: Node, h: Node) -> Factored:
         return system.factor(t, u, apply(Op.RECIPROCAL, h) * (1 / self.gamma))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import abc
+import dataclasses
 import functools
 from collections.abc import Sequence
 from typing import Any
@@ -22,6 +23,8 @@ FLAT_BUDGET, CRUISE_BUDGET = 6400, 1200
 
 @functools.lru_cache(maxsize=128)
 def lowered_for_numba(program: Program) -> Lowered:
+    if program.waypoints:  # a CPU spills in any order, and does so best in LLVM's
+        program = dataclasses.replace(program, waypoints=())
     if size_of(program) > CRUISE_BUDGET:
         program = program.without_cruise()
     if size_of(program) > FLAT_BUDGET:

@@ -73,6 +73,7 @@ class AdaptiveClock(Clock):
         if step.slope is None or not self.keeps_slope:
             step = self.method.step(system, t, v.u, h, system.f(t, v.u))
         checks = self.method.inner_errors(system, t, v.u, h, step) if self.demands.reads_between_steps else []
+        self.waypoints = self.method.waypoints(system, t, v.u, h, step)
         self.conclude(v, step, checks)
 
     def conclude(self, v: Frame, step: Step, inner_errors: Sequence[Node]) -> None:

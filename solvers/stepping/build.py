@@ -157,6 +157,7 @@ class Builder:
             self.events.log_entries,
             self.switches.fixed_times,
             passes=tuple(passes),
+            waypoints=() if self.watches_steps or "dense" in blocks else tuple(self.clock.waypoints),
             lands_on_saves=self.lands,
         )
 

@@ -54,6 +54,7 @@ class Clock(abc.ABC):
         rhs = with_clocks_as_time(system, rhs) if timing.adaptive else rhs
         self.switches = Switches(system, [rhs, *others], *map(self.of_span, ("t0", "t1", "direction")))
         self.stage_count = 0
+        self.waypoints: list[Node] = []  # of its step, as the method gives them
 
     def of_span(self, name: str, dtype: str = REAL) -> Node:
         return given(name, dtype, shared=not self.timing.spans_vary)

@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from solvers.device_arrays import parts_on_host
 from solvers.errors import TraceError
 from solvers.tracing.batched import evaluate_batch
 from solvers.tracing.graph import Node
@@ -93,10 +92,6 @@ def _effect_of_rounding(node: Node, leaves: Mapping[Node, Array], found: Array) 
     return 4 * np.where(np.isfinite(found), largest, 0)
 
 
-def _sample(x: Array) -> Array:
-    return x if x.shape[0] * x.shape[1] < 64 else x[:: x.shape[0] // 64 + 1, :: x.shape[1] // 64 + 1]
-
-
 class Checked:
     """The range of inputs that a trace was checked for, as far as a sample of them shows."""
 
@@ -109,7 +104,7 @@ class Checked:
 
         The range may be exceeded by `slack` times each input's largest magnitude.
         """
-        samples = parts_on_host(inputs, _sample)
+        samples = [x if x.size < 64 else x[:: len(x) // 64 + 1, :: x.shape[1] // 64 + 1] for x in inputs]
         contents = [x.tobytes() for x in samples]
         if contents == self._last:
             return

@@ -92,7 +92,7 @@ LINEAR = ODE(lambda t, u, W1: W1 @ u, STARTS[0], (0, 1), {"W1": WEIGHTS["W1"][:1
 
 
 @pytest.mark.parametrize(
-    ("problem", "members"), [(NETWORK, 9), (NETWORK, 16), (LINEAR, 16)], ids=["wide tiles", "small tiles", "terms"]
+    ("problem", "members"), [(NETWORK, 9), (NETWORK, 32), (LINEAR, 16)], ids=["large tiles", "groups", "terms"]
 )
 def test_a_team_sums_the_gradient_of_a_shared_matrix_in_its_kernel(team_of, problem, members):  # noqa: F811
     arguments = {"u0": STARTS, "sensitivities": ["W1", "W2"] if problem is NETWORK else ["W1"], "method": "bs3"}

@@ -24,6 +24,14 @@ MOST_THREADS = 512  # which leaves each 128 registers
 WARP = 32
 
 
+class Tile(NamedTuple):
+    """Each thread's part of an outer product, which it sums over one of `groups` of the lanes."""
+
+    down: int
+    across: int
+    groups: int
+
+
 @dataclass(frozen=True)
 class Board:
     team: Team
@@ -31,7 +39,7 @@ class Board:
     places: int  # numbers for each of them
     resident: int = MOST_THREADS  # threads that should share a multiprocessor, and so its registers
     specialised: tuple[str, ...] = ()  # the blocks after which each member runs one of its own; all come masked
-    tile: tuple[int, int] | None = None  # each thread's part of the program's `products`, if the block sums them
+    tile: Tile | None = None  # if the block sums the program's `products`
 
     @property
     def threads(self) -> int:

@@ -1,7 +1,7 @@
 """Has a block of dealt teams sum a program's `products` itself, so that their factors never reach the device's memory.
 
-At each slot the teams put `saved` on the board, and every thread adds all lanes' terms to its own tile of one product.
-In the end `saved` holds each block's sums.
+At each slot the teams put `saved` on the board, and every thread adds the terms of a group of lanes to its own tile of
+one product. In the end `saved` holds each group's sums.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from solvers.lowering.teams.board import MOST_BYTES, Board
+from solvers.lowering.teams.board import MOST_BYTES, Board, Tile
 from solvers.stepping.program import Program
 from solvers.tracing.graph import Node, const, variable
 from solvers.tracing.operations import INT, REAL, Op
@@ -21,8 +21,9 @@ from solvers.tracing.operations import INT, REAL, Op
 if TYPE_CHECKING:
     from solvers.lowering.teams.writing import TeamWriter
 
-_TILES = ((1, 1), (2, 1), (2, 2), (3, 2), (3, 3), (4, 3), (4, 4))  # rows and columns, all of which take registers
-_LANES_AT_ONCE = 4
+_TILES, _LARGE_TILES = ((2, 2), (3, 2), (3, 3)), ((4, 3), (4, 4))  # whose sums take registers
+_RESIDENT = 384  # threads, which leaves each the registers for that
+_LANES_AT_ONCE = 8
 
 
 def with_products(program: Program, board: Board) -> tuple[Program, Board]:
@@ -30,34 +31,36 @@ def with_products(program: Program, board: Board) -> tuple[Program, Board]:
     places = math.ceil(program.rows("saved") * _pitch(board) / board.lanes)
     if not program.products or places * board.lanes * np.dtype(program.dtype).itemsize > MOST_BYTES:
         return program, board
-    narrowest = min(min(each.rows, each.columns) for each in program.products)
-    fitting = (tile for tile in _TILES if max(tile) <= narrowest and len(_corners(program, tile)) <= board.threads)
-    if (tile := next(fitting, None)) is None:
+    if not (tiles := _fitting(program, board, _TILES) or _fitting(program, board, _LARGE_TILES)):
         return program, board
+    tile = min(tiles, key=lambda tile: (tile.down + tile.across) / tile.groups)  # the fewest reads
     start = program.blocks["start"] | dict.fromkeys(_sums(tile).values(), const(0))
     program = dataclasses.replace(program, blocks={**program.blocks, "start": start})
-    return program, dataclasses.replace(board, places=max(board.places, places), tile=tile)
+    return program, dataclasses.replace(board, places=max(board.places, places), resident=_RESIDENT, tile=tile)
 
 
-def room_for_sums(program: Program, board: Board) -> int:
-    """The numbers that a block's sums take for each of its lanes."""
-    return math.ceil(sum(each.rows * each.columns for each in program.products) / board.lanes)
+def shape_of_sums(program: Program, board: Board, n: int) -> tuple[int, int]:
+    """The groups of `n` trajectories, and the room for each one's sums, which is as much for each of its lanes."""
+    assert board.tile
+    elements = sum(each.rows * each.columns for each in program.products)
+    return math.ceil(n / board.lanes) * board.tile.groups, math.ceil(elements / board.lanes) * board.lanes
 
 
 def adding(writer: TeamWriter, n: str) -> list[str]:
     """The statements of one slot. `n` is the kernel's name for the number of trajectories."""
     board = writer.lowered.board
     assert board and board.tile
-    pitch, (down, across) = _pitch(board), board.tile
+    pitch, (down, across, groups) = _pitch(board), board.tile
     posting = writer.store("saved", writer.element("board", f"{{}} * {pitch} + lane"))
-    lines = writer.fresh_lines()
-    left, right, _, _ = _own_tile(writer, board)
-    remaining = f"({n} - {_first_row(board)})"  # the lanes past the last trajectory repeat it
-    choices = [writer.operation(Op.CAST, INT, [remaining]), writer.literal(board.lanes, INT)]
-    lanes = writer.integer(writer.operation(Op.WHERE, INT, [f"({remaining} < {board.lanes})", *choices]))
-    with writer.loop(0, lanes, unroll=_LANES_AT_ONCE) as k:
+    lines, span = writer.fresh_lines(), board.lanes // groups
+    group, left, right, _, _ = _own_tile(writer, board)
+    remaining = f"({n} - {_first_row(board)} - {group} * {span})"  # the lanes past the last trajectory repeat it
+    choices = [writer.operation(Op.CAST, INT, [remaining]), writer.literal(span, INT)]
+    lanes = writer.integer(writer.operation(Op.WHERE, INT, [f"({remaining} < {span})", *choices]))
+    left, right = (writer.integer(f"{first} * {pitch} + {group} * {span}") for first in (left, right))
+    with writer.loop(0, lanes, unroll=min(span, _LANES_AT_ONCE)) as k:
         lefts, rights = (
-            [writer.let(REAL, writer.element("board", f"({first} + {i}) * {pitch} + {k}")) for i in range(count)]
+            [writer.let(REAL, writer.element("board", f"{first} + {k} + {i * pitch}")) for i in range(count)]
             for first, count in ((left, down), (right, across))
         )
         for (i, j), total in _sums(board.tile).items():
@@ -67,14 +70,24 @@ def adding(writer: TeamWriter, n: str) -> list[str]:
 
 def storing(writer: TeamWriter, saved: str) -> list[str]:
     """The statements after the last slot. `saved` is the kernel's name for that output."""
-    program, board = writer.lowered.program, writer.lowered.board
+    board = writer.lowered.board
     assert board and board.tile
-    lines = writer.fresh_lines()
-    _, _, corner, width = _own_tile(writer, board)
+    lines, (groups, room) = writer.fresh_lines(), shape_of_sums(writer.lowered.program, board, board.lanes)
+    group, _, _, corner, width = _own_tile(writer, board)
+    first = f"{_first_row(board)} * {groups * room // board.lanes} + {group} * {room} + {corner}"
     for (i, j), total in _sums(board.tile).items():
-        place = f"{_first_row(board)} * {room_for_sums(program, board)} + {corner} + {width} * {i} + {j}"
-        writer.set(writer.element(saved, place), writer.variable(total))
+        writer.set(writer.element(saved, f"{first} + {width} * {i} + {j}"), writer.variable(total))
     return lines
+
+
+def _fitting(program: Program, board: Board, shapes: tuple[tuple[int, int], ...]) -> list[Tile]:
+    """Each with as many groups as there are threads for."""
+    narrowest, tiles = min(min(each.rows, each.columns) for each in program.products), []
+    for down, across in shapes:
+        count = sum(math.ceil(each.rows / down) * math.ceil(each.columns / across) for each in program.products)
+        if down <= narrowest and count <= board.threads:
+            tiles.append(Tile(down, across, min(board.lanes, 1 << (board.threads // count).bit_length() - 1)))
+    return tiles
 
 
 def _pitch(board: Board) -> int:
@@ -85,29 +98,25 @@ def _first_row(board: Board) -> str:
     return f"(row - (row & {board.lanes - 1}))"
 
 
-def _sums(tile: tuple[int, int]) -> dict[tuple[int, int], Node]:
-    return {(i, j): variable(f"product{i}_{j}") for i, j in np.ndindex(tile)}
-
-
-def _corners(program: Program, tile: tuple[int, int]) -> list[tuple[int, int, int, int]]:
-    """For each tile: its first row of either factor, its first place among the sums, and its product's width.
-
-    The last along each side overlaps its neighbour, whose sums it repeats.
-    """
-    corners, place = [], 0
-    for left, right, rows, columns in program.products:
-        starts = (
-            [min(start, size - side) for start in range(0, size, side)]
-            for size, side in zip((rows, columns), tile, strict=True)
-        )
-        corners += [(left + i, right + j, place + i * columns + j, columns) for i, j in itertools.product(*starts)]
-        place += rows * columns
-    return corners
+def _sums(tile: Tile) -> dict[tuple[int, int], Node]:
+    return {(i, j): variable(f"product{i}_{j}") for i, j in np.ndindex(tile.down, tile.across)}
 
 
 def _own_tile(writer: TeamWriter, board: Board) -> list[str]:
-    """Spare threads repeat the last."""
+    """The thread's group, its first row of either factor, its first place among the sums, and its product's width.
+
+    The last tile along each side overlaps its neighbour, and spare threads repeat the last of all.
+    """
     assert board.tile
-    corners = _corners(writer.lowered.program, board.tile)
-    corners += corners[-1:] * (board.threads - len(corners))
-    return [writer.integer(writer.listed(column, f"member * {board.lanes} + lane")) for column in np.array(corners).T]
+    (down, across, groups), corners, place = board.tile, [], 0
+    for left, right, rows, columns in writer.lowered.program.products:
+        starts = itertools.product(_starts(rows, down), _starts(columns, across))
+        corners += [(left + i, right + j, place + i * columns + j, columns) for i, j in starts]
+        place += rows * columns
+    tiles = [(group, *corner) for group in range(groups) for corner in corners]
+    tiles += tiles[-1:] * (board.threads - len(tiles))
+    return [writer.integer(writer.listed(column, f"member * {board.lanes} + lane")) for column in np.array(tiles).T]
+
+
+def _starts(size: int, side: int) -> list[int]:
+    return [min(start, size - side) for start in range(0, size, side)]
