@@ -26,7 +26,7 @@ _LIBRARIES = Memo[str | None]()  # by class
 
 def library_of(value: Any) -> str | None:
     """`"numpy"`, `"cupy"`, `"torch"` or `"jax"`; None for anything but their arrays."""
-    kind = type(value)
+    kind: type = type(value)
     if (library := _LIBRARIES.get(kind, "")) == "":
         found = (name for name, base in _CLASSES.items() if isinstance(value, getattr(sys.modules.get(name), base, ())))
         library = "numpy" if isinstance(value, (np.ndarray, np.generic)) else next(found, None)

@@ -19,7 +19,7 @@ from harness.workers import contenders
 from harness.workers.pool import require_workers
 from problems import own
 
-_FOR_A_CORPUS = ("models", "states", "stratified", "end", "references", "references_only")
+_FOR_A_CORPUS = ("models", "states", "stratified", "per_band", "end", "references", "references_only")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -58,6 +58,7 @@ def _add_corpus(parser: argparse.ArgumentParser) -> None:
     interval = sweeps.argument_type(lambda text: sweeps.numbers(text, "LOW:HIGH"))
     flag("--states", type=interval, metavar="LOW:HIGH", help="only models of about this size")
     flag("--stratified", action="store_true", help="only a fixed sample, of six models from each band of sizes")
+    flag("--per-band", type=options.whole, metavar="N", help="that sample, with this many from each band")
     flag("--end", type=options.positive, metavar="TIME", help="of the span (default: 100)")
     flag("--references", type=Path, metavar="FOLDER", help="where reference answers are kept, or were put")
     flag("--references-only", action="store_true", help="make the references, for a machine without libRoadRunner")

@@ -15,7 +15,7 @@ from harness.experiments import bench
 from harness.experiments.corpus import entries, summary
 from harness.experiments.corpus.answers import Question
 from harness.experiments.corpus.contest import Failure
-from harness.experiments.corpus.files import ModelFile, find_models, stratified
+from harness.experiments.corpus.files import PER_BAND, ModelFile, find_models, stratified
 from harness.experiments.corpus.running import CorpusRun, Settings
 from harness.results import provenance
 from harness.results.loading import in_checkout, results_folder, scratch_folder
@@ -116,7 +116,7 @@ def _models(arguments: argparse.Namespace) -> list[ModelFile]:
         if not any(fnmatch.fnmatchcase(model.id, pattern) for model in models):
             raise ValueError(f"--models: no id matches {pattern!r}; --list shows them, such as {models[0].id!r}")
     low, high = arguments.states or (0, float("inf"))
-    models = stratified(models) if arguments.stratified else stratified(models, None)
+    models = stratified(models, arguments.per_band or (PER_BAND if arguments.stratified else None))
     patterns = arguments.models or ["*"]
     models = [m for m in models if low <= m.size <= high and any(fnmatch.fnmatchcase(m.id, p) for p in patterns)]
     if not models:

@@ -37,8 +37,9 @@ def with_direct_saves(program: Program) -> Program:
         return program
     blocks = _without_copies(program)
     dense = {target: value for target, value in blocks.pop("dense").items() if target is not STALE}
-    stages = {x: _Sum({x: const(1)}) for x in ordered(dense.values()) if x.op == Op.VARIABLE and x.size > 1}
-    sums = dict(zip(dense, fold(list(dense.values()), _rule, stages), strict=True))
+    stages = (x for x in ordered(dense.values()) if x.op == Op.VARIABLE and x.size > 1)
+    sums: dict[Node, Node | _Sum] = {stage: _Sum({stage: const(1)}) for stage in stages}
+    sums = dict(zip(dense, fold(list(dense.values()), _rule, sums), strict=True))
     if not all(isinstance(each, _Sum) for each in sums.values()):
         return program
     sample = blocks["sample"]

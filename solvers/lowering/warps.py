@@ -12,12 +12,14 @@ A warp runs as long as its slowest thread, so adaptive steps have three loops of
 from __future__ import annotations
 
 import functools
+import re
 
 import numpy as np
 
 from solvers.lowering.counting import step_cost
 from solvers.lowering.lower import Batch, Lowered, size_of
 from solvers.lowering.teams.board import MOST_BYTES, WARP
+from solvers.stepping.program import Program
 from solvers.tracing.graph import ordered
 from solvers.tracing.operations import FUNCTIONS, SPECIAL_FUNCTIONS
 
@@ -56,7 +58,7 @@ def _is_worth_refilling(program: Program) -> bool:
 
 
 def _fills_registers(program: Program) -> bool:
-    states = sum(x.name == "u" or x.name.removeprefix("u_").isdigit() for x in program.variables)
+    states = sum(x.size for x in program.variables if re.fullmatch(r"u(_\d+)?", x.name))  # whole, or in components
     return states * np.dtype(program.dtype).itemsize >= _CROWDING_STATE
 
 

@@ -44,7 +44,7 @@ def corpus(tmp_path):
     return folder
 
 
-def test_the_sample_is_fixed_and_covers_the_bands(tmp_path):
+def test_the_sample_is_fixed_and_covers_the_bands(tmp_path, capsys):
     for index in range(40):
         (tmp_path / f"{index}.xml").write_text(decay([3, 12, 40, 200][index % 4]))
     sample = stratified(find_models(tmp_path))
@@ -52,6 +52,8 @@ def test_the_sample_is_fixed_and_covers_the_bands(tmp_path):
     for model in set(find_models(tmp_path)) - set(sample):
         model.path.unlink()
     assert stratified(find_models(tmp_path)) == sample
+    assert main(["bench", "--corpus", str(tmp_path), "--per-band", "2", "--list"]) == 0
+    assert [line.split()[0] for line in capsys.readouterr().out.splitlines()] == [model.id for model in sample[:8]]
 
 
 @given(st.floats(-3, 3), st.floats(0.8, 1.2))

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from problems.own import SBML
 
-__all__ = ["BANDS", "ModelFile", "band_of", "find_models", "stratified"]
+__all__ = ["BANDS", "PER_BAND", "ModelFile", "band_of", "find_models", "stratified"]
 
 BANDS = (8, 16, 32, 64, 128)  # the most states of each band but the last
 PER_BAND = 6
