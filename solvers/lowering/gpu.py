@@ -7,7 +7,7 @@ import functools
 
 import numpy as np
 
-from solvers.lowering.counting import cost_of
+from solvers.lowering.counting import cost_of, step_cost
 from solvers.lowering.direct_saves import with_direct_saves
 from solvers.lowering.lower import Lowered, size_of
 from solvers.lowering.statements import lower_for_kernel
@@ -26,7 +26,7 @@ _MOST_UNROLLED_VECTORS = 1000  # operations in a step, each of which becomes a l
 # Words of a step's variables that suit one thread. Not all are alive at once, so this exceeds its 255 registers.
 _THREAD_WORDS = 470
 _STIFF_THREAD_WORDS = 380  # a stiff step needs nearly all of its own to the end
-_WITH_WAYPOINTS = 500  # unless it keeps a few sums in place of its stages
+_WITH_WAYPOINTS, _LIGHT_STEP = 500, 5500  # words and operations, if it keeps a few sums in place of its stages
 _WITH_SEARCH = 1.5  # times the words, where a team must keep its last step to search it for events
 _WARPS = (2, 4, 8)  # in a specialised team; eight of them fill a multiprocessor's registers
 _LONG_VECTOR, _FEW_RUNS = 8, 3
@@ -54,7 +54,9 @@ def _specialised(unrolled: Program, rolled: Program, lanes: int, shared_bytes: i
     """None where the unrolled step fits a thread, where members can all run the same code, and past the budget."""
     factors = [node for node in rolled.blocks["advance"].values() if node.op == Op.LU_FACTOR]
     words = _step_words(rolled, factors)
-    most = _WITH_WAYPOINTS if unrolled.waypoints else _STIFF_THREAD_WORDS if factors else _THREAD_WORDS
+    most = _STIFF_THREAD_WORDS if factors else _THREAD_WORDS
+    if unrolled.waypoints and step_cost(unrolled) <= _LIGHT_STEP:
+        most = _WITH_WAYPOINTS
     if words <= most and size_of(unrolled) <= FLAT_BUDGET:
         return None
     if not factors and _is_regular(_nodes(rolled, "stage")):
