@@ -43,8 +43,10 @@ def sample(call: Callable[[], object], duration: float) -> tuple[tuple[float, ..
     """Samples of a call that has already run once, filling about `duration` seconds, and the runs in each."""
     first = seconds(call)
     if first >= 10 * WARM_UP:  # too long for the clocks' ramp to show in it
-        count = _count(duration, first)
-        return (first, *(seconds(call) for _ in range(count - 1))), 1
+        others = [seconds(call) for _ in range(_count(duration, first) - 1)]
+        if others and min(others) < first / 2:  # it was still compiling something
+            return sample(call, duration)
+        return (first, *others), 1
     warm, until = first, time.perf_counter() + WARM_UP - first
     while time.perf_counter() < until:
         warm = seconds(call)

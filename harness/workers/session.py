@@ -85,6 +85,8 @@ class Session:
         return (peak() or 0) + planned if planned else peak()
 
     def measure(self, duration: float) -> dict[str, Any]:
+        if self.workload.gradient:  # the second may take another way than the first, and compile for it
+            self.solve.run()
         samples, runs = timing.sample(self.solve.run, duration)
         download, upload, whole = _median(self.download), _median(self.solve.upload), None
         if min(samples) < SLOWEST_WHOLE_SOLVE:

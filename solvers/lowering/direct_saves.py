@@ -16,7 +16,7 @@ from solvers.tracing.graph import Node, const, fold, ordered, rebuild, substitut
 from solvers.tracing.operations import Op
 from solvers.tracing.scalarize import scalar_cost
 
-_SAVES_IN_A_STEP = 2  # up to which it must be no dearer
+_OF_FEW, _OF_MANY = 2, 3  # saves in a step, up to which it must be no dearer
 
 
 class _Sum(NamedTuple):
@@ -44,7 +44,8 @@ def with_direct_saves(program: Program) -> Program:
         return program
     sample = blocks["sample"]
     direct = dict(zip(sample, map(_value, fold(list(sample.values()), _rule, sums)), strict=True))
-    if _SAVES_IN_A_STEP * (scalar_cost(direct.values()) - scalar_cost(sample.values())) > scalar_cost(dense.values()):
+    saves = _OF_MANY if program.has_many_saves else _OF_FEW
+    if saves * (scalar_cost(direct.values()) - scalar_cost(sample.values())) > scalar_cost(dense.values()):
         return program
     return dataclasses.replace(program, blocks=blocks | {"sample": direct}).pruned()
 

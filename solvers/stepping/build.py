@@ -63,7 +63,7 @@ class Builder:
         extremes = [summary.expression for summary in model.summaries if summary.kind in ("minimum", "maximum")]
         self.searches = bool(watched) and system.noise is None
         self.watches_steps = bool(watched or extremes)
-        self.lands = timing.has_few_saves and not self.watches_steps
+        self.lands = timing.can_land_on_saves and not self.watches_steps
         demands = Demands(
             expressions=(*model.continuous_expressions, *extremes),
             rewinds=self.searches and any(event.interrupts for event in watched),
@@ -159,6 +159,7 @@ class Builder:
             passes=tuple(passes),
             waypoints=() if self.watches_steps or "dense" in blocks else tuple(self.clock.waypoints),
             lands_on_saves=self.lands,
+            has_many_saves=timing.has_many_saves,
         )
 
     def start(self, v: Frame) -> None:

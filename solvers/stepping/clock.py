@@ -29,7 +29,8 @@ class Timing:
     has_stops: bool
     has_saves: bool
     saves_between_steps: bool  # said only of a method that has to check its interpolant
-    has_few_saves: bool  # so that such a method does better to end a step on each
+    can_land_on_saves: bool  # and such a method does better to end a step on each
+    has_many_saves: bool  # said only of adaptive steps
     spans_vary: bool  # or their stops
     saves_vary: bool
 

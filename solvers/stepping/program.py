@@ -83,6 +83,7 @@ class Program:
     logs_in: str = "fire"  # the detour that writes the log
     waypoints: tuple[Node, ...] = ()  # values within `advance`, in an order that keeps few alive at once; only a hint
     lands_on_saves: bool = False  # so that each save takes a step at least
+    has_many_saves: bool = False  # so that a step is likely to pass several
     products: tuple[Product, ...] = ()  # if they are all that is wanted of `saved`, which a team may replace with them
 
     @property

@@ -98,7 +98,8 @@ class Timetable:
             has_stops=has_stops,
             has_saves=saveat is not None,
             saves_between_steps=saves_between_steps,
-            has_few_saves=saves_between_steps and settings.dt is None and self._can_land_on(targets),
+            can_land_on_saves=saves_between_steps and settings.dt is None and self._can_land_on(targets),
+            has_many_saves=settings.dt is None and len(targets) > _FEW_SAVES,
             spans_vary=t0.size > 1,
             saves_vary=targets.shape[1] > 1,
         )

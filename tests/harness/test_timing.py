@@ -27,6 +27,17 @@ def test_sampling_on_a_simulated_clock(monkeypatch, cost, count, runs):
     assert per_sample == pytest.approx(runs, abs=1 if runs > 1 else 0)
 
 
+def test_a_late_compilation_is_no_sample(monkeypatch):
+    clock, costs = SimpleNamespace(now=0.0), iter([0.15])
+    monkeypatch.setattr(timing, "time", SimpleNamespace(perf_counter=lambda: clock.now))
+
+    def call():
+        clock.now += next(costs, 0.004)
+
+    samples, _ = timing.sample(call, 0.1)
+    assert samples == pytest.approx([0.004] * timing.MOST)
+
+
 @settings(derandomize=True, deadline=None)
 @given(st.floats(1e-6, 1), st.floats(1e-10, 1e-2), st.integers(2, 9))
 def test_a_prediction_never_exceeds_the_true_cost_and_is_within_the_size_step(latency, each, count):

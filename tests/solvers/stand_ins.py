@@ -32,8 +32,8 @@ class HostEngine(Engine):
 
     @staticmethod
     @functools.cache
-    def create(program, threads=None):
-        return HostEngine(lower_for_gpu(program, threads, TEAM_LANES))
+    def create(program, threads=None, refill=None):
+        return HostEngine(lower_for_gpu(program, threads, TEAM_LANES), refill)
 
     def __init__(self, lowered, refill=None):
         self.lowered, self.source = lowered, CudaSource(lowered, BLOCK_SIZE, refill)

@@ -109,7 +109,8 @@ def test_little_memory_changes_nothing(kernel, monkeypatch, fewest_rows):
     gradient = gradient_of(NETWORK, "reverse", kernel, **TRAINING | {"method": "bs3", "rtol": 1e-5})
     cotangents = random_cotangents(gradient)
     expected, plans, plan = gradient.pull_back(None, cotangents), [], sweeps.Sweeps.plan
-    monkeypatch.setitem(sweeps.MOST_BYTES, kernel["device"], 300_000)
+    # A GPU's team stores no factors.
+    monkeypatch.setitem(sweeps.MOST_BYTES, kernel["device"], 300_000 if kernel["device"] == "cpu" else 70_000)
     monkeypatch.setitem(sweeps.FEWEST_ROWS, kernel["device"], fewest_rows)
     monkeypatch.setattr(sweeps.Sweeps, "plan", lambda *arguments: plans.append(plan(*arguments)) or plans[-1])
     for name, found in gradient.pull_back(None, cotangents).items():

@@ -98,12 +98,18 @@ def launch(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("team", "arguments"),
-    [(1, LONG["fixed"]), (1, LONG["adaptive"]), (1, {**LONG["adaptive"], "saveat": [1e7]}), (2, LONG["adaptive"])],
-    ids=["fixed", "refilling", "ring", "team"],
+    ("team", "refill", "arguments"),
+    [
+        (1, None, LONG["fixed"]),
+        (1, True, LONG["adaptive"]),
+        *((1, refill, {**LONG["adaptive"], "saveat": [1e7]}) for refill in (False, True)),
+        (2, None, LONG["adaptive"]),
+    ],
+    ids=["fixed", "refilling", "ring", "parting", "team"],
 )
-def test_each_cuda_loop_stops_when_asked(kernel_on_host, stand_in, launch, team, arguments):
-    prepared = prepare(SPRINGS, **SWEEP, **arguments, **stand_in(lambda program: HostEngine.create(program, team)))
+def test_each_cuda_loop_stops_when_asked(kernel_on_host, stand_in, launch, team, refill, arguments):
+    target = stand_in(lambda program: HostEngine.create(program, team, refill))
+    prepared = prepare(SPRINGS, **SWEEP, **arguments, **target)
     kernel = launch(prepared)
     for _ in range(2):
         assert_stops(lambda: kernel(0))

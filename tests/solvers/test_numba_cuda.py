@@ -49,12 +49,12 @@ def source_of(monkeypatch):
     def hand_over(backend, device, program, options):
         raise ProgramBuiltError(program)
 
-    def source(problem, team=1, **arguments):
+    def source(problem, team=1, refill=None, **arguments):
         with monkeypatch.context() as patch, pytest.raises(ProgramBuiltError) as built:
             patch.setattr(backends, "choose", hand_over)
             prepare(problem, **arguments)
         (program,) = built.value.args
-        return CudaPythonSource(lower_for_gpu(program, team))
+        return CudaPythonSource(lower_for_gpu(program, team), refill)
 
     return source
 
@@ -82,6 +82,7 @@ def compiled(monkeypatch, tmp_path):
     [
         (DENSE, {}, "atom."),
         (DENSE, {"saveat": [0.5], "dtype": "float32"}, ".shared"),
+        (DENSE, {"saveat": [0.5], "refill": True}, "atom."),
         (DENSE, {"saveat": [0.5], "team": 2}, "ld.global.nc.v2"),
         (DENSE, {"events": {"e": Event(lambda t, u: u[0] - 2, record=3)}, "dt": 0.1}, "exit;"),
         (SDE(lambda t, u: -u, lambda t, u: u, [1], (0, 1)), {"method": "em", "dt": 0.1}, "mul.wide.u32"),
@@ -90,7 +91,18 @@ def compiled(monkeypatch, tmp_path):
         (ODE(lambda t, u: -u[::-1], np.ones(3000), (0, 1)), {}, "st.global.f64"),
         (ODE(lambda t, u: -u[::-1], np.ones(900), (0, 1)), {"method": "rosenbrock23", "team": 64}, "bar.sync"),
     ],
-    ids=["refilling", "ring", "team", "events", "noise", "functions", "float32 functions", "workspace", "pooled"],
+    ids=[
+        "refilling",
+        "ring",
+        "parting",
+        "team",
+        "events",
+        "noise",
+        "functions",
+        "float32 functions",
+        "workspace",
+        "pooled",
+    ],
 )
 def test_the_kernel_compiles(source_of, compiled, problem, arguments, expected):
     source = source_of(problem, **{"method": "bs3", **arguments})

@@ -30,7 +30,7 @@ def kernel_with(request, stand_in, kernel_on_host):
     def target(refill):
         if request.param != "kernel-on-host":
             return available(request.param, "cuda", refill=refill)
-        return stand_in(lambda program: HostEngine(lower_for_gpu(program), refill))
+        return stand_in(lambda program: HostEngine.create(program, refill=refill))
 
     return target
 
@@ -61,7 +61,7 @@ def test_a_thread_that_is_refilled_forgets_its_events_and_its_failure(kernel_wit
 
 @pytest.mark.parametrize(
     ("pairs", "method", "is_direct"),
-    [(1, "tsit5", False), (4, "tsit5", True), (4, "rodas5p", True), (4, "vern7", False)],
+    [(2, "tsit5", False), (4, "tsit5", True), (4, "rodas5p", True), (4, "vern7", False)],
 )
 def test_a_save_comes_straight_from_the_stages_where_that_is_cheaper(
     stand_in, kernel_on_host, pairs, method, is_direct
