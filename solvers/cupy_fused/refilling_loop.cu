@@ -4,7 +4,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS) solve(const Argume
     Trajectory path;
     path.v_behind = false;
     const unsigned n = in.n;
-    for (unsigned row = next_row(in.signals, n); __any_sync(WHOLE_WARP, row < n);) {
+    // Given `n` in place of `in.n`, the compiler schedules a short step a seventh slower.
+    for (unsigned row = next_row(in.signals, in.n); __any_sync(WHOLE_WARP, row < n);) {
         if (row < n && !path.v_behind) {
             path.start(in, row);
             path.aim(in, row);
@@ -22,7 +23,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS) solve(const Argume
             path.store_saved(in, row, 0);
             path.finish(in, row);
             path.store_results(in, row);
-            row = next_row(in.signals, n);
+            row = next_row(in.signals, in.n);
         }
     }
 }

@@ -16,7 +16,7 @@ from solvers.tracing.graph import Node, const, fold, ordered, rebuild, substitut
 from solvers.tracing.operations import Op
 from solvers.tracing.scalarize import scalar_cost
 
-_OF_FEW, _OF_MANY = 2, 3  # saves in a step, up to which it must be no dearer
+_SAVES_IN_A_STEP = 2  # up to which it must be no dearer
 
 
 class _Sum(NamedTuple):
@@ -32,8 +32,8 @@ class _Sum(NamedTuple):
 
 @functools.lru_cache(maxsize=128)
 def with_direct_saves(program: Program) -> Program:
-    """It keeps its coefficients where they cost less, and where they evaluate the model."""
-    if "dense" not in program.blocks or not program.adaptive:
+    """It keeps its coefficients where they cost less or serve many saves, and where they evaluate the model."""
+    if "dense" not in program.blocks or not program.adaptive or program.has_many_saves:
         return program
     blocks = _without_copies(program)
     dense = {target: value for target, value in blocks.pop("dense").items() if target is not STALE}
@@ -44,8 +44,7 @@ def with_direct_saves(program: Program) -> Program:
         return program
     sample = blocks["sample"]
     direct = dict(zip(sample, map(_value, fold(list(sample.values()), _rule, sums)), strict=True))
-    saves = _OF_MANY if program.has_many_saves else _OF_FEW
-    if saves * (scalar_cost(direct.values()) - scalar_cost(sample.values())) > scalar_cost(dense.values()):
+    if _SAVES_IN_A_STEP * (scalar_cost(direct.values()) - scalar_cost(sample.values())) > scalar_cost(dense.values()):
         return program
     return dataclasses.replace(program, blocks=blocks | {"sample": direct}).pruned()
 

@@ -53,7 +53,7 @@ def own_loop(lowered: Lowered, block_size: int, refill: bool | None) -> str | No
 def _is_worth_refilling(program: Program) -> bool:
     """Its bookkeeping shows beside a short step. With saves there is more, which also takes registers."""
     if program.has_saves:
-        return step_cost(program) > _COSTLY_STEP and not _fills_registers(program)
+        return step_cost(program) > _COSTLY_STEP and not (program.has_many_saves or _fills_registers(program))
     return program.dtype == "float64" or size_of(program) > _SHORT_STEP
 
 

@@ -60,16 +60,22 @@ def test_a_thread_that_is_refilled_forgets_its_events_and_its_failure(kernel_wit
 
 
 @pytest.mark.parametrize(
-    ("pairs", "method", "is_direct"),
-    [(2, "tsit5", False), (4, "tsit5", True), (4, "rodas5p", True), (4, "vern7", False)],
+    ("pairs", "method", "saves", "is_direct"),
+    [
+        (1, "tsit5", 20, False),
+        (4, "tsit5", 20, True),
+        (4, "dp5", 20, True),
+        (4, "tsit5", 40, False),
+        (4, "vern7", 9, False),
+    ],
 )
 def test_a_save_comes_straight_from_the_stages_where_that_is_cheaper(
-    stand_in, kernel_on_host, pairs, method, is_direct
+    stand_in, kernel_on_host, pairs, method, saves, is_direct
 ):
     programs = []
     target = stand_in(lambda program: programs.append(lower_for_gpu(program).program) or HostEngine.create(program))
     problem = ODE(lambda t, u: np.r_[-(u[:-1] ** 2), 0], 1 + np.arange(2 * pairs), (0, 1))
-    times = np.linspace(0, 1, 40)
+    times = np.linspace(0, 1, saves)
     sol = solve(problem, saveat=times, method=method, rtol=1e-8, **target)
     assert ("dense" not in programs[0].blocks) == is_direct
     assert_allclose(sol.u[0, :, :-1], 1 / (1 / problem.u0[:-1] + times[:, None]), rtol=1e-6)
