@@ -71,10 +71,11 @@ def _against_peers(hardware: str, rows: Sequence[Standing]) -> str:
 
 def _real_models(corpus: Corpus) -> str:
     """A peer's wins are counted among the models that it solved, which may be few."""
-    bests = {model: max(solved, key=lambda attempt: attempt.throughput) for model, solved in corpus.by_model.items()}
-    won = sum(best.ours for best in bests.values())
+    contested = [solved for solved in corpus.by_model.values() if any(not attempt.ours for attempt in solved)]
+    won = sum(max(solved, key=lambda attempt: attempt.throughput).ours for solved in contested)
     ours = {model: max((a.throughput for a in own if a.ours), default=0) for model, own in corpus.by_model.items()}
-    text = f"odefleet is the fastest on {won} of {len(bests)} real models, at one error."
+    text = f"odefleet is the fastest on {won} of {len(contested)} real models that a peer solved, at one error."
+    text = text if contested else f"odefleet solved {len(corpus.by_model)} real models, with no peer to compare."
     for peer, solved in grouped((a for a in corpus.solved if a.peer), lambda attempt: attempt.who).items():
         ahead = [attempt for attempt in solved if attempt.throughput > ours[attempt.entry.question]]
         leads = [attempt.throughput / ours[attempt.entry.question] for attempt in ahead if ours[attempt.entry.question]]

@@ -69,10 +69,16 @@ def test_first_answers_tell_the_devices_apart_and_leave_out_a_peer_with_few_mode
 
 def test_the_sentence_on_real_models_gives_each_peers_wins_among_those_that_it_solved():
     assert said(corpus=CORPUS) == [
-        "odefleet is the fastest on 1 of 3 real models, at one error. "
+        "odefleet is the fastest on 1 of 3 real models that a peer solved, at one error. "
         "libRoadRunner solves 2 and leads on 1. cubie solves 2 and leads on 1, by up to 3.0 times. "
         "The median first answer takes 2.00 s with odefleet cupy and 1.50 s with libRoadRunner."
     ]
+
+
+def test_a_model_that_no_peer_solved_is_no_win():
+    ours = [entry(model, "cupy/cuda", 1e-6) for model in "abc"]
+    assert "fastest on 1 of 1 real models" in said(corpus=[*ours, entry("a", "cubie/cuda", 2e-6)])[0]
+    assert said(corpus=ours)[0].startswith("odefleet solved 3 real models, with no peer to compare.")
 
 
 def test_the_profile_counts_a_failure_against_a_contender_but_not_a_model_that_it_was_never_given():
