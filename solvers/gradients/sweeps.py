@@ -60,11 +60,10 @@ class Sweeps:
             raise ValueError(f"reverse mode in float32 is limited to {_LONGEST_IN_FLOAT32:,} steps; use float64")
         kind, itemsize = runner.device.partition(":")[0], np.dtype(runner.dtype).itemsize
         copies = 2 if runner.backend in ("jax", "torch") else 1  # of the factors, to multiply them
-        factors = program.rows("saved") * (
-            0 if runner.engine_of(program).lowered.sums_products else copies * self.adjoint.passes
-        )
+        engine = runner.engine_of(program)
+        factors = 0 if engine.lowered.sums_products else copies * self.adjoint.passes * program.rows("saved")
         entry = itemsize * (self.tape.rows("saved") + factors)
-        fixed = itemsize * 2 * program.rows("totals") + runner.engine_of(program).working_bytes
+        fixed = itemsize * 2 * (program.rows("totals") + engine.lowered.sums_for_each) + engine.working_bytes
         fixed += itemsize * self.tape.log_entries * self.tape.rows("logged") if self.tape.log_entries else 0
         room = min(MOST_BYTES[kind], n * (length * entry + fixed))
         if room > _FITTED.get(key := (runner.backend, runner.device), _SURELY_FITS):

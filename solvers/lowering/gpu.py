@@ -41,13 +41,16 @@ def lower_for_gpu(
     # A step has more operations than words, so a short one fits, and its rolled twin need not be built.
     if program.rolled is None or size_of(program) <= _THREAD_WORDS:
         return lower_for_team(program, FLAT_BUDGET, team, lanes) or lower_for_kernel(program, FLAT_BUDGET)
-    if team is None and (
-        specialised := _specialised(program, with_direct_saves(program.rolled()), lanes, shared_bytes)
-    ):
+    if team is None and (specialised := _specialised(program, _rolled(program), lanes, shared_bytes)):
         return specialised
     if size_of(program) > FLAT_BUDGET and _is_slow_to_compile(_nodes(program, "advance")):
-        program = with_direct_saves(program.rolled())
+        program = _rolled(program)
     return lower_for_team(program, FLAT_BUDGET, team, lanes) or lower_for_kernel(program, FLAT_BUDGET)
+
+
+def _rolled(program: Program) -> Program:
+    assert program.rolled
+    return with_direct_saves(program.rolled())
 
 
 def _specialised(unrolled: Program, rolled: Program, lanes: int, shared_bytes: int) -> Lowered | None:

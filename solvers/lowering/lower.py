@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from itertools import islice
@@ -82,6 +83,13 @@ class Lowered:
     def sums_products(self) -> bool:
         """Whether `saved` holds sums of the program's `products`, end to end, as partial sums x elements x 1."""
         return bool(self.board and self.board.tile)
+
+    @property
+    def sums_for_each(self) -> int:
+        """How many numbers of those partial sums come to a trajectory."""
+        if not (self.board and self.sums_products):
+            return 0
+        return math.prod(shape_of_sums(self.program, self.board, self.board.lanes)) // self.board.lanes
 
     @functools.cached_property
     def types(self) -> dict[str, Any]:
