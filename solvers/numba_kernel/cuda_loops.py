@@ -42,6 +42,15 @@ while True:
         break
 """
 
+_DUE_SAVES = """
+while (slot < last) & (not v_behind):
+    @sample
+    @store_saved
+    slot = numpy.int32(slot + 1)
+    if slot < slots:
+        @aim
+"""
+
 _TRAJECTORY = """
 @start
 @first_look
@@ -103,7 +112,8 @@ def parts(program: Program) -> dict[str, str]:
     polling = {"look": _LOOK, "first_look": _FIRST_LOOK, "poll": _POLL}
     if program.passes:
         return {**polling, "trajectory": _IN_STAGES}
-    return {**polling, "steps": _CRUISING if "cruise" in program.blocks else _STEPPING, "trajectory": _TRAJECTORY}
+    steps = _CRUISING if "cruise" in program.blocks else _STEPPING
+    return {**polling, "steps": steps, "due_saves": _DUE_SAVES, "trajectory": _TRAJECTORY}
 
 
 _ALONE = """
@@ -176,12 +186,7 @@ def solve({arguments}):
             if not v_behind:
                 @dense
         last = numpy.int32(min(written + {ring}, slots))
-        while (slot < last) & (not v_behind):
-            @sample
-            @store_saved
-            slot = numpy.int32(slot + 1)
-            if slot < slots:
-                @aim
+        @due_saves
         reached = slot
         while not any_in_warp(reached == written):
             slot = written
@@ -226,12 +231,7 @@ def solve({arguments}):
             if steps & (not v_behind):
                 @dense
             last = numpy.int32(min(written + {ring}, slots) if {ring} else slots if apart else written + 1)
-            while (slot < last) & (not v_behind):
-                @sample
-                @store_saved
-                slot = numpy.int32(slot + 1)
-                if slot < slots:
-                    @aim
+            @due_saves
             reached = slot
             while written < reached if apart else not any_in_warp(reached == written):
                 slot = written

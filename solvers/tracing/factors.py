@@ -6,7 +6,6 @@ part of a multiply-add. It moves a product by a few roundings. It is for float64
 
 from __future__ import annotations
 
-from collections import Counter
 from typing import NamedTuple
 
 from solvers.tracing.graph import Node, apply, const, ordered, rebuild
@@ -82,12 +81,12 @@ def _varying(nodes: list[Node]) -> set[Node]:
 def _instructions(expression: Node) -> int:
     """Of an evaluation, in which signs are free and so is a product that only sums read."""
     nodes = ordered([expression], _is_shared)
-    varying, needs_value = _varying(nodes), Counter([expression])
+    varying, needs_value = _varying(nodes), {expression}
     for node in reversed(nodes):
-        if node.op not in (Op.ADD, Op.SUB, Op.NEG) or (node.op == Op.NEG and needs_value[node]):
+        if node.op not in (Op.ADD, Op.SUB, Op.NEG) or (node.op == Op.NEG and node in needs_value):
             needs_value.update(node.args)
     return sum(
         node.size
         for node in varying
-        if node.op in MEANING and node.op != Op.NEG and (node.op != Op.MUL or needs_value[node])
+        if node.op in MEANING and node.op != Op.NEG and (node.op != Op.MUL or node in needs_value)
     )
