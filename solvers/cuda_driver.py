@@ -176,13 +176,15 @@ class StoppableKernel:
     def __init__(self, gpu: Gpu, signals: int, start: Callable[[int], None]) -> None:
         self._gpu, self._signals, self.start, self._was_stopped = gpu, signals, start, False
 
-    def __call__(self, stream: int) -> None:
+    def __call__(self, stream: int, meanwhile: Callable[[], None] | None = None) -> None:
         if self._was_stopped:
             self._gpu.wait(stream)
             self._gpu.write(self._signals, np.zeros(SIGNALS, np.uint32))
             self._was_stopped = False
         try:
             self.start(stream)
+            if meanwhile:
+                meanwhile()
             self._gpu.wait(stream)
         except BaseException:
             self.stop()

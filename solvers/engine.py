@@ -47,6 +47,15 @@ class Engine(abc.ABC):
     @abc.abstractmethod
     def upload(self, batch: Batch) -> Run: ...
 
+    def run_once(self, batch: Batch, follow: Callable[[Outputs], None], brief_in: int | None = None) -> int | None:
+        """Uploads and solves. `follow` may queue work on the outputs, but not read them on the host.
+
+        Gives the stream, if there is one and the run was brief. A later run that cannot take much longer may get that
+        as `brief_in`, and then need not wait for the device.
+        """
+        follow(self.upload(batch)())
+        return None
+
     def host_buffer(self, shape: tuple[int, ...], dtype: Any) -> Array:
         """An empty array on the host, of the kind that is quickest to copy to and from the device."""
         return self.gpu.pinned.empty(shape, dtype) if self.gpu else np.empty(shape, dtype)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import abc
 import functools
 import math
+import time
 from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -26,6 +27,7 @@ Allocate = Callable[[int], Memory]
 _NO_SIGNALS = np.zeros(SIGNALS, np.uint32)
 _PART_BYTES, _PART_ROWS = 2**24, 2**18  # the least results that repay a launch, and the rows that fill a GPU
 _MOST_PARTS = 8
+_BRIEF_SECONDS = 0.02  # for which Ctrl-C can wait
 
 
 class Kernel(NamedTuple):
@@ -42,6 +44,8 @@ class KernelEngine(Engine):
     gpu: Gpu
     source: Any
     argument_offsets: Array  # where each of the kernel's parameters starts in the result of `pack`
+    frees_in_stream_order = False  # so that memory may be let go while a kernel uses it
+    _was_brief = False
 
     @abc.abstractmethod
     def kernel_for(self, batch: Batch) -> Kernel: ...
@@ -91,6 +95,23 @@ class KernelEngine(Engine):
             return launch.outputs
 
         return run
+
+    def run_once(self, batch: Batch, follow: Callable[[Outputs], None], brief_in: int | None = None) -> int | None:
+        with self.gpu.current():
+            stream, launch = self.stream(), _Launch(self, batch, self.allocate, self.allocate)
+            if launch.fill(stream):
+                self.gpu.wait(stream)
+            if brief_in == stream and self.frees_in_stream_order:
+                launch.kernel.start(stream)
+                follow(launch.outputs)
+                return None
+            # A library that has yet to load one of its own kernels would wait for this one, deaf to Ctrl-C.
+            overlaps, start = self._was_brief, time.perf_counter()
+            launch.kernel(stream, functools.partial(follow, launch.outputs) if overlaps else None)
+            self._was_brief = is_brief = time.perf_counter() - start < _BRIEF_SECONDS
+            if not overlaps:
+                follow(launch.outputs)
+            return stream if is_brief else None
 
     def parts_worth_overlapping(self, n: int, bytes_each: int) -> int:
         return max(1, min(n * bytes_each // _PART_BYTES, n // _PART_ROWS, _MOST_PARTS))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -46,10 +46,17 @@ def _tensor(gradient: Gradient, array: Any, dtype: str, device: Any) -> Any:
 class _Solve(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, call: Call, gradient: Gradient, device: Any, *tensors: Any) -> tuple[Any, ...]:
+        results: list[Any] = []
+
+        def take(values: Mapping[Key, Any], status: Any) -> None:
+            results[:] = [_tensor(gradient, values[key], call.dtype, device) for key in gradient.shapes]
+            results.append(_tensor(gradient, status, "int32", device))
+
         with _in_current_stream(gradient, device):
-            result = gradient.forward()
-            values = [_tensor(gradient, result.values[key], call.dtype, device) for key in gradient.shapes]
-            status = _tensor(gradient, result.status, "int32", device).to(device)
+            result = gradient.forward(take=take if shares_stream(gradient, _gpu(device)) else None)
+            if not results:
+                take(result.values, result.status)
+        *values, status = (tensor.to(device) for tensor in results)
         context.names, context.gradient, context.device, context.pull_back = (
             call.names,
             gradient,
@@ -59,7 +66,7 @@ class _Solve(torch.autograd.Function):
         context.save_for_backward(*tensors)  # so that autograd notices a change in place before the backward pass
         context.set_materialize_grads(False)
         context.mark_non_differentiable(status)
-        return *(tensor.to(device) for tensor in values), status
+        return *values, status
 
     @staticmethod
     def backward(context: Any, *cotangents: Any) -> tuple[Any, ...]:

@@ -55,6 +55,7 @@ def create(program: Program, device: Device, options: Mapping[str, Any]) -> Engi
 @functools.lru_cache(maxsize=64)
 class CupyEngine(KernelEngine):
     argument_offsets = np.zeros(1, np.uint64)
+    frees_in_stream_order = True
 
     def __init__(self, lowered: Lowered, device: Device, block_size: int, refill: bool | None) -> None:
         import cupy

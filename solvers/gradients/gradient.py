@@ -15,7 +15,7 @@ from solvers.gradients.contraction import weighted_sum
 from solvers.gradients.inputs import replacements
 from solvers.gradients.modes import choose_mode
 from solvers.gradients.reverse import Reverse
-from solvers.gradients.running import Runner, Solved, Statuses, numbers
+from solvers.gradients.running import Follow, Inputs, Runner, Solved, Statuses, numbers
 from solvers.gradients.shelf import NO_TICKET
 from solvers.gradients.values import Key, Value, values_of, with_outputs
 from solvers.model import trace_without_sensitivities
@@ -28,6 +28,7 @@ from solvers.translation import Translation, translate
 from solvers.validation import unknown_name
 
 _ON_FAILURE = ("nan", "skip")
+_PullBack = Callable[[Mapping[Key, Any]], dict[str, Any]]
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,7 @@ class Linearisation:
 
     values: dict[Key, Any]
     status: Any
-    pull_back: Callable[[Mapping[Key, Any]], dict[str, Any]]  # from cotangents of any of `values`
+    pull_back: _PullBack  # from cotangents of any of `values`
     ticket: int  # for the tape, if one was kept
 
 
@@ -100,14 +101,26 @@ class Gradient:
         replaced = self._replaced(inputs)
         return self._linearisation(self._run(self._plain, replaced), functools.partial(self._pull_back, replaced, None))
 
-    def forward(self, inputs: Mapping[str, Any] | None = None) -> Linearisation:
-        """The values, ready for `pull_back`."""
-        replaced = self._replaced(inputs)
-        if self.mode == "reverse" and (taped := self._reverse(replaced).solve()):
+    def forward(
+        self, inputs: Mapping[str, Any] | None = None, take: Callable[[dict[Key, Any], Any], None] | None = None
+    ) -> Linearisation:
+        """The values, ready for `pull_back`.
+
+        `take` may queue copies of them and of the statuses while the kernel runs. It is called again if that run's tape
+        proves too short.
+        """
+        replaced, values = self._replaced(inputs), dict[Key, Any]()
+
+        def read(outputs: Inputs) -> None:
+            values.update(self._values(self._first, outputs))
+            if take:
+                take(values, outputs["status"][0])
+
+        if self.mode == "reverse" and (taped := self._reverse(replaced).solve(read)):
             run, known = _Run(self._plain, *taped[0], taped[1]), None
         else:
-            run = known = self._run(self._first, replaced)
-        return self._linearisation(run, functools.partial(self._pull_back, replaced, known, ticket=run.ticket))
+            run = known = self._run(self._first, replaced, read)
+        return self._linearisation(run, functools.partial(self._pull_back, replaced, known, ticket=run.ticket), values)
 
     def pull_back(
         self, inputs: Mapping[str, Any] | None, cotangents: Mapping[Key, Any], ticket: int = NO_TICKET
@@ -146,20 +159,23 @@ class Gradient:
         first = numbers(first_trajectory=self._request.first_trajectory)
         return first | replacements(inputs or {}, self._request, self._model, self._runner)
 
-    def _run(self, solve: _Solve, replaced: Mapping[str, Any]) -> _Run:
-        program, timetable, inputs = solve.translation
-        return _Run(solve, *self._runner.solve(program, {**inputs, **replaced}, self._request.n, timetable.slots))
+    def _run(self, solve: _Solve, replaced: Mapping[str, Any], follow: Follow | None = None) -> _Run:
+        (program, timetable, inputs), n = solve.translation, self._request.n
+        return _Run(solve, *self._runner.solve(program, {**inputs, **replaced}, n, timetable.slots, follow))
 
     def _reverse(self, replaced: dict[str, Any], run: _Run | None = None) -> Reverse:
         plain, known = self._plain, None if run is None else Solved(run.outputs, run.statuses)
         return Reverse(self._request, self._model, self._runner, plain.translation, plain.values, replaced, known)
 
-    def _linearisation(self, run: _Run, pull_back: Callable[[Mapping[Key, Any]], dict[str, Any]]) -> Linearisation:
+    def _values(self, solve: _Solve, outputs: Inputs) -> dict[Key, Any]:
         with self.engine.context():
-            values = {
-                key: self._as_value(key, value.read(run.outputs, run.solve.copies)[:, 0], np.nan)
-                for key, value in run.solve.values.items()
+            return {
+                key: self._as_value(key, value.read(outputs, solve.copies)[:, 0], np.nan)
+                for key, value in solve.values.items()
             }
+
+    def _linearisation(self, run: _Run, pull_back: _PullBack, values: dict[Key, Any] | None = None) -> Linearisation:
+        values = values or self._values(run.solve, run.outputs)
         if run.statuses.any_failed:
             warn_of_failures(self._request, to_numpy(run.statuses.codes))
         return Linearisation(values, run.statuses.codes, pull_back, run.ticket)

@@ -12,7 +12,7 @@ from solvers.device_arrays import to_numpy
 from solvers.gradients import shelf
 from solvers.gradients.adjoint import Adjoint, adjoint_of, cotangent_name
 from solvers.gradients.lengths import Lengths
-from solvers.gradients.running import Inputs, Runner, Solved, Statuses, numbers
+from solvers.gradients.running import Follow, Inputs, Runner, Solved, Statuses, numbers
 from solvers.gradients.sweeps import Sums, Sweeps, Taped
 from solvers.gradients.tape import UNFINISHED, tape_program
 from solvers.gradients.values import Key, Value
@@ -97,7 +97,7 @@ class Reverse:
         saves = 1 << (timetable.slots - 1).bit_length() if "saved" in outputs else 0  # so that few are compiled
         self._form = _Form(model, request.method, timetable.timing, request.u0_leaf, request.keep_paths, outputs, saves)
 
-    def solve(self) -> tuple[Solved, int] | None:
+    def solve(self, follow: Follow) -> tuple[Solved, int] | None:
         """The solve from the tape's program, and a ticket for the tape.
 
         None if no pull-back has shown yet what to tape, or if that does not fit.
@@ -107,13 +107,16 @@ class Reverse:
             return None
         shelf.clear(runner.device)
         sweeps = self._sweeps(programs, programs.tape, self.request.n)
-        taped = sweeps.whole_tape(self._inputs | {"skipped": self._skipped()}, length)
+        inputs = self._inputs | {"skipped": self._skipped()}
+        taped = sweeps.whole_tape(inputs, length, lambda outputs: follow(self._as_solve(outputs)))
         if taped is None or taped.length == UNFINISHED:
             return None
-        outputs = {name: taped.outputs["logged" if name == "saved" else name] for name in self._form.outputs}
         with runner.engine.context():
-            statuses = _statuses(taped.outputs["status"][0], taped.all_solved)
-        return Solved(outputs, statuses), shelf.keep(runner.device, taped)
+            statuses = Statuses.of(taped.outputs["status"][0], taped.all_solved)
+        return Solved(self._as_solve(taped.outputs), statuses), shelf.keep(runner.device, taped)
+
+    def _as_solve(self, taped: Inputs) -> Inputs:
+        return {name: taped["logged" if name == "saved" else name] for name in (*self._form.outputs, "status")}
 
     def gradients(self, cotangents: Mapping[Key, Any], ticket: int) -> tuple[dict[str, Any], Statuses]:
         """Each as elements x (1 or trajectories), without the failed trajectories."""
@@ -134,7 +137,7 @@ class Reverse:
             if (failed := self._known_failures()) is not None:
                 statuses = Statuses(runner.xp.where(succeeded(failed), sums.status, failed), True)
             else:
-                statuses = _statuses(sums.status, sums.all_solved)
+                statuses = Statuses.of(sums.status, sums.all_solved)
             return self._by_name(programs, sums.cotangents, inputs), statuses
 
     def _sweeps(self, programs: _Programs, tape: Program, n: int) -> Sweeps:
@@ -214,7 +217,3 @@ class Reverse:
             rows = of_leaf[each.leaf][each.elements.start : each.elements.stop]
             gradients[each.name] = rows.sum(1)[:, None] if each.shared and not each.leaf.shared else rows
         return gradients
-
-
-def _statuses(codes: Any, all_solved: bool) -> Statuses:
-    return Statuses(codes, False) if all_solved else Statuses.of(codes)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,11 +11,12 @@ import numpy as np
 from solvers import backends
 from solvers.columns import Column
 from solvers.device_arrays import DeviceRows, contiguous, converted, dtype_name, is_foreign
-from solvers.engine import Engine
+from solvers.engine import Engine, Outputs
 from solvers.solution import succeeded
 from solvers.stepping.program import Program
 
 Inputs = dict[str, Any]  # or outputs
+Follow = Callable[[Inputs], None]  # queues work on a run's outputs, which may be yet to come
 
 
 def numbers(**shared: int) -> Inputs:
@@ -27,13 +28,19 @@ class Statuses(NamedTuple):
     any_failed: bool
 
     @classmethod
-    def of(cls, codes: Any) -> Statuses:
-        return cls(codes, bool(codes.max()) and not succeeded(codes).all())
+    def of(cls, codes: Any, all_solved: bool) -> Statuses:
+        """`all_solved` spares a look at them."""
+        return cls(codes, not (all_solved or succeeded(codes).all()))
 
 
 class Solved(NamedTuple):
     outputs: Inputs
     statuses: Statuses
+
+
+class Ran(NamedTuple):
+    outputs: Inputs
+    brief_in: int | None  # as in `Engine.run_once`
 
 
 class Runner:
@@ -49,22 +56,53 @@ class Runner:
             self._engines[program] = backends.choose(self.backend, self.device, program, self._options)[2]
         return self._engines[program]
 
-    def run(self, program: Program, inputs: Mapping[str, Any], n: int, slots: int) -> dict[str, Any]:
+    def run(
+        self,
+        program: Program,
+        inputs: Mapping[str, Any],
+        n: int,
+        slots: int,
+        follow: Follow | None = None,
+        brief_in: int | None = None,
+    ) -> Ran:
         """The outputs as arrays of `xp`, which the inputs that differ between trajectories may be too."""
         engine = self.engine_of(program)
         batch = engine.lowered.batch(inputs, slice(0, n), slots, functools.partial(self._column, engine))
         engine.compile(batch)
-        outputs = engine.upload(batch)()
-        with engine.context():
-            return {name: engine.as_array(output)[..., :n] for name, output in outputs.items()}
+        arrays = Inputs()
 
-    def solve(self, program: Program, inputs: Mapping[str, Any], n: int, slots: int) -> Solved:
-        outputs = self.run(program, inputs, n, slots)
+        def take(outputs: Outputs) -> None:
+            with engine.context():
+                arrays.update({name: engine.as_array(output)[..., :n] for name, output in outputs.items()})
+                if follow:
+                    follow(arrays)
+
+        return Ran(arrays, engine.run_once(batch, take, brief_in))
+
+    def run_for_maximum(
+        self, name: str, program: Program, inputs: Mapping[str, Any], n: int, slots: int, follow: Follow | None
+    ) -> tuple[Ran, int]:
+        """Also the largest of one output's whole numbers, which is looked for before the wait."""
+        found = []
+
+        def look(outputs: Inputs) -> None:
+            found.append(outputs[name].max())
+            if follow:
+                follow(outputs)
+
+        ran = self.run(program, inputs, n, slots, look)
         with self.engine.context():
-            return Solved(outputs, Statuses.of(outputs["status"][0]))
+            return ran, int(found[0])
+
+    def solve(
+        self, program: Program, inputs: Mapping[str, Any], n: int, slots: int, follow: Follow | None = None
+    ) -> Solved:
+        (outputs, _), worst = self.run_for_maximum("status", program, inputs, n, slots, follow)
+        with self.engine.context():
+            return Solved(outputs, Statuses.of(outputs["status"][0], not worst))
 
     def _column(self, engine: Engine, source: Any, n: int, dtype: Any) -> Column:
-        """A run ends before its inputs can change, so it needs no copy of those that are on its device."""
+        """Whatever changes an input on the device comes after the run, so that needs no copy."""
         source = source.array if isinstance(source, DeviceRows) else source
         is_ready = isinstance(source, np.ndarray) and source.shape[1] == n and source.dtype == dtype
         if self.backend == "numba" and self.device == "cpu" and is_ready and source.flags.c_contiguous:

@@ -13,7 +13,7 @@ import numpy as np
 
 from solvers.gradients.adjoint import Adjoint
 from solvers.gradients.outer_products import summed_products
-from solvers.gradients.running import Inputs, Runner, numbers
+from solvers.gradients.running import Follow, Inputs, Runner, numbers
 from solvers.gradients.tape import UNFINISHED, resumable
 from solvers.host_memory import usable_cores
 from solvers.stepping.program import Program
@@ -40,6 +40,7 @@ class Taped(NamedTuple):
     outputs: Inputs
     length: int  # of the longest tape, or `UNFINISHED`
     all_solved: bool
+    brief_in: int | None  # as in `Engine.run_once`; undoing it takes a few times as long at most
 
 
 class Sums(NamedTuple):
@@ -77,9 +78,10 @@ class Sweeps:
         entries = max((room // rows - fixed) // (2 * entry), math.isqrt(length * checkpoint // entry), 1)
         return Plan(rows, entries, -(-length // entries))
 
-    def whole_tape(self, inputs: Inputs, length: int) -> Taped | None:
+    def whole_tape(self, inputs: Inputs, length: int, follow: Follow) -> Taped | None:
         """None if it would not fit in memory."""
-        return self._taped(self.tape, inputs, self.n, length) if self.plan(length) == (self.n, length, 1) else None
+        fits = self.plan(length) == (self.n, length, 1)
+        return self._taped(self.tape, inputs, self.n, length, follow) if fits else None
 
     def undo(self, inputs: Inputs, taped: Taped) -> Sums:
         """From a `whole_tape`."""
@@ -105,11 +107,11 @@ class Sweeps:
             totals = [sum(each) if node.shared else join(each, 1) for node, *each in pieces]
             return Sums(max(lengths), totals, join(statuses), join(solved), all(all_solved))
 
-    def _taped(self, tape: Program, inputs: Inputs, n: int, entries: int) -> Taped:
-        outputs = self.runner.run(tape, inputs, n, entries)
+    def _taped(self, tape: Program, inputs: Inputs, n: int, entries: int, follow: Follow | None = None) -> Taped:
+        (outputs, brief_in), length = self.runner.run_for_maximum("report", tape, inputs, n, entries, follow)
         with self.runner.engine.context():
-            all_solved = (length := int(outputs["report"].max())) != UNFINISHED
-            return Taped(tape, outputs, length if all_solved else int(outputs["entries"].max()), all_solved)
+            all_solved = length != UNFINISHED
+            return Taped(tape, outputs, length if all_solved else int(outputs["entries"].max()), all_solved, brief_in)
 
     def _chunk(self, inputs: Inputs, plan: Plan) -> Sums:
         tape = resumable(self.tape) if plan.segments > 1 else self.tape
@@ -125,18 +127,20 @@ class Sweeps:
         """The `last` segment is taken out of its list, so that its memory is free for the next."""
         runner, (rows, entries, segments), passes = self.runner, plan, self.adjoint.passes
         adjoint = resumable(self.adjoint.program) if segments > 1 else self.adjoint.program
-        tape, taped, length, all_solved = last.pop()
+        tape, taped, length, all_solved, brief_in = last.pop()
         with runner.engine.context():
             status, solved = (runner.engine.copy_of(taped[x]) if segments > 1 else taped[x] for x in _VERDICTS)
         inputs, undone, products = inputs | {"solved": solved}, Inputs(), list[Any]()
         for number in reversed(range(len(checkpoints))):
-            taped = taped or runner.run(tape, inputs | checkpoints[number], rows, entries)
+            taped = taped or runner.run(tape, inputs | checkpoints[number], rows, entries).outputs
             used = entries if runner.backend == "jax" else min(entries, max(length - number * entries, 1))
             slots = used * passes if undone else (used - 1) * passes + 1
             segment = self._checkpoint(adjoint, rows, undone or None) | numbers(tape_entries=used)
             with runner.engine.context():
                 segment["tape"], taped, undone = taped["saved"].reshape(-1, rows), {}, {}
-            undone = runner.run(adjoint, inputs | segment, rows, slots)
+            undone = runner.run(
+                adjoint, inputs | segment, rows, slots, None, brief_in if segments == 1 else None
+            ).outputs
             del segment
             with runner.engine.context():
                 is_summed = runner.engine_of(adjoint).lowered.sums_products

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from solvers import ODE, SolverWarning, cuda_driver, prepare, solve
+from solvers import ODE, SolverWarning, cuda_driver, differentiable, prepare, solve
 from solvers.columns import copied
 from solvers.lowering.lower import lower
 from solvers.lowering.warps import STOP, is_brief
@@ -146,3 +146,15 @@ def test_ctrl_c_stops_a_solve_that_goes_straight_to_the_host(backend, n):
     for _ in range(2):
         assert_allclose(solve(SPRINGS, **arguments).u[:, 0, 0], np.sin(1), atol=1e-4)
         assert_stops(lambda: solve(SPRINGS, **arguments, tspan=(0, 1e7)))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("backend", ["cupy", "numba"])
+@pytest.mark.parametrize("mode", ["forward", "reverse"])
+def test_ctrl_c_stops_a_long_differentiated_solve_after_brief_ones(backend, mode):
+    torch = pytest.importorskip("torch")
+    f = differentiable(SPRINGS, backend=backend, mode=mode, method="bs3", max_steps=2 * 10**9)
+    rates = torch.ones(4, dtype=torch.float64, device="cuda", requires_grad=True)
+    for _ in range(3):
+        assert_allclose(torch.autograd.grad(f({"k": rates})[:, 0, 0].sum(), rates)[0].cpu(), np.cos(1), atol=1e-4)
+    assert_stops(lambda: f({"k": 1e7 * rates}))

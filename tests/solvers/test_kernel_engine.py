@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from solvers import ODE, SDE, Event, SolverWarning, Summary, columns, cuda_driver, kernel_engine, solve
+from solvers import ODE, SDE, Event, SolverWarning, Summary, columns, cuda_driver, kernel_engine, prepare, solve
 from solvers.kernel_engine import Kernel, KernelEngine
 from solvers.numba_kernel.cuda_engine import BlockPool
 from tests.solvers.stand_ins import MOST_REFILLED_BLOCKS, HostEngine
@@ -141,3 +141,20 @@ def test_a_block_is_lent_again_only_once_it_is_back():
     first, second = pool.lend(256), pool.lend(256)
     del first
     assert [second.ptr, pool.lend(256).ptr, pool.lend(512).ptr, pool.lend(256).ptr] == [2, 1, 3, 4]
+
+
+def test_work_is_queued_behind_a_kernel_only_once_it_has_been_brief(kernel_on_host, driver, stand_in, monkeypatch):
+    prepared, calls = prepare(DECAY, **stand_in(lambda program: EngineOnHost(program, driver))), []
+    engine, driver.cuStreamQuery = prepared._engine, lambda _: calls.append("wait") or 0
+
+    def order(brief_seconds, brief_in=None):
+        calls.clear()
+        monkeypatch.setattr(kernel_engine, "_BRIEF_SECONDS", brief_seconds)
+        return engine.run_once(prepared._first, lambda _: calls.append("follow"), brief_in), *calls
+
+    assert order(np.inf) == (0, "wait", "follow")
+    assert order(np.inf, brief_in=0) == (0, "follow", "wait")
+    engine.frees_in_stream_order = True
+    assert order(np.inf, brief_in=0) == (None, "follow")
+    assert order(0, brief_in=5) == (None, "follow", "wait")
+    assert order(0) == (None, "wait", "follow")
