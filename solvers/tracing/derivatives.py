@@ -7,7 +7,8 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 
 from solvers.tracing.graph import Node, apply, const, fold, is_finite, ordered, stack, take, where
-from solvers.tracing.operations import COMPARISONS, REAL, Op, complete
+from solvers.tracing.operations import COMPARISONS, REAL, Op, complete, named
+from solvers.tracing.quotients import is_anchored
 from solvers.tracing.scalarize import scalarize
 
 Tangent = dict[int, Node]  # direction -> derivative; a direction left out has derivative zero
@@ -51,6 +52,8 @@ _PARTIALS: dict[Op, Callable[..., Sequence[Node | float]]] = {
     Op.ERFC: lambda y, x: (-2 / math.sqrt(math.pi) * apply(Op.EXP, -x * x),),
 }
 POLYNOMIAL = (Op.ADD, Op.SUB, Op.NEG, Op.MUL, Op.ABS)
+_IN_POLYNOMIALS = (*POLYNOMIAL, *named("gather concat matvec sparse_matvec"))
+_SMOOTH = named("exp sin cos tanh")
 
 # Operations that return one of their last two arguments, with the test for the first of them.
 _CHOICES: dict[Op, Callable[..., Node]] = {
@@ -124,7 +127,20 @@ def finite_product(node: Node, derivative: Node, partial: Node, last_moves: bool
     """A term of the chain rule, as zero where the operation's slope is infinite."""
     term = derivative * partial
     only_scales = node.op in POLYNOMIAL or (node.op in (Op.TRUEDIV, Op.QUOTIENT) and not last_moves)
-    return term if only_scales else where(is_finite(term), term, 0)
+    return term if only_scales or _is_never_steep(node) else where(is_finite(term), term, 0)
+
+
+@functools.lru_cache(maxsize=16)
+def _is_never_steep(node: Node) -> bool:
+    """Whether its slope is finite wherever its value is, and its arguments have no infinity for it to take in."""
+    if node.op not in _SMOOTH and not (node.op == Op.QUOTIENT and is_anchored(node.args[1])):
+        return False
+    return all(map(_keeps_polynomial, ordered(node.args[-1:], lambda x: x.shared)))
+
+
+def _keeps_polynomial(node: Node) -> bool:
+    by_parameter = node.op == Op.QUOTIENT and (node.args[1].shared or node.args[1].op == Op.INPUT)
+    return node.shared or not node.args or node.op in _IN_POLYNOMIALS or by_parameter
 
 
 def roundings(outputs: Sequence[Node], argument: Node) -> list[Node]:

@@ -47,6 +47,10 @@ def kept_exact(nodes: Sequence[Node]) -> dict[Node, Node]:
     return {node: node for node in (*exact, *(node for node in nodes if not traits[node].varies))}
 
 
+def is_anchored(divisor: Node) -> bool:
+    return _traits(ordered([divisor], lambda node: node.shared))[divisor].anchored
+
+
 def _traits(nodes: Sequence[Node]) -> dict[Node, _Traits]:
     traits: dict[Node, _Traits] = {}
     for node in nodes:

@@ -107,6 +107,22 @@ def test_derivatives_stay_finite_where_the_model_is_guarded(target):
     assert_allclose(sol.u[0, 0], solve_ivp(guarded, (0, 1), [0, 0, 0], rtol=1e-11, atol=1e-13).y[:, -1], atol=1e-7)
 
 
+@pytest.mark.parametrize(
+    ("vanishing", "x"),
+    [
+        (lambda x: np.exp(-np.exp(x)), 800),
+        (lambda x: 1 / (1 + np.exp(x)), 800),
+        (lambda x: 1 / (1 + 2 / x), 0),
+        (lambda x: 1 / (1 + 2 / (x - 1)), 1),
+        (lambda x: np.exp(-1 / (x - 1) ** 2), 1),
+        (lambda x: x / (1 + np.sqrt(x)), 0),
+    ],
+)
+def test_the_jacobian_stays_finite_where_the_model_takes_in_an_infinity(kernel, vanishing, x):
+    sol = solve(ODE(lambda t, u: [0, vanishing(u[0]) - u[1]], [x, 1], (0, 1)), method="rodas5p", **kernel)
+    assert_allclose(sol.u[0, 0], [x, np.exp(-1)], rtol=1e-5)
+
+
 def test_a_bad_pivot_never_gives_a_wrong_answer(target):
     # With this step, the first pivot of a regular matrix cancels.
     matrix = np.array([[4 + 1e-13, 3], [-9, -8]])
