@@ -12,11 +12,12 @@ import operator
 from typing import NamedTuple
 
 from solvers.stepping.program import STALE, Block, Program
-from solvers.tracing.graph import Node, const, fold, ordered, rebuild, substitute
-from solvers.tracing.operations import Op
+from solvers.tracing.graph import Node, const, fold, ordered, rebuild, substitute, variable, where
+from solvers.tracing.operations import BOOL, Op
 from solvers.tracing.scalarize import scalar_cost
 
 _SAVES_IN_A_STEP = 2  # up to which it must be no dearer
+_CHOSEN, _ACCEPTED = ("u", "slope"), variable("was_accepted", BOOL)
 
 
 class _Sum(NamedTuple):
@@ -46,7 +47,8 @@ def with_direct_saves(program: Program) -> Program:
     direct = dict(zip(sample, map(_value, fold(list(sample.values()), _rule, sums)), strict=True))
     if _SAVES_IN_A_STEP * (scalar_cost(direct.values()) - scalar_cost(sample.values())) > scalar_cost(dense.values()):
         return program
-    return dataclasses.replace(program, blocks=blocks | {"sample": direct}).pruned()
+    program = dataclasses.replace(program, blocks=blocks | {"sample": direct}).pruned()
+    return program if program.detours or program.passes else _with_late_choice(program)
 
 
 def _without_copies(program: Program) -> dict[str, Block]:
@@ -54,11 +56,27 @@ def _without_copies(program: Program) -> dict[str, Block]:
     if program.detours:
         return dict(program.blocks)
     step = program.blocks["conclude" if program.passes else "advance"]
-    holders = {value.args[1]: x for x, value in step.items() if x.name in ("u", "slope") and value.op == Op.WHERE}
+    holders = {value.args[1]: x for x, value in step.items() if x.name in _CHOSEN and value.op == Op.WHERE}
     copies = {target: holders[value] for target, value in step.items() if value in holders}
     blocks = {name: program.blocks[name] for name in ("dense", "sample")}
     blocks = {name: dict(zip(x, substitute(list(x.values()), copies), strict=True)) for name, x in blocks.items()}
     return {**program.blocks, **blocks}
+
+
+def _with_late_choice(program: Program) -> Program:
+    """A save reads both ends of the step, so the next step chooses its start from those, and none is copied.
+
+    The state and the slope are then those of the last attempt. Only a trajectory that has failed ends on a bad one.
+    """
+    step, start = program.blocks["advance"], program.blocks["start"]
+    earlier = {x: copy for copy, x in step.items() if x.op == Op.VARIABLE and x.name in _CHOSEN}
+    earlier = {x: copy for x, copy in earlier.items() if step[x].op == Op.WHERE and step[x].args[2] is x}
+    if not earlier:
+        return program
+    step = step | {x: step[x].args[1] for x in earlier} | {_ACCEPTED: step[next(iter(earlier))].args[0]}
+    chosen = substitute(list(step.values()), {x: where(_ACCEPTED, x, copy) for x, copy in earlier.items()})
+    blocks = {"start": start | {_ACCEPTED: const(True, BOOL)}, "advance": dict(zip(step, chosen, strict=True))}
+    return dataclasses.replace(program, blocks={**program.blocks, **blocks})
 
 
 def _rule(node: Node, args: list[Node | _Sum]) -> Node | _Sum:

@@ -9,7 +9,7 @@ import numpy as np
 
 from solvers.lowering.counting import cost_of, step_cost
 from solvers.lowering.direct_saves import with_direct_saves
-from solvers.lowering.lower import Lowered, size_of
+from solvers.lowering.lower import Lowered, size_of, with_constants_as_values
 from solvers.lowering.statements import lower_for_kernel
 from solvers.lowering.teams.board import MOST_BYTES, WARP
 from solvers.lowering.teams.choice import SHARED_FACTORS, lower_for_team
@@ -26,7 +26,7 @@ _MOST_UNROLLED_VECTORS = 1000  # operations in a step, each of which becomes a l
 # Words of a step's variables that suit one thread. Not all are alive at once, so this exceeds its 255 registers.
 _THREAD_WORDS = 470
 _STIFF_THREAD_WORDS = 380  # a stiff step needs nearly all of its own to the end
-_WITH_WAYPOINTS, _LIGHT_STEP = 500, 5500  # words and operations, if it keeps a few sums in place of its stages
+_WITH_WAYPOINTS, _LIGHT_STEP = 500, 5300  # words and operations, if it keeps a few sums in place of its stages
 _WITH_SEARCH = 1.5  # times the words, where a team must keep its last step to search it for events
 _WARPS = (2, 4, 8)  # in a specialised team; eight of them fill a multiprocessor's registers
 _LONG_VECTOR, _FEW_RUNS = 8, 3
@@ -37,7 +37,12 @@ def lower_for_gpu(
     program: Program, team: int | None = None, lanes: int = WARP, shared_bytes: int = MOST_BYTES
 ) -> Lowered:
     """`shared_bytes` is the most shared memory that the device gives a block."""
-    program = with_direct_saves(program)
+    lowered = _laid_out(with_direct_saves(program), team, lanes, shared_bytes)
+    reads_tableau = lowered.flat and not lowered.board and "cruise" not in program.blocks
+    return with_constants_as_values(lowered) if reads_tableau and program.dtype == "float64" else lowered
+
+
+def _laid_out(program: Program, team: int | None, lanes: int, shared_bytes: int) -> Lowered:
     # A step has more operations than words, so a short one fits, and its rolled twin need not be built.
     if program.rolled is None or size_of(program) <= _THREAD_WORDS:
         return lower_for_team(program, FLAT_BUDGET, team, lanes) or lower_for_kernel(program, FLAT_BUDGET)

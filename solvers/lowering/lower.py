@@ -227,6 +227,17 @@ def _on_host(node: Node) -> bool:
     return node.shared and not is_spread(node)  # a repeated scalar is cheaper as a scalar
 
 
+def with_constants_as_values(lowered: Lowered) -> Lowered:
+    """A GPU loads a kernel's argument with one instruction, and builds a double that its code spells out with two."""
+    program, reals = lowered.program, lowered.values[REAL]
+    constants = [node for node in ordered(program.expressions()) if node.op == Op.CONST and node.dtype == REAL]
+    long = [node for node in constants if node.size == 1 and node.values.view(np.uint64)[0] % 2**32]
+    long = long[: max(MOST_REAL_VALUES - len(reals), 0)]
+    leaves = {node: make(Op.VALUE, (), i, REAL, 1) for i, node in enumerate(long, len(reals))}
+    program = program.rewritten(lambda nodes: substitute(nodes, leaves))
+    return dataclasses.replace(lowered, program=program, values={**lowered.values, REAL: [*reals, *long]})
+
+
 def hoisted(program: Program, flat: bool, board: Board | None = None) -> Lowered:
     values: dict[str, list[Node]] = {dtype: [] for dtype in VALUE_TYPES}
     tables: list[Node] = []

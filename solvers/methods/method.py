@@ -86,3 +86,12 @@ def combine(
         if weight:
             total = total + (scale * const(float(weight))) * vector
     return total
+
+
+def combine_to_scale(weights: Sequence[Fraction | float], vectors: Iterable[Node]) -> tuple[float, Node]:
+    """`Σ weight * vector`, as its first weight and the sum in units of that.
+
+    A caller who scales the sum anyway takes that weight into the scale, which spares a product for each state.
+    """
+    unit = next(filter(None, weights), 1)
+    return float(unit), combine([weight / unit for weight in weights], vectors)

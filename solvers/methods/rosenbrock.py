@@ -11,7 +11,7 @@ import numpy as np
 from numpy.polynomial import Polynomial
 
 from solvers.methods.coefficients import Numbers, Rows
-from solvers.methods.method import Method, Step, centred, combine
+from solvers.methods.method import Method, Step, centred, combine, combine_to_scale
 from solvers.methods.system import System
 from solvers.tracing.graph import Node, apply
 from solvers.tracing.operations import Op
@@ -77,7 +77,7 @@ class Rosenbrock(Method):
             return []
         waypoints = [self.factor(system, t, u, h)[0]]
         for done, stage in enumerate(stages, 1):
-            sums = [combine(each.coupling, stages[:done]) for each in passes[done:]]
+            sums = [combine_to_scale(each.coupling, stages[:done])[1] for each in passes[done:]]
             sums = list(dict.fromkeys(sums + [combine(each.a, stages[:done], onto=u) for each in passes[done:]]))
             waypoints.append(stage)
             if len(sums) < done:
@@ -101,7 +101,8 @@ class Rosenbrock(Method):
         (factors, by_time), right_side = factored, slope
         if right_side is None:
             right_side = system.f(t + each.c * h, combine(each.a, stages, onto=u))
-            right_side = right_side + apply(Op.RECIPROCAL, h) * system.times_mass(combine(each.coupling, stages))
+            unit, coupled = combine_to_scale(each.coupling, stages)
+            right_side = right_side + (unit * apply(Op.RECIPROCAL, h)) * system.times_mass(coupled)
         if by_time is not None:
             right_side = combine([each.d], [by_time], onto=right_side, scale=h)
         return system.solve(t, u, factors, right_side)

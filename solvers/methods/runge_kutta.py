@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 
 from solvers.methods.coefficients import Numbers, Rows
-from solvers.methods.method import Method, Step, centred, combine
+from solvers.methods.method import Method, Step, centred, combine, combine_to_scale
 from solvers.methods.system import System
 from solvers.tracing.graph import Node, spread
 
@@ -34,15 +34,14 @@ class RungeKutta(Method):
         return self.from_stages(u, h, self._stages(system, t, u, h, [slope], len(self.b)))
 
     def from_stages(self, u: Node, h: Node, k: Sequence[Node]) -> Step:
-        error = h * combine(self.e, k) if self.e else None
+        error = _change(h, self.e, k) if self.e else None
         return Step(_advance(u, h, self.b, k), error, k, k[-1] if self.first_same_as_last else None)
 
     def next_point(self, t: Node, u: Node, h: Node, k: Sequence[Node]) -> tuple[Node, Node]:
         """The time and the state for the stage after `k`."""
         if not k:
             return t, u
-        weights = self.a[len(k) - 1]
-        return t + float(self.c[len(k)]) * h, _advance(u, h, weights, k, inner=(*weights, 0) != self.b)
+        return t + float(self.c[len(k)]) * h, _advance(u, h, self.a[len(k) - 1], k)
 
     @property
     def bends(self) -> list[list[Fraction]]:
@@ -60,8 +59,11 @@ class RungeKutta(Method):
         return k
 
 
-def _advance(u: Node, h: Node, weights: Numbers, k: Sequence[Node], inner: bool = False) -> Node:
-    # Multiplying the step into the weights saves an operation per state, and costs one per weight unless the host
-    # can do it. It also rounds more often, which matters little within a step.
-    scaled = h.shared or (inner and sum(map(bool, weights)) < u.size)
-    return combine(weights, k, onto=u, scale=h) if scaled else u + h * combine(weights, k)
+def _advance(u: Node, h: Node, weights: Numbers, k: Sequence[Node]) -> Node:
+    # The host multiplies a shared step into the weights.
+    return combine(weights, k, onto=u, scale=h) if h.shared else u + _change(h, weights, k)
+
+
+def _change(h: Node, weights: Numbers, k: Sequence[Node]) -> Node:
+    unit, total = combine_to_scale(weights, k)
+    return (unit * h) * total

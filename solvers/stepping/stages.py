@@ -10,7 +10,7 @@ import abc
 from collections.abc import Sequence
 
 from solvers.methods import Method
-from solvers.methods.method import Step, combine
+from solvers.methods.method import Step, combine, combine_to_scale
 from solvers.methods.rosenbrock import Rosenbrock
 from solvers.methods.runge_kutta import RungeKutta
 from solvers.stepping.adaptive import AdaptiveClock
@@ -117,7 +117,7 @@ class RosenbrockStages(StageLoop):
     def take_stage(self, v: Frame) -> None:
         system, t, _ = self.clock.attempt(v)
         v.argument = system.f(v.stage_time, v.argument)  # for `launch`, in a place that has become free
-        right_side = v.argument + v.per_step * system.times_mass(v.coupled)
+        right_side = v.argument + v.coupling_weight * system.times_mass(v.coupled)
         if self.depends_on_time:
             right_side = right_side + v.time_weight * v.by_time
         v.solution = system.solve(t, v.u, v.factors, right_side)
@@ -129,7 +129,8 @@ class RosenbrockStages(StageLoop):
         (_, t, h), each = self.clock.attempt(v), self.passes[len(stages)]
         v.stage_time, v.time_weight = t + each.c * h, each.d * h
         v.argument = combine(each.a, stages, onto=v.u)
-        v.coupled = spread(combine(each.coupling, stages), v.u.size)
+        unit, coupled = combine_to_scale(each.coupling, stages)
+        v.coupling_weight, v.coupled = unit * v.per_step, spread(coupled, v.u.size)
 
     def _conclude(self, v: Frame, stages: Sequence[Node]) -> None:
         method, count = self.method, len(self.method.c)
