@@ -32,7 +32,8 @@ class CudaSource(PooledWriter):
         program = lowered.program
         real = "float" if program.dtype == "float32" else "double"
         self.types = {REAL: real, ROUGH: "float", INT: "int", BITS: "unsigned", BOOL: "bool"}
-        own_loop, self.ring = warps.own_loop(lowered, block_size, refill), warps.ring_slots(lowered, block_size)
+        own_loop = warps.own_loop(lowered, block_size, refill)
+        self.ring = warps.ring_slots(lowered, block_size) if own_loop == "ring" else 0
         self.takes_rows = own_loop in warps.TAKING_ROWS
         loop = f"{own_loop}_loop.cu" if own_loop else "staged_loop.cu" if program.passes else "loop.cu"
         self.pointers = {
@@ -65,9 +66,8 @@ class CudaSource(PooledWriter):
             "BLOCKS": warps.fewest_blocks(lowered) or int(program.adaptive and loop == "loop.cu"),
             "BURST": warps.burst(lowered),
             "PATIENCE": warps.PATIENCE,
-            "ONE_IDLE_IN": warps.ONE_IDLE_IN,
-            "MOST_WASTED": warps.MOST_WASTED,
-            "MOST_IDLE": warps.MOST_IDLE,
+            "PATIENCE_TOGETHER": warps.PATIENCE_TOGETHER,
+            "PATIENCE_APART": warps.PATIENCE_APART,
             "SCATTERED_SAVE": warps.cost_of_scattered_save(lowered) if own_loop == "parting" else 0,
             "POLLS": int(polls),
             "BURSTS_PER_POLL": warps.steps_per_poll(lowered) // warps.burst(lowered),

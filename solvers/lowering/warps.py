@@ -3,16 +3,16 @@
 A warp runs as long as its slowest thread, so adaptive steps have three loops of their own:
 
     refilling   For one save. Threads stay on the device, and one that has finished takes the next row from a counter.
-    ring        For many. Threads step together, since a slot is written fastest by all at once. Those that are ahead
+    ring        For several. Threads step together, since a slot is written fastest by all at once. Those that are ahead
                 hold their saves in a ring in shared memory.
-    parting     It begins as the ring does. Once its threads have waited for longer than separate writes would have
-                taken, the warp goes apart: each thread writes its own saves, and is refilled.
+    parting     For a few, where a step costs far more than a save. Each thread writes its own as they fall due. The
+                warp takes neighbouring rows together, whose writes the cache joins, until its threads have waited for
+                longer than scattered writes would take. From then on they are refilled a few at a time.
 """
 
 from __future__ import annotations
 
 import functools
-import re
 
 import numpy as np
 
@@ -25,9 +25,7 @@ from solvers.tracing.operations import FUNCTIONS, SPECIAL_FUNCTIONS
 
 TAKING_ROWS = ("refilling", "parting")
 PATIENCE = 16  # bursts that its threads sit out, in all, before a refill is worth its cost
-# A warp that may go apart counts the steps that its threads sit out, in all.
-ONE_IDLE_IN = 8  # threads, which going apart would not mend
-MOST_WASTED, MOST_IDLE = 256, 64  # before it goes apart; and from then on, before a refill
+PATIENCE_TOGETHER, PATIENCE_APART = 256, 64  # likewise in steps, before a warp has gone apart and afterwards
 _SCATTERED_NUMBER = 160  # float64 operations, which take as long as writing one number on its own
 # Host and kernel share a few words: the count of rows taken and, in a cache line of its own, the request to stop.
 TAKEN, STOP, SIGNALS = 0, 32, 64
@@ -35,8 +33,8 @@ _BEFORE_POLLING, _BETWEEN_POLLS = 2**14, 2**18  # operations
 _BRIEF_THREAD, _BRIEF_MULTIPROCESSOR = 2**22, 2**34  # operations, which take either a few tenths of a second at most
 _MOST_RESIDENT = 2048  # threads on a multiprocessor
 _WORTH_THINNING = range(2, 8)  # warps whose spills fill the cache
-_SHORT_STEP, _COSTLY_STEP, _LONG_STEP = 600, 1000, 2500  # operations
-_CROWDING_STATE = 64  # bytes
+_SHORT_STEP, _COSTLY_STEP, _LONG_STEP = 600, 700, 2500  # operations
+_STEP_FOR_A_NUMBER = 120  # operations for each that is saved, beside which a save at every step is cheap
 _RINGS = (16, 8, 4)  # slots
 
 
@@ -45,21 +43,21 @@ def own_loop(lowered: Lowered, block_size: int, refill: bool | None) -> str | No
     program = lowered.program
     if not program.adaptive or program.passes or lowered.board:
         return None
-    if _is_worth_refilling(program) if refill is None else refill:
+    if _is_worth_refilling(lowered, block_size) if refill is None else refill:
         return "parting" if program.has_saves else "refilling"
     return "ring" if ring_slots(lowered, block_size) else None
 
 
-def _is_worth_refilling(program: Program) -> bool:
-    """Its bookkeeping shows beside a short step. With saves there is more, which also takes registers."""
-    if program.has_saves:
-        return step_cost(program) > _COSTLY_STEP and not (program.has_many_saves or _fills_registers(program))
-    return program.dtype == "float64" or size_of(program) > _SHORT_STEP
-
-
-def _fills_registers(program: Program) -> bool:
-    states = sum(x.size for x in program.variables if re.fullmatch(r"u(_\d+)?", x.name))  # whole, or in components
-    return states * np.dtype(program.dtype).itemsize >= _CROWDING_STATE
+def _is_worth_refilling(lowered: Lowered, block_size: int) -> bool:
+    """Its bookkeeping shows beside a short step. With saves, some thread of the warp has one due at most steps."""
+    program = lowered.program
+    if not program.has_saves:
+        return program.dtype == "float64" or size_of(program) > _SHORT_STEP
+    if program.has_many_saves or not lowered.flat:
+        return False
+    if program.dtype == "float64" and not ring_slots(lowered, block_size):
+        return True
+    return step_cost(program) > max(_COSTLY_STEP, _STEP_FOR_A_NUMBER * program.rows("saved"))
 
 
 def cost_of_scattered_save(lowered: Lowered) -> int:
@@ -110,8 +108,6 @@ def ring_slots(lowered: Lowered, block_size: int) -> int:
     """How many saves a thread may be ahead of its warp; 0 if there is no use or no room for a ring."""
     program = lowered.program
     if not (program.adaptive and program.has_saves and lowered.flat and lowered.board is None) or program.passes:
-        return 0
-    if program.lands_on_saves and _fills_registers(program):  # its spills have a better use for the cache
         return 0
     each = program.rows("saved") * np.dtype(program.dtype).itemsize * block_size
     return next((slots for slots in _RINGS if slots * each <= MOST_BYTES), 0)

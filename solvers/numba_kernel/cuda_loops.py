@@ -197,55 +197,40 @@ def solve({arguments}):
     @store_results
 """
 
-# The same, with or without the ring, for a warp that may go apart.
+# For costly steps and a few saves, at which no thread waits.
 _PARTING = """
 def solve({arguments}):
-    member, lane = 0, numpy.int32(cuda.threadIdx.x)
-    slot = written = slots = numpy.int32(slots)
-    wasted, apart = numpy.int32(0), False
+    lane = member = 0
+    slot = last = slots = numpy.int32(slots)
+    patience = numpy.int32({patience_together} + min(slots, 1 << 16) * {scattered_save})
     @setup
     @first_look
-    taken = next_row(signals, n)
-    while any_in_warp(taken < n):
-        row = min(taken, n - 1)
-        if (written == slots) & ((taken < n) | (not apart)):
+    row = next_row(signals, n)
+    while any_in_warp(row < n):
+        if (row < n) & (slot == slots):
             @start
             @aim
-            slot = written = numpy.int32(0)
+            slot = numpy.int32(0)
         idle = numpy.int32(0)
-        while idle < {most_idle}:
-            steps = v_behind
-            while True:
-                busy = count_in_warp(v_behind)
-                if busy == 0:
-                    break
-                if v_behind:
-                    @proceed
-                countdown = numpy.int32(countdown - 1)
-                @poll
-                if not apart:
-                    wasted = numpy.int32(max(wasted, numpy.int32(0)) + {busy_enough} - busy)
-                    apart = wasted > {most_wasted}
-                if apart or not any_in_warp(v_behind & (slot == written)):
-                    break
-            if steps & (not v_behind):
-                @dense
-            last = numpy.int32(min(written + {ring}, slots) if {ring} else slots if apart else written + 1)
+        while True:
+            if v_behind:
+                @proceed
+                if not v_behind:
+                    @dense
             @due_saves
-            reached = slot
-            while written < reached if apart else not any_in_warp(reached == written):
-                slot = written
-                @write_out
-                written = numpy.int32(written + 1)
-                if not apart:
-                    wasted = numpy.int32(wasted - {scattered_save})
-            slot = reached
-            working = count_in_warp(written < slots)
-            idle = numpy.int32(idle + cuda.warpsize - working if working else {most_idle})
-        if (taken < n) & (written == slots):
+            countdown = numpy.int32(countdown - 1)
+            @poll
+            working = count_in_warp(slot < slots)
+            if working == 0:
+                break
+            idle = numpy.int32(idle + cuda.warpsize - working)
+            if idle > patience:
+                patience = numpy.int32({patience_apart})
+                break
+        if (row < n) & (slot == slots):
             @finish
             @store_results
-            taken = next_row(signals, n)
+            row = next_row(signals, n)
 """
 
 KERNELS = {"alone": _ALONE, "teams": _TEAMS, "refilling": _REFILLING, "ring": _RING, "parting": _PARTING}

@@ -26,7 +26,8 @@ class CudaPythonSource(PythonWriter, PooledWriter):
     def __init__(self, lowered: Lowered, refill: bool | None = None) -> None:
         super().__init__(lowered)
         program, board = lowered.program, lowered.board
-        self.own_loop, self.ring = warps.own_loop(lowered, BLOCK_SIZE, refill), warps.ring_slots(lowered, BLOCK_SIZE)
+        self.own_loop = warps.own_loop(lowered, BLOCK_SIZE, refill)
+        self.ring = warps.ring_slots(lowered, BLOCK_SIZE) if self.own_loop == "ring" else 0
         self.takes_rows = self.own_loop in warps.TAKING_ROWS
         self.saved_rows = program.rows("saved")
         self.rows, self.threads = (board.lanes, board.threads) if board else (BLOCK_SIZE, BLOCK_SIZE)
@@ -123,9 +124,8 @@ class CudaPythonSource(PythonWriter, PooledWriter):
             "ring": self.ring,
             "burst": warps.burst(self.lowered),
             "patience": warps.PATIENCE,
-            "busy_enough": WARP - WARP // warps.ONE_IDLE_IN,
-            "most_wasted": warps.MOST_WASTED,
-            "most_idle": warps.MOST_IDLE,
+            "patience_together": warps.PATIENCE_TOGETHER,
+            "patience_apart": warps.PATIENCE_APART,
             "scattered_save": self.own_loop == "parting" and warps.cost_of_scattered_save(self.lowered),
         }
 

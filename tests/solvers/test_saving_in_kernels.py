@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from solvers import ODE, Event, SolverWarning, solve
 from solvers.lowering.gpu import lower_for_gpu
+from solvers.lowering.warps import own_loop
 from tests.solvers.stand_ins import HostEngine
 from tests.solvers.test_back_ends import available
 from tests.solvers.test_kernel_arithmetic import KERNELS
@@ -36,7 +37,7 @@ def kernel_with(request, stand_in, kernel_on_host):
 
 
 @pytest.mark.parametrize(
-    ("pairs", "method"), [(1, "tsit5"), (1, "rodas5p"), (7, "dp5")], ids=["ring", "landing", "no ring"]
+    ("pairs", "method"), [(1, "tsit5"), (1, "rodas5p"), (7, "dp5")], ids=["coefficients", "landing", "stages"]
 )
 def test_a_warp_that_goes_apart_gives_the_same_saves(kernel_with, pairs, method):
     on_host = kernel_with(True)["device"] == "cpu"
@@ -80,3 +81,30 @@ def test_a_save_comes_straight_from_the_stages_where_that_is_cheaper(
     assert ("dense" not in programs[0].blocks) == is_direct
     assert_allclose(sol.u[0, :, :-1], 1 / (1 / problem.u0[:-1] + times[:, None]), rtol=1e-6)
     assert_array_equal(sol.u[0, :, -1], 2 * pairs)
+
+
+def test_a_step_that_is_rejected_leaves_no_trace_in_saves_from_the_stages(kernel_with):
+    speeds = np.array([3.0, 40, np.inf])
+    with pytest.warns(SolverWarning, match="1 of 3"):
+        sol = solve(rotations(2), params={"speed": speeds}, saveat=TIMES, first_step=1, **kernel_with(False))
+    assert sol.n_rejected[:2].all() and np.isnan(sol.u[2, 1:]).all()
+    assert_allclose(sol.u[:2], rotated(2, speeds[:2]), atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("pairs", "arguments", "loop"),
+    [
+        (2, {}, "ring"),
+        (3, {"method": "rodas5p"}, "parting"),
+        (3, {"method": "rodas5p", "saveat": np.linspace(0, 1, 99)}, "ring"),
+        (7, {}, "parting"),
+        (2, {"saveat": None}, "refilling"),
+    ],
+    ids=["cheap step", "costly step", "many saves", "no room for a ring", "one save"],
+)
+def test_the_loop_follows_from_the_costs_of_a_step_and_a_save(stand_in, kernel_on_host, pairs, arguments, loop):
+    loops = []
+    target = stand_in(lambda x: loops.append(own_loop(lower_for_gpu(x), 128, None)) or HostEngine.create(x))
+    sol = solve(rotations(pairs), **{"saveat": TIMES} | arguments, **target)
+    assert loops == [loop]
+    assert_allclose(sol.u[:, -1], rotated(pairs, [1])[:, -1], atol=1e-5)
