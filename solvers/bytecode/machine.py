@@ -23,7 +23,7 @@ _WITH_THREE_OPERANDS: dict[str, Callable[[Value, Value, Value], Value]] = {
     Own.ADD_PRODUCT: lambda a, b, c: a + b * c,
     Own.SUBTRACT_PRODUCT: lambda a, b, c: a - b * c,
 }
-_WITH_TWO_OPERANDS = {*INFIX, *CHOICES, Op.QUOTIENT, Op.POW, Op.FMOD, Op.HYPOT, Op.COPYSIGN, Op.ATAN2}
+_WITH_TWO_OPERANDS = {*INFIX, *CHOICES, Op.QUOTIENT, Op.POW, Op.FMOD, Op.HYPOT, Op.COPYSIGN, Op.ATAN2, Op.MAGNITUDE}
 _ON_REALS: dict[str, Callable[..., Value]] = {
     Own.COPY: lambda a: a,
     Own.TRUNCATE: lambda a: a.intrinsic("trunc"),
@@ -38,7 +38,7 @@ _ON_REALS: dict[str, Callable[..., Value]] = {
 # Every machine has these, so that both methods of a model can usually share one.
 BASIC = frozenset(
     {*Own, *OPERATORS, *CHOICES, Op.ABS, Op.NOT, Op.TAKE, Op.QUOTIENT, Op.RECIPROCAL}
-    | {Op.FAST_RECIPROCAL, Op.FAST_LOG2, Op.FAST_EXP2}
+    | {Op.FLOOR, Op.MAGNITUDE, Op.FAST_RECIPROCAL, Op.FAST_LOG2, Op.FAST_EXP2}
 )
 
 

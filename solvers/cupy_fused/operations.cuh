@@ -68,6 +68,13 @@ INLINE float smaller(float a, float b) { return fminf(a, b); }
 INLINE double larger(double a, double b) { return a > b ? a : b; }
 INLINE double smaller(double a, double b) { return a < b ? a : b; }
 
+// Doubles' high words are in the order of floats, whose maximum is one instruction.
+INLINE float magnitude(float a, float b) { return fmaxf(fabsf(a), fabsf(b)); }
+INLINE double magnitude(double a, double b) {
+    const float high = magnitude(__int_as_float(__double2hiint(a)), __int_as_float(__double2hiint(b)));
+    return __hiloint2double(__float_as_int(high), 0);
+}
+
 INLINE unsigned long long wide_product(unsigned a, unsigned b) {
 #ifdef __CUDA_ARCH__
     unsigned long long y;  // spelt out, or the compiler multiplies once for each half

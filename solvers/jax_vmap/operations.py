@@ -22,6 +22,7 @@ _ELEMENTWISE = {
     **{op: getattr(jnp, name) for op, name in NUMPY_NAMES.items()},
     Op.ERF: lax.erf,
     Op.ERFC: lax.erfc,
+    Op.MAGNITUDE: lambda a, b: jnp.maximum(abs(a), abs(b)),
     Op.MULHI: lambda a, b: (a.astype(jnp.uint64) * b.astype(jnp.uint64)) >> 32,
     Op.MULLO: jnp.multiply,
     Op.CAST: lambda x: x,

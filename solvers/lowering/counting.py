@@ -11,7 +11,8 @@ from solvers.tracing.operations import FUNCTIONS, MEANING, REAL, Op
 
 _MOST_COUNTED = 20_000
 _FUNCTION, _QUOTIENT = 16, 6  # instructions
-_FREE = (Op.NEG, Op.ABS, Op.WHERE, Op.CAST, Op.FMIN, Op.FMAX, Op.FAST_RECIPROCAL)  # other units do these
+# Other units do these.
+_FREE = (Op.NEG, Op.ABS, Op.WHERE, Op.CAST, Op.FMIN, Op.FMAX, Op.MAGNITUDE, Op.FAST_RECIPROCAL)
 
 
 def cost_of(node: Node) -> int:

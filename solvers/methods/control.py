@@ -15,7 +15,7 @@ from solvers.tracing.operations import REAL, ROUGH, Op
 SAFETY, SMALLEST_FACTOR = 0.9, 0.2
 # A remembered error below this would only slow the growth from a cautious first step.
 LOG_ERROR_FLOOR = math.log2(0.05)
-_HUNDREDTH = math.log2(0.01)
+_HUNDREDTH, _NEGLIGIBLE = math.log2(0.01), math.log2(1e-5)
 
 
 def tolerance(magnitude: Node) -> Node:
@@ -61,15 +61,19 @@ class FirstStep:
     def __init__(self, system: System, t: Node, u: Node, slope: Node, direction: Node, longest: Node) -> None:
         self._system, self._u, self._slope, self._longest = system, u, system.times_mass(slope), longest
         state, self._speed = self._log_size(u), self._log_size(self._slope)
-        is_telling = apply(Op.FMIN, state, self._speed) > math.log2(1e-5)
+        is_telling = apply(Op.FMIN, state, self._speed) > _NEGLIGIBLE
         self._trial = where(is_telling, _HUNDREDTH + state - self._speed, math.log2(1e-6))
         h = direction * apply(Op.FMIN, _length(self._trial), longest)
         self.probe = t + h, u + h * self._slope
 
     def chosen(self, method: Method, at_probe: Node) -> Node:
         bend = self._log_size(self._system.times_mass(at_probe) - self._slope) - self._trial
-        accurate = (_HUNDREDTH - apply(Op.FMAX, bend, self._speed)) * (1 / (method.error_order + 1))
-        h = _length(apply(Op.FMIN, accurate, self._trial - _HUNDREDTH))
+        order, is_moving = method.error_order + 1, self._speed > apply(Op.FMAX, 0.5 * bend, _NEGLIGIBLE)
+        # The step at which Taylor's next term is one tolerance, if the derivatives go on growing as these two do.
+        growth = where(is_moving, apply(Op.FMAX, bend - self._speed, 0), 0)
+        derivative = apply(Op.FMAX, bend, self._speed) + (order - 2) * growth
+        accurate = (math.log2(math.factorial(order)) - derivative) * (1 / order)
+        h = _length(apply(Op.FMIN, accurate, self._trial - where(is_moving, 2 * _HUNDREDTH, _HUNDREDTH, ROUGH)))
         return where(h > 0, h, 1e-6 * self._longest)  # a norm can overflow float32
 
     def _log_size(self, x: Node) -> Node:

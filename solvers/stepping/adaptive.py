@@ -16,6 +16,7 @@ from solvers.tracing.graph import Node, apply, cast, const, given, is_finite, re
 from solvers.tracing.operations import INT, ROUGH, Op
 
 _INNER_TOLERANCES = 3  # allowed between the ends of a step, which bring errors of their own
+_MOST_EVEN_STEPS, _ROUNDING = 64, 1e-4  # to a save; and the share of one that their count may be off by
 
 
 class AdaptiveClock(Clock):
@@ -45,13 +46,20 @@ class AdaptiveClock(Clock):
     def aim(self, v: Frame) -> None:
         v.target = self.of_save(v, "target")
 
+    def plan(self, v: Frame) -> None:
+        """Where the next step is to end. Steps that must land on a save share the way there evenly."""
+        stop, length = self._next_stop(v), v.h
+        if self.demands.lands_on_saves:
+            rest = stop - v.elapsed
+            count = -apply(Op.FLOOR, _ROUNDING - rest * apply(Op.FAST_RECIPROCAL, v.h))
+            even = rest * apply(Op.RECIPROCAL, apply(Op.FMIN, count, _MOST_EVEN_STEPS))
+            length = where((count > 1) & (even < v.h), even, v.h)
+        v.reach = apply(Op.FMIN, v.elapsed + length, stop)
+
     def attempt(self, v: Frame) -> tuple[System, Node, Node]:
         """The system, time and signed length of the next step, as time really takes it after rounding."""
         direction = self.of_span("direction")
-        return self.this_leg(v), self.of_span("t0") + direction * v.elapsed, direction * (self._reach(v) - v.elapsed)
-
-    def _reach(self, v: Frame) -> Node:
-        return apply(Op.FMIN, v.elapsed + v.h, self._next_stop(v))
+        return self.this_leg(v), self.of_span("t0") + direction * v.elapsed, direction * (v.reach - v.elapsed)
 
     def _next_stop(self, v: Frame) -> Node:
         stop = self.of_leg(v, "leg_end")
@@ -68,6 +76,7 @@ class AdaptiveClock(Clock):
         return not (self._has_stops or self.demands.rewinds)
 
     def step(self, v: Frame) -> None:
+        self.plan(v)
         system, t, h = self.attempt(v)
         step = self.method.step(system, t, v.u, h, v.slope)
         if step.slope is None or not self.keeps_slope:
@@ -79,7 +88,7 @@ class AdaptiveClock(Clock):
     def conclude(self, v: Frame, step: Step, inner_errors: Sequence[Node]) -> None:
         """Accept or reject the attempt, and choose the next."""
         system, t, signed = self.attempt(v)
-        reached = self._reach(v)
+        reached = v.reach
         h = reached - v.elapsed
         v.error = where(step.sound, self._error(v, h, step, inner_errors), np.inf)
         v.sound, v.moved = step.sound, v.error <= system.size
@@ -99,7 +108,7 @@ class AdaptiveClock(Clock):
 
     def _error(self, v: Frame, h: Node, step: Step, inner_errors: Sequence[Node]) -> Node:
         assert step.error is not None
-        magnitude = self._magnitude(v.u, step.u)
+        magnitude = apply(Op.MAGNITUDE, v.u, step.u)
         error = control.squared_norm(step.error, magnitude)
         # No interpolant follows a jump, so a step near the resolution of time passes without its check.
         checked = h > 100 * self.system.eps * v.elapsed
@@ -141,8 +150,3 @@ class AdaptiveClock(Clock):
 
     def step_counts(self, v: Frame) -> tuple[Node, Node]:
         return v.accepted, v.attempts - v.accepted
-
-    def _magnitude(self, old: Node, new: Node) -> Node:
-        if self.system.dtype == "float32":
-            return apply(Op.FMAX, abs(old), abs(new))
-        return abs(where(abs(new) <= abs(old), old, new))  # a GPU has no maximum of doubles, and this costs least

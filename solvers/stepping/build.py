@@ -158,7 +158,6 @@ class Builder:
             self.switches.fixed_times,
             passes=tuple(passes),
             waypoints=() if self.watches_steps or "dense" in blocks else tuple(self.clock.waypoints),
-            lands_on_saves=self.lands,
             has_many_saves=timing.has_many_saves,
         )
 
@@ -210,6 +209,7 @@ class Builder:
 
     def advance(self, v: Frame) -> None:
         if self.stages:
+            self.stages.clock.plan(v)
             self.stages.begin(v)
         else:
             self.clock.step(v)

@@ -82,7 +82,6 @@ class Program:
     passes: tuple[str, ...] = ()
     logs_in: str = "fire"  # the detour that writes the log
     waypoints: tuple[Node, ...] = ()  # values within `advance`, in an order that keeps few alive at once; only a hint
-    lands_on_saves: bool = False  # so that each save takes a step at least
     has_many_saves: bool = False  # so that a step is likely to pass several
     products: tuple[Product, ...] = ()  # if they are all that is wanted of `saved`, which a team may replace with them
 

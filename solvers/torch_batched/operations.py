@@ -24,6 +24,7 @@ _ELEMENTWISE: dict[Op, Callable[..., Any]] = {
     **{op: getattr(torch, name) for op, name in NUMPY_NAMES.items()},
     Op.ERF: torch.erf,
     Op.ERFC: torch.erfc,
+    Op.MAGNITUDE: lambda a, b: torch.maximum(torch.abs(a), torch.abs(b)),
     Op.MULHI: lambda a, b: (a * b) >> 32,
     Op.MULLO: OPERATORS[Op.MUL],
 }

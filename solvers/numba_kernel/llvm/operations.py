@@ -35,6 +35,7 @@ def on_cpu(has_fma: bool) -> Operations:
         **{name: functools.partial(_call, name, formulas.get(name)) for name in (*FUNCTIONS, *SPECIAL_FUNCTIONS)},
         **dict.fromkeys(("reciprocal", "fast_reciprocal"), lambda x: 1 / x),
         **dict.fromkeys(("sqrt", "fast_sqrt"), lambda x: x.intrinsic("sqrt")),
+        "magnitude": lambda a, b: COMMON["fmax"](abs(a), abs(b)),
         "floor": lambda x: x.intrinsic("floor"),
         "copysign": Value.with_sign_of,
         "mulhi": lambda a, b: ((a.cast("uint64") * b.cast("uint64")) >> 32).cast("uint32"),

@@ -83,6 +83,16 @@ def _native_for_float32(name: str) -> Callable[[Value, Value], Value]:
     return lambda a, b: _instruction(name.removeprefix("f"), a, b) if a.dtype == "float32" else COMMON[name](a, b)
 
 
+def _magnitude(a: Value, b: Value) -> Value:
+    """Doubles' high words are in the order of float32 numbers, whose maximum is one instruction."""
+    gpu, text = _Hardware(), "{ .reg .f32 a, b; abs.f32 a, $1; abs.f32 b, $2; max.f32 $0, a, b; }"
+    if a.dtype == "float32":
+        return a.function.value("float32", 1, f'call float asm "{text}", "=f,f,f"({a.typed}, {b.typed})')
+    words = ", ".join(gpu.words(x)[0].typed for x in (a, b))
+    high = a.function.value("int32", 1, f'call i32 asm "{text}", "=r,r,r"({words})')
+    return gpu.joined(high, high.like(0))
+
+
 def _from_libdevice(name: str, *arguments: Value) -> Value:
     first = arguments[0]
     return first.function.call_external(f"__nv_{name}{'f' * (first.dtype == 'float32')}", arguments, first.dtype)
@@ -126,6 +136,7 @@ ON_CUDA: Operations = {
     },
     "reciprocal": _with_formula("reciprocal", functools.partial(_instruction, "rcp.approx.ftz")),
     "truediv": _with_formula("truediv", operator.truediv),
+    "magnitude": _magnitude,
     "mulhi": lambda a, b: (_wide_product(a, b) >> 32).cast("uint32"),
     "mullo": lambda a, b: _wide_product(a, b).cast("uint32"),
     "load": lambda table, index: _read_only_load(table, index, 1)[0],
