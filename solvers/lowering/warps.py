@@ -19,7 +19,6 @@ import numpy as np
 from solvers.lowering.counting import step_cost
 from solvers.lowering.lower import Batch, Lowered, size_of
 from solvers.lowering.teams.board import MOST_BYTES, WARP
-from solvers.stepping.program import Program
 from solvers.tracing.graph import ordered
 from solvers.tracing.operations import FUNCTIONS, SPECIAL_FUNCTIONS
 
