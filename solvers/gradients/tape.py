@@ -40,6 +40,7 @@ _WANTS_STEP, _WANTS_SAVE = variable("wants_step", BOOL), variable("wants_save", 
 _IS_FREE, _HAS_BEGUN = variable("entry_is_free", BOOL), variable("has_begun", BOOL)
 _PASSING, _HAS_RESTED, _ENTRIES = variable("passing", BOOL), variable("has_rested", BOOL), variable("entries", INT)
 _AT_REST, _LONG_STEP = 1e-6, 0.05  # of a state's first value, and of the span
+_OF_STAGE = 0.1  # a stable step's stage is a few times the state's distance from rest at most
 
 
 def afterwards(node: Node) -> Node:
@@ -139,7 +140,10 @@ def _noting_rest(builder: Builder, declared: dict[str, Node]) -> Block:
     first = system.at(t0, builder.u0, model.start(builder.u0))[0]
     start, u, u_from = (gather(x, states) for x in (first, declared["u"], declared["u_from"]))
     is_long = declared["moved"] & (abs(declared["length"]) > _LONG_STEP * abs(builder.clock.of_span("t1") - t0))
-    rests = reduce(Op.OR, abs(u - start) + abs(u_from - start) <= _AT_REST * abs(start))
+    # In a large ensemble some state ends a step where it began by chance, but its first stage is not small too.
+    weight = _OF_STAGE if builder.clock.method.family == "stiff" else _OF_STAGE * abs(declared["length"])
+    change = abs(u - start) + abs(u_from - start) + weight * abs(gather(declared["stage0"], states))
+    rests = reduce(Op.OR, change <= _AT_REST * abs(start))
     return {_HAS_RESTED: _HAS_RESTED | (is_long & rests)}
 
 

@@ -10,6 +10,7 @@ from scipy.integrate import solve_ivp
 import problems
 from solvers import ODE, SDE, Event, SolverWarning, Summary, prepare
 from solvers.gradients import NO_TICKET, Gradient, reversal, sweeps
+from solvers.gradients.reverse import Reverse
 from solvers.request import Request
 from solvers.solution import on_host
 from tests.solvers.test_sensitivities import CPU, differences
@@ -215,6 +216,17 @@ def test_a_solution_at_rest_still_has_accurate_gradients(kernel):
     found = gradient.pull_back(None, {"u": np.arange(8.0).reshape(4, 1, 2)})
     assert_allclose(on_host(found["source"]), 1.2, rtol=1e-4)
     assert_allclose(on_host(found["u0"]), [[0, 1], [0, 3], [0, 5], [0, 7]], atol=1e-5)
+
+
+@pytest.mark.parametrize("method", ["tsit5", "rodas5p"])
+@pytest.mark.parametrize(("speed", "rests"), [(1.0, False), (1e-9, True)])
+def test_a_state_that_comes_back_to_its_start_has_not_rested(method, speed, rests, monkeypatch):
+    there_and_back, probed = ODE(lambda t, u, k=1.0: k * (1 - 2 * t), [1], (0, 1)), []
+    monkeypatch.setattr(Reverse, "_with_rested", lambda _, programs, inputs, sums: probed.append(1) or sums)
+    settings = {"params": {"k": speed}, "method": method, "first_step": 1, "saveat": [1], "sensitivities": "u0"}
+    found = gradient_of(there_and_back, "reverse", **settings).pull_back(None, {"u": [[[1.0]]]})
+    assert bool(probed) == rests
+    assert rests or found["u0"] == pytest.approx(1)
 
 
 def test_the_mode_follows_the_number_of_inputs():
