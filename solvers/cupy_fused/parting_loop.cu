@@ -5,6 +5,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS) solve(const Argume
     path.v_behind = false;
     const unsigned n = in.n;
     const int slots = in.slots;
+    // Saves are counted only so far, which keeps the sum within an int.
     int slot = slots, patience = PATIENCE_TOGETHER + minimum(slots, 1 << 16) * SCATTERED_SAVE;
     Poll poll(in.signals);
     for (unsigned row = next_row(in.signals, in.n); __any_sync(WHOLE_WARP, row < n);) {

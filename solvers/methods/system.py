@@ -114,7 +114,7 @@ class System:
         entries = where(apply(Op.EQ, weights, 0), -slopes, shift * weights - slopes)
         # A pivot that has cancelled, or one that has grown far past its entry, has lost the digits that a step needs.
         floor = self.eps ** (1 / 3) * where(const(linear.mass[: self.size] == 0, BOOL), 0, abs(shift))
-        growth = self.eps**-0.75
+        growth = self.eps**-0.75  # multiplied out, so that each pivot takes one multiply-add
         ceiling = growth * abs(gather(entries, range(self.size))) + growth * abs(shift)
         by_time = None if linear.by_time is None else self.at(t, u, linear.by_time)[0]
         return sparse_lu.lu_factor(linear.plan, entries, floor, ceiling), by_time
