@@ -15,6 +15,7 @@ from solvers.tracing.operations import REAL, ROUGH, Op
 SAFETY, SMALLEST_FACTOR = 0.9, 0.2
 # A remembered error below this would only slow the growth from a cautious first step.
 LOG_ERROR_FLOOR = math.log2(0.05)
+_ON_ERROR, _ON_LAST_ERROR = 0.7, 0.4  # the gains of the PI controller, times the order
 _HUNDREDTH, _NEGLIGIBLE = math.log2(0.01), math.log2(1e-5)
 
 
@@ -48,11 +49,18 @@ def step_factor(method: Method, h: Node, log_error: Node, memory: Node, accepted
         latest = cast(h, ROUGH) * apply(Op.FMIN, factor, SAFETY * 2 ** (-LOG_ERROR_FLOOR / order))
         factor = where(accepted & (latest < memory), factor * latest * apply(Op.FAST_RECIPROCAL, memory), factor)
     else:  # a PI controller, which remembers the last error
-        exponent = math.log2(SAFETY) - 0.7 / order * log_error
-        factor, largest = apply(Op.FAST_EXP2, where(accepted, exponent + 0.4 / order * memory, exponent)), 10.0
+        exponent = math.log2(SAFETY) - _ON_ERROR / order * log_error
+        exponent = where(accepted, exponent + _ON_LAST_ERROR / order * memory, exponent)
+        factor, largest = apply(Op.FAST_EXP2, exponent), 10.0
         latest = apply(Op.FMAX, log_error, LOG_ERROR_FLOOR)
     bounded = apply(Op.FMIN, apply(Op.FMAX, factor, SMALLEST_FACTOR), largest)
     return cast(bounded, REAL), where(accepted, latest, memory)
+
+
+def _settled_log_error(method: Method) -> float:
+    """The error at which `step_factor` keeps the step as it is."""
+    gain = 1 if method.family == "stiff" else _ON_ERROR - _ON_LAST_ERROR
+    return (method.error_order + 1) * math.log2(SAFETY) / gain
 
 
 class FirstStep:
@@ -69,10 +77,10 @@ class FirstStep:
     def chosen(self, method: Method, at_probe: Node) -> Node:
         bend = self._log_size(self._system.times_mass(at_probe) - self._slope) - self._trial
         order, is_moving = method.error_order + 1, self._speed > apply(Op.FMAX, 0.5 * bend, _NEGLIGIBLE)
-        # The step at which Taylor's next term is one tolerance, if the derivatives go on growing as these two do.
+        # Where Taylor's next term is the later steps' error, if the derivatives go on growing as these two do.
         growth = where(is_moving, apply(Op.FMAX, bend - self._speed, 0), 0)
         derivative = apply(Op.FMAX, bend, self._speed) + (order - 2) * growth
-        accurate = (math.log2(math.factorial(order)) - derivative) * (1 / order)
+        accurate = (math.log2(math.factorial(order)) + _settled_log_error(method) - derivative) * (1 / order)
         h = _length(apply(Op.FMIN, accurate, self._trial - where(is_moving, 2 * _HUNDREDTH, _HUNDREDTH, ROUGH)))
         return where(h > 0, h, 1e-6 * self._longest)  # a norm can overflow float32
 

@@ -5,7 +5,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
+from scipy.integrate import solve_ivp
 
+import problems
 from solvers import ODE, solve
 
 CPU = {"backend": "numba", "device": "cpu"}
@@ -27,6 +29,21 @@ def test_a_slope_that_is_only_rounding_does_not_shorten_the_first_step(method):
     sol = solve(forced, params={"slope": [0, 1e-16, 1e-12]}, method=method, **CPU)
     assert_allclose(sol.u[:, 0, 0], 2 - np.cos(1), rtol=1e-5)
     assert np.ptp(sol.n_accepted) == 0
+
+
+@pytest.mark.parametrize("tolerance", [1e-4, 1e-5, 1e-6])
+def test_the_first_step_adds_little_to_the_error_of_a_neuron_that_amplifies_it(tolerance):
+    neuron, currents = problems.get("hodgkin_huxley").problem, np.linspace(10, 20, 9)
+    tight = {"method": "DOP853", "rtol": 1e-11, "atol": 1e-11}
+    ends = np.array(
+        [solve_ivp(neuron.rhs, neuron.tspan, neuron.start(), args=(i,), **tight).y[:, -1] for i in currents]
+    )
+
+    def error(**first_step):
+        sol = solve(neuron, params={"current": currents}, rtol=tolerance, atol=tolerance, **first_step, **CPU)
+        return np.median((abs(sol.u[:, 0] - ends) / (1 + abs(ends))).max(axis=1))
+
+    assert error() < 1.5 * error(first_step=1e-3)
 
 
 def test_stiff_steps_share_the_way_to_a_save_evenly(target):
