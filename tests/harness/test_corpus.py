@@ -1,6 +1,9 @@
 import json
 import math
+import pickle
 import shutil
+import subprocess
+import sys
 from importlib.util import find_spec
 from types import SimpleNamespace
 
@@ -83,6 +86,15 @@ def test_a_reference_is_the_closed_form_and_serves_a_machine_that_cannot_make_it
     moved = shutil.move(corpus, tmp_path / "elsewhere")
     read = answers.question_for(find_models(moved)[0], 100.0, tmp_path, {})
     assert read.reference.error(made.reference.outputs) == 0
+
+
+def test_a_first_answer_does_not_pay_for_importing_what_makes_references(corpus, tmp_path):
+    workload = answers.question_for(find_models(corpus)[0], 100.0, tmp_path, {}).workload("auto", 1e-6, 4)
+    worker = (
+        "import pickle, sys, harness.workers.session; pickle.load(sys.stdin.buffer).inputs();"
+        "print([name for name in ('scipy.integrate', 'harness.accuracy') if name in sys.modules])"
+    )
+    assert subprocess.check_output([sys.executable, "-c", worker], input=pickle.dumps(workload)).strip() == b"[]"
 
 
 def test_a_run_records_times_and_refusals_and_resumes(corpus, tmp_path, capsys):

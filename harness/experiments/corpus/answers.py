@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -17,33 +17,18 @@ from harness.accuracy.outputs import Outputs
 from harness.accuracy.outside import outside_for
 from harness.accuracy.reference import Reference, reference_for, uncertainty_of
 from harness.experiments.corpus.files import ModelFile
+from harness.experiments.corpus.scatter import DISTINCT, Scatter, scatter_for
 from harness.workers import contenders
 from harness.workload import Workload
 from problems.own.ensemble import Ensemble
 from solvers import ODE
-from solvers.validation import Array
 
 __all__ = ["JUDGED", "Question", "question_for"]
 
 FORMAT = 1
-DISTINCT, JUDGED = 256, 4  # trajectories: an ensemble repeats the first, and the reference answers the second
-VARIED, SPREAD = 8, 1.1  # constants, each within this factor of its value
+JUDGED = 4  # trajectories that the reference answers
 SAVES = 21
 FLOOR = 1e-3  # of each state's peak
-
-
-@dataclass(frozen=True, eq=False)
-class Scatter:
-    """Some constants at random near their values. The first row has the values themselves."""
-
-    names: tuple[str, ...]
-    table: Array  # DISTINCT x names
-
-    def spread(self, n: int) -> dict[str, Any]:
-        return {"params": dict(zip(self.names, self.table[np.arange(n) % DISTINCT].T, strict=True)), "n": n}
-
-    def describe(self) -> dict[str, Any]:
-        return {"names": self.names, "table": self.table.tolist()}
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,7 +60,8 @@ def question_for(model: ModelFile, end: float, folder: Path, modules: Mapping[st
     stored = read_arrays(path)
     if stored is not None and (stored["format"] != FORMAT or tuple(stored["states"]) != problem.states):
         stored = None
-    scatter = Scatter(tuple(stored["varied"].tolist()), stored["table"]) if stored else _scatter(problem, model.digest)
+    scatter = Scatter(tuple(stored["varied"].tolist()), stored["table"]) if stored else None
+    scatter = scatter or scatter_for(problem, model.digest)
     ensemble = Ensemble.of(name)
     ensemble = (ensemble if ensemble.survey.varies else Ensemble(name, DISTINCT, scatter)).states_only()
     if "saveat" not in ensemble.loaded.extras:
@@ -110,20 +96,6 @@ def question_for(model: ModelFile, end: float, folder: Path, modules: Mapping[st
         peer: [contenders.why_unsupported(peer, workload, modules) for workload in workloads] for peer in modules
     }
     return replace(question, unsupported={peer: both[1] and both[0] for peer, both in reasons.items()})
-
-
-def _scatter(problem: ODE, digest: str) -> Scatter:
-    """Of constants that the rates read and the start does not. Small whole numbers are often exponents, and stay."""
-    random, start = np.random.default_rng(int(digest, 16)), problem.start()
-    names: list[str] = []
-    read: Sequence[str] = sorted(getattr(problem.rhs, "defaults", problem.params))
-    for name in map(str, random.permutation(read)):
-        value = problem.params.get(name)
-        if isinstance(value, float) and np.isfinite(value) and value not in (0, *range(2, 11)) and len(names) < VARIED:
-            names += [name] * np.array_equal(problem.start({name: SPREAD * value}), start)
-    factors = SPREAD ** random.uniform(-1, 1, (DISTINCT, len(names)))
-    factors[0] = 1
-    return Scatter(tuple(names), factors * [problem.params[name] for name in names])
 
 
 def _answer(ensemble: Ensemble) -> Outputs:

@@ -6,7 +6,8 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from harness.experiments.corpus.answers import DISTINCT, JUDGED, Question
+from harness.experiments.corpus.answers import JUDGED, Question
+from harness.experiments.corpus.scatter import DISTINCT
 from harness.results.provenance import cores
 from harness.workers.entrants import Entrant
 from harness.workers.pool import Pool
