@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose
 from scipy.stats import norm
 
 from solvers import ODE, SDE, Event, SolverWarning, Status, prepare, solve
+from solvers.tracing.scalarize import scalar_cost
 
 STEPPING = pytest.mark.parametrize("steps", [{"dt": 0.13}, {"rtol": 1e-10, "atol": 1e-12}], ids=["fixed", "adaptive"])
 BALL = ODE(lambda t, u: [u[1], -9.81], [1, 0], (0, 2))
@@ -154,6 +155,35 @@ def test_many_timed_events_act_in_their_order_on_their_own_states(target):
     assert_allclose(sol.u[:, 0], expected, rtol=1e-7)
     assert [log.count.tolist() for log in sol.events.values()] == [[1, 1]] * 11 + [[2, 1]]
     assert_allclose(sol.events["double"].t, 0.3)
+
+
+def _mixing(i):
+    """Two forms in turn, whose numbers include 0 and 1. One entry of a matrix differs in the first."""
+    corner = np.diag([0, 0, 0.5 + i // 28])
+    return (lambda t, u: (1 - i / 40) * u[::-1] + i * t + corner @ u) if i % 3 < 2 else (lambda t, u: u / i - 0.25)
+
+
+def test_actions_of_one_form_each_keep_their_own_numbers(target):
+    times = np.random.default_rng(0).permutation(30) / 30 + 0.01
+    events = {f"e{i}": Event.at([time], _mixing(i)) for i, time in enumerate(times)}
+    events["last"] = Event.at([0.995], lambda t, u: -u)
+    sol = solve(ODE(lambda t, u: 0 * u, [1, 2, 3], (0, 1)), events=events, **target)
+    expected = np.array([1.0, 2, 3])
+    for i in np.argsort(times):
+        expected = _mixing(int(i))(times[i], expected)
+    assert_allclose(sol.u[0, 0], -expected, rtol=1e-12)
+
+
+def test_actions_of_one_form_are_compiled_once():
+    def dose(amount):
+        return Event.at([amount / 100], lambda t, u: u + amount)
+
+    def size(count):
+        doses = {f"e{i}": dose(i + 2) for i in range(count)}
+        prepared = prepare(ODE(lambda t, u: -u, np.ones(9), (0, 1)), events=doses, backend="numba", device="cpu")
+        return scalar_cost(prepared._engine.lowered.program.blocks["fire"].values())
+
+    assert size(40) - size(10) < 30 * 9
 
 
 def test_a_nan_that_is_no_padding_is_skipped_with_a_warning():
