@@ -18,7 +18,7 @@ from solvers.lowering.teams.specialised import lower_specialised
 from solvers.stepping.program import Program
 from solvers.tracing.graph import Node, ordered, runs
 from solvers.tracing.operations import REAL, Op
-from solvers.tracing.scalarize import scalar_cost
+from solvers.tracing.scalarize import in_memory, scalar_cost
 
 FLAT_BUDGET = 16_000  # scalar operations in a block, beyond which the compiler takes too long
 _SPECIALISED_BUDGET = 20_000  # likewise, in all of a team's own code
@@ -114,7 +114,8 @@ def _is_regular(model: list[Node]) -> bool:
     scattered = sum(
         node.size
         for node in model
-        if node.op == Op.GATHER and len(set(node.picks)) > 1 and len(runs(node.picks)) > _FEW_RUNS
+        if node.op == Op.GATHER and not in_memory(node.args[0])  # which each member reads for itself
+        if len(set(node.picks)) > 1 and len(runs(node.picks)) > _FEW_RUNS
     )
     has_dense_product = any(node.op == Op.MATVEC and node.size > 1 for node in model)
     return has_dense_product or arithmetic >= max(_LONG_VECTOR * len(model), 2 * scattered)

@@ -40,7 +40,7 @@ class Blocks:
     """Each block is a function of the names that it uses, which NVVM inlines."""
 
     def __init__(self, source: CudaPythonSource) -> None:
-        self.source, self.module = source, Module(on_gpu=True, unrolls=not source.is_pooled)
+        self.source, self.module = source, Module(on_gpu=True)
         self.dtypes, self.scalars = source.dtypes, source.scalars
         self.values = source.values | {"zero_int": (INT, len(source.lowered.values[INT]))}
         self.locals = self.scalars | {name: a for name, a in source.arrays.items() if name not in source.workspace}

@@ -93,9 +93,11 @@ while True:
     @advance
     if v_probing:
         @probe
-    for stage in range(({passes} - 1) * v_probing, {passes} + zero_int):
+    stage = numpy.int32(({passes} - 1) * v_probing + zero_int)
+    while True:
         @stage
         @between_stages
+        stage = numpy.int32(stage + 1)
     if v_probing:
         @launch
     else:

@@ -57,6 +57,7 @@ if SIMULATED:  # Numba's simulator runs the kernel and its blocks as plain Pytho
     asked_to_stop, exit_thread = lambda signals: signals[STOP], sys.exit
     next_row = cuda.jit(next_row, device=True)
     globals().update({name: lambda *args, f=f: np.asarray(f(*args), type(args[-1]))[()] for name, f in MEANING.items()})
+    globals()["unrolled"] = lambda start, stop, step, _: range(start, stop, step)
     globals()["load_short"] = lambda words, i: np.int32(np.asarray(words).view(np.uint16)[i])
     load, load_wide = (
         operator.getitem,

@@ -147,9 +147,13 @@ class CudaPythonSource(PythonWriter, PooledWriter):
     def loop_lines(
         self, index: str, start: int | str, stop: int | str, unroll: int, step: int
     ) -> tuple[str, str | None]:
+        if isinstance(stop, int) and stop <= step:
+            return super().loop_lines(index, start, stop, unroll, step)
         # LLVM unrolls every loop whose length it can see, and takes a minute over it.
-        is_one_pass = isinstance(stop, int) and stop <= step
-        return super().loop_lines(index, start, stop if is_one_pass else f"{stop} + zero_int", unroll, step)
+        if not self.is_pooled:
+            return super().loop_lines(index, start, f"{stop} + zero_int", unroll, step)
+        self.functions.add("unrolled")
+        return f"for {index} in unrolled({start}, {stop}, {step}, {unroll}):", None
 
     def read(self, leaf: Node, index: str) -> str:
         if leaf.op != Op.TABLE or leaf.dtype == BOOL:

@@ -10,13 +10,12 @@ from collections.abc import Callable, Iterator, Sequence
 
 from solvers.numba_kernel.llvm.values import Value, constant, type_name
 
-_ROLLED = "!900000"  # far from the numbers in a module that this text may join
-_ROLLED_DEFINITION = f'{_ROLLED} = distinct !{{{_ROLLED}, !{{!"llvm.loop.unroll.disable"}}}}'
+_FIRST_HINT = 900_000  # far from the numbers of the metadata in a module that this text may join
 
 
 class Module:
-    def __init__(self, on_gpu: bool = False, unrolls: bool = True) -> None:
-        self.on_gpu, self.unrolls = on_gpu, unrolls
+    def __init__(self, on_gpu: bool = False) -> None:
+        self.on_gpu = on_gpu
         # A GPU's function may hold a barrier. Without a frame pointer, a CPU's spills vectors out of alignment.
         self._attributes = "nounwind " + ("convergent" if on_gpu else '"frame-pointer"="all"')
         self.helpers: dict[tuple[object, ...], str] = {}  # for callers to note what they have defined
@@ -33,6 +32,13 @@ class Module:
         text = f"{header} {{\nentry:\n{body}\n}}"
         return self._names.setdefault(text, name or f"f{len(self._names)}")
 
+    def unrolling(self, count: int) -> str:
+        """The metadata that has a loop unrolled so many times."""
+        name = f"!{_FIRST_HINT + count}"
+        hint = f'!"llvm.loop.unroll.count", i32 {count}' if count > 1 else '!"llvm.loop.unroll.disable"'
+        self.external[name] = f"{name} = distinct !{{{name}, !{{{hint}}}}}"
+        return name
+
     @property
     def text(self) -> str:
         definitions = (text.replace("@{}", f"@{name}", 1) for text, name in self._names.items())
@@ -43,7 +49,8 @@ class Function:
     """With `fuses`, a product may be fused into a sum. No other liberty is taken with the arithmetic."""
 
     def __init__(self, module: Module, fuses: bool = True, inline: bool = False) -> None:
-        self.module, self.flags = module, " contract" if fuses else ""
+        # NVVM fuses without the flag. With it, it also repeats a product for each of the sums that use it.
+        self.module, self.flags = module, " contract" if fuses and not module.on_gpu else ""
         self.inlining = "alwaysinline" if inline else "noinline"
         self.parameters: list[str] = []
         self.prologue: list[str] = []
@@ -99,20 +106,21 @@ class Function:
         self.lines = lines
 
     @contextlib.contextmanager
-    def loop(self, start: Value | int, stop: Value | int, step: int = 1) -> Iterator[Value]:
-        first, last = self.integer(start), self.integer(stop)
+    def loop(self, start: Value | int, stop: Value | int, step: int = 1, unroll: int | None = None) -> Iterator[Value]:
+        dtype = "int32" if unroll else "int64"  # only a GPU's teams ask for unrolling, and registers are scarce there
+        first, last = (self.integer(bound).cast(dtype) for bound in (start, stop))
         before, body, after = self._label, self.fresh_name(), self.fresh_name()
         self._branch(first < last, body, after)
         self._begin(body)
-        index, position = Value(self, f"%{self.fresh_name()}", "int64", 1), len(self.lines)
+        index, position = Value(self, f"%{self.fresh_name()}", dtype, 1), len(self.lines)
         self.do("")  # for the counter, whose next value is not yet known
         yield index
-        following = self.value("int64", 1, f"add nsw {index.typed}, {step}")
-        self.lines[position] = f"{index.text} = phi i64 [{first.text}, %{before}], [{following.text}, %{self._label}]"
+        following = self.value(dtype, 1, f"add nsw {index.typed}, {step}")
+        sources = f"[{first.text}, %{before}], [{following.text}, %{self._label}]"
+        self.lines[position] = f"{index.text} = phi {index.type} {sources}"
         self._branch(following < last, body, after)
-        if not self.module.unrolls:
-            self.module.external[_ROLLED] = _ROLLED_DEFINITION
-            self.lines[-1] += f", !llvm.loop {_ROLLED}"
+        if unroll:
+            self.lines[-1] += f", !llvm.loop {self.module.unrolling(unroll)}"
         self._begin(after)
 
     @contextlib.contextmanager

@@ -66,9 +66,10 @@ class Translator:
                 pass
             case ast.Assign([ast.Subscript(ast.Name(name), index)], expression):
                 self._array(name).store(self._value(index), self._value(expression))
-            case ast.For(ast.Name(counter), ast.Call(ast.Name("range"), [start, stop, ast.Constant(int(step))]), body):
+            case ast.For(ast.Name(counter), ast.Call(ast.Name("range" | "unrolled"), [start, stop, *numbers]), body):
                 self._make_variables(statement)
-                with self.function.loop(self._term(start), self._term(stop), step) as self.names[counter]:
+                bounds = self._term(start), self._term(stop)
+                with self.function.loop(*bounds, *map(ast.literal_eval, numbers)) as self.names[counter]:
                     for inner in body:
                         self._statement(inner)
             # The rest is only for teams of GPU threads.
