@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from solvers.errors import warn
+from solvers.exponents import with_whole_exponents
 from solvers.memo import Memo
 from solvers.methods import mass
 from solvers.methods.system import System
@@ -30,8 +31,10 @@ _TRACED = Memo[tuple[Model, list[Trace], Checked, Snapshot]]()
 _DRIFT = 0.1  # an optimiser leaves the checked range at every step, and a check takes longer than its solve
 
 
-def trace_model(request: Request) -> Model:
+def trace_model(request: Request, for_these_values: bool = False) -> Model:
+    """`for_these_values` allows a model that is quicker for the request's parameters, and wrong for others."""
     model = trace_without_sensitivities(request)
+    model = with_whole_exponents(model, request.values) if for_these_values else model
     return with_sensitivities(model, request.independents) if request.independents else model
 
 

@@ -15,6 +15,7 @@ import numpy as np
 from solvers import backends
 from solvers.columns import Column, start_copying
 from solvers.engine import Outputs, Run
+from solvers.exponents import with_fractional_exponents
 from solvers.host_memory import available_bytes
 from solvers.kernel_engine import KernelEngine
 from solvers.lowering.counting import operations_per_step
@@ -50,10 +51,12 @@ class Prepared:
         straight_to_host: bool = False,
     ) -> None:
         """`straight_to_host` promises that only `solve_once` follows, for a solution on the host."""
-        model = trace_model(request)
+        model = trace_model(request, for_these_values=True)
         if request.chooses_method:
             request.method = choose_method(request, model, backend, device, options)
         self._program, timetable, self._inputs = translate(request, model)
+        if isinstance(options, Mapping) and options.get("fast_math") is True:
+            self._program = with_fractional_exponents(self._program, self._inputs)
         self.backend, chosen, self._engine = backends.choose(backend, device, self._program, options)
         self.device, self.method, self.n = str(chosen), request.method.name, request.n
         self._request, self._slots = request, timetable.slots

@@ -18,9 +18,13 @@ _STEPS = ("cruise", "advance", "stage")
 _STATES = ("u", "argument")
 
 
+def _fractional_power(base: Node, exponent: Node) -> Node:
+    return apply(Op.FAST_EXP2, exponent * apply(Op.FAST_LOG2, base))
+
+
 def _power(base: Node, exponent: Node) -> Node:
     if exponent.op == Op.CONST and (exponent.values % 1).all():
-        return apply(Op.FAST_EXP2, exponent * apply(Op.FAST_LOG2, base))
+        return _fractional_power(base, exponent)
     # Sums and products in place of choices, since the compiler would branch on a shared exponent.
     size = abs(base) + where(apply(Op.EQ, exponent, 0), 1, 0)
     rest = exponent - 2 * apply(Op.FLOOR, 0.5 * exponent)
@@ -57,18 +61,25 @@ _APPROXIMATIONS: dict[Op, Callable[..., Node]] = {
 def with_fast_math(program: Program) -> Program:
     if program.dtype != "float32":
         raise ValueError("backend_options['fast_math'] needs dtype='float32', since a GPU approximates only those")
-    blocks = {name: _approximated(block) if name in _STEPS else block for name, block in program.blocks.items()}
+    return _approximated(program, program.fractional_exponents)
+
+
+def _approximated(program: Program, fractions: frozenset[Node]) -> Program:
+    steps = {name: _approximated_step(block, fractions) for name, block in program.blocks.items() if name in _STEPS}
     exact = program.rolled
-    return dataclasses.replace(program, blocks=blocks, rolled=exact and (lambda: with_fast_math(exact())))
+    rolled = exact and functools.cache(lambda: _approximated(exact(), fractions))
+    return dataclasses.replace(program, blocks={**program.blocks, **steps}, rolled=rolled)
 
 
-def _approximated(block: Block) -> Block:
+def _approximated_step(block: Block, fractions: frozenset[Node]) -> Block:
     of_state: set[Node] = set()
 
     def rule(node: Node, args: list[Node]) -> Node:
         if not (of_state.intersection(node.args) or (node.op == Op.VARIABLE and node.name in _STATES)):
             return node
         of_state.add(node)
+        if node.op == Op.POW and node.args[1] in fractions:
+            return _fractional_power(*args)
         is_approximate = node.op in _APPROXIMATIONS and node.dtype == REAL
         return _APPROXIMATIONS[node.op](*args) if is_approximate else rebuild(node, args)
 

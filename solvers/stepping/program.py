@@ -84,6 +84,7 @@ class Program:
     waypoints: tuple[Node, ...] = ()  # values within `advance`, in an order that keeps few alive at once; only a hint
     has_many_saves: bool = False  # so that a step is likely to pass several
     products: tuple[Product, ...] = ()  # if they are all that is wanted of `saved`, which a team may replace with them
+    fractional_exponents: frozenset[Node] = frozenset()  # shared ones, of which it will see no whole value
 
     @property
     def variables(self) -> list[Node]:

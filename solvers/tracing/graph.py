@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from solvers.tracing.sparse_lu import Plan
 
 OPEN = -1  # the size of an input whose length is known only at run time; `take` alone can read it
+LARGEST_PRODUCT = 8  # a power with a constant exponent up to this is multiplied out
 T = TypeVar("T")
 _IS_SHARED = operator.attrgetter("shared")
 _CONST, _WHERE = Op.CONST, Op.WHERE  # an enum's attributes are slow to read
@@ -204,7 +205,7 @@ def _simplify(op: Op, args: Sequence[Node], dtype: str) -> Node | None:
 
 
 def _small_power(base: Node, exponent: float) -> Node | None:
-    if not (abs(exponent) <= 8 and (2 * exponent).is_integer()):
+    if not (abs(exponent) <= LARGEST_PRODUCT and (2 * exponent).is_integer()):
         return None
     if exponent < 0:
         return 1 / apply(Op.POW, base, -exponent)
