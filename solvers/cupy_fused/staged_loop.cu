@@ -12,7 +12,10 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS) solve(const Argume
     path.aim(in, row);
     for (Poll poll(in.signals);; poll.after(1)) {
 #if DETOURS
-        for (; due(path.v_behind && !path.v_stepping); poll.after(1)) path.detours(in, row);
+        if (due(path.v_behind && !path.v_stepping)) {
+            path.detours(in, row);
+            continue;  // with a loop of their own, the compiler spills more in the step
+        }
 #endif
         if (due(path.v_saving)) {
 #if INTERPOLATES

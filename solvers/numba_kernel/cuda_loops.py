@@ -74,10 +74,11 @@ _IN_STAGES = """
 @aim
 @first_look
 while True:
-    while {detouring}:
+    if {detouring}:
         @detours
         countdown = numpy.int32(countdown - 1)
         @poll
+        continue
     if {saving}:
         @dense
         while True:

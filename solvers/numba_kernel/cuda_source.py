@@ -177,9 +177,13 @@ class CudaPythonSource(PythonWriter, PooledWriter):
         self.functions.add("meet_anywhere")
         return f"meet_anywhere({self.threads})"
 
-    def by_cases(self, number: str, cases: Sequence[list[str]]) -> list[str]:
-        headers = [*(f"{'elif' if i else 'if'} {number} == {i}:" for i in range(len(cases) - 1)), "else:"]
-        return [line for header, case in zip(headers, cases, strict=True) for line in [header, *_indented(case)]]
+    def by_cases(self, number: str, cases: Sequence[list[str]], first: int = 0) -> list[str]:
+        """By halves. In a chain of tests the compiler takes the last cases for rare, and spills more in them."""
+        if len(cases) == 1:
+            return cases[0]
+        half = len(cases) // 2
+        lower, upper = self.by_cases(number, cases[:half], first), self.by_cases(number, cases[half:], first + half)
+        return [f"if {number} < {first + half}:", *_indented(lower), "else:", *_indented(upper)]
 
     def only_if(self, condition: str, statement: str) -> str:
         return f"if {condition}: {statement}"
