@@ -72,7 +72,7 @@ def _with_products(model: Model, exponents: tuple[tuple[Node, _Wholes], ...]) ->
 
     def rule(node: Node, args: list[Node]) -> Node:
         if node.op == Op.POW and node.args[1] in known and not node.shared:
-            return _power(*args, known[node.args[1]])
+            return _power(args[0], args[1], known[node.args[1]])
         return rebuild(node, args)
 
     rhs, *noise = fold(_equations(model), rule)
