@@ -20,7 +20,7 @@ from solvers.cuda_driver import Gpu
 from solvers.engine import Device, Engine, Run, read_options
 from solvers.errors import warn
 from solvers.jax_vmap.barriers import barriers, with_barriers
-from solvers.jax_vmap.loop import ROWS, Loop
+from solvers.jax_vmap.loop import ROWS, Loop, room_for_saves
 from solvers.jax_vmap.operations import JaxInterpreter
 from solvers.lowering.lower import Batch, lower
 from solvers.lowering.scattering import for_saves, scatters
@@ -112,13 +112,14 @@ class JaxEngine(Engine):
         program = for_saves(self.lowered.program, slots, self.style.scatter)
         kept = barriers(program, self.style.stiff_states) if self.style.flat and not self.gpu else set()
 
-        def one(switch: Any, *inputs: Any) -> Any:
+        def one(room: Any, switch: Any, *inputs: Any) -> Any:
             rule = with_barriers(JaxInterpreter(program.dtype, self.style.unrolls_lu, inputs), kept, row=inputs[-1])
-            return Loop(program, self.style.unroll, rule, switch).solve(slots)
+            return Loop(program, self.style.unroll, rule, switch).solve(slots, room)
 
         out_axes = dict.fromkeys(self.lowered.program.outputs, -1) | {"saved": None if scatters(program) else -1}
-        mapped = jax.vmap(one if self.order == "jit(vmap)" else jax.jit(one), (None, None, None, 1, 0), out_axes, ROWS)
-        return lambda *arguments: mapped(*arguments, jnp.arange(n, dtype=jnp.uint32))
+        in_axes = None, None, None, None, 1, 0
+        mapped = jax.vmap(one if self.order == "jit(vmap)" else jax.jit(one), in_axes, out_axes, ROWS)
+        return lambda *arguments: mapped(room_for_saves(program, n, slots), *arguments, jnp.arange(n, dtype=jnp.uint32))
 
     def _new_solver(self, batch: Batch) -> Callable[..., Any]:
         solve_all = self._mapped(batch.n, batch.slots)

@@ -24,6 +24,13 @@ Body = Callable[[State], State]
 _LOG, _SAVED, _ROUNDS = variable("log"), variable("all_saved"), variable("rounds")
 
 
+def room_for_saves(program: Program, n: int, slots: int) -> Any:
+    """Left unset, since every place is written. Inside `vmap`, each trajectory would get its own."""
+    if not scatters(program):
+        return None
+    return lax.empty((slots * program.rows("saved") // program.rows("places") * n,), jnp.dtype(program.dtype))
+
+
 class Loop:
     """The long loops read their conditions from `switch`, which is [0, 1]. Zeroing it while they run ends them."""
 
@@ -31,12 +38,12 @@ class Loop:
         self.program, self.unroll, self.rule, self.switch = program, unroll, rule, switch
         self.step_blocks = [name for name in ("cruise", *program.flags) if name in program.blocks]
 
-    def solve(self, slots: int) -> dict[str, Any]:
-        """The outputs. Those of a scattering program's `saved` are the whole batch's."""
+    def solve(self, slots: int, room: Any) -> dict[str, Any]:
+        """The outputs. Those of a scattering program's `saved` are the whole batch's, in `room_for_saves`."""
         program, state = self.program, self._run("start", {})
         if program.log_entries:
             state[_LOG] = jnp.zeros((program.log_entries, program.rows("logged")), program.dtype)
-        state, saved = (self._scatter_saves if scatters(program) else self._scan_saves)(state, slots)
+        state, saved = self._scatter_saves(state, slots, room) if scatters(program) else self._scan_saves(state, slots)
         state = self._run("finish", state)
         results = {name: self._output(name, state) for name in program.results if name != "places"}
         return results | {"saved": saved} | ({"logged": state[_LOG]} if program.log_entries else {})
@@ -55,9 +62,8 @@ class Loop:
             carry, saved = lax.scan(to_next_save, list(first.values()), length=slots)
         return dict(zip(first, carry, strict=True)), saved
 
-    def _scatter_saves(self, state: State, slots: int) -> tuple[State, Any]:
-        n, count = lax.axis_size(ROWS), self.program.rows("places")
-        per_slot = self.program.rows("saved") // count * n
+    def _scatter_saves(self, state: State, slots: int, room: Any) -> tuple[State, Any]:
+        n, per_slot = lax.axis_size(ROWS), room.size // slots
         index_type = jnp.int32 if (slots + 1) * per_slot < 2**31 else jnp.int64
         changing = self._set_by([*self.step_blocks, "save"])
 
@@ -73,8 +79,7 @@ class Loop:
             stored = targets.set(saved.ravel(), mode="drop", unique_indices=True, wrap_negative_indices=False)
             return state | {_SAVED: stored}
 
-        state = self._run("aim", state) | {SLOTS: jnp.int32(slots)}
-        state[_SAVED] = jnp.zeros(slots * per_slot, self.program.dtype)
+        state = self._run("aim", state) | {SLOTS: jnp.int32(slots), _SAVED: room}
         carried = [target for target in changing if target in state]
         state = self._while(UNFINISHED, [*carried, _SAVED], step_and_save, state)
         return state, state[_SAVED].reshape(slots, -1, n)
