@@ -1,7 +1,7 @@
 """Leaves out what superseded code measured.
 
 A narrow run adds to the earlier ones. A broad run of a later commit replaces them whole, or the cells that it did not
-reach would pass for today's. Our back ends and the peers are replaced separately.
+reach would pass for today's. Our back ends and the peers are replaced separately, and a peer only if it took part.
 """
 
 from __future__ import annotations
@@ -55,7 +55,7 @@ def _current(
             for k, (other, _) in enumerate(stored[:newest])
             if other.hardware == facts.hardware and other.commit != facts.commit
         ]
-        for side in (OUR_BACKENDS, PEERS):
+        for side in (OUR_BACKENDS, {contender(x) for x in items if contender(x) in PEERS}):
             before = {place(x): x for own in earlier for x in own if contender(x) in side and x.status != "skipped"}
             again = sum(
                 x.status != "skipped" and place(x) in before and not yields_to(x, before[place(x)]) for x in items

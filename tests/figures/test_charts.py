@@ -171,6 +171,15 @@ def test_a_broad_and_sound_run_of_later_code_replaces_the_cells_that_it_did_not_
     assert Counter(attempt.contender for attempt in found.corpus.attempts) == {"numba": expected, "cvode": 1}
 
 
+def test_a_broad_run_of_one_peer_leaves_the_other_peers_alone():
+    def cells(name, count):
+        return [timed("linear_sde", name, n, 1.0, device="cpu") for n in range(1, count + 1)]
+
+    later = replace(CPU, commit="f" * 40, commit_date=CPU.commit_date + 1)
+    (found,) = findings([Run(CPU, cells("diffrax", 40) + cells("scipy", 3)), Run(later, cells("diffrax", 30))])
+    assert Counter(cell.contender for cell in found.machine.cells) == {"diffrax": 30, "scipy": 3}
+
+
 def test_the_functions_are_compared_in_each_precision_with_and_without_approximations():
     (found,) = [chart for chart in FOUND[0].charts if chart.name == "precision_functions"]
     assert [{p.source.workload.dtype for p in panel.points} for panel in found.panels] == [{"float32"}] * 3 + [
