@@ -15,8 +15,8 @@ import numpy as np
 from solvers.host_memory import aligned_bytes, available_bytes
 from solvers.validation import Array
 
-WORTH_PINNING = range(2**20, 2**30)  # bytes; above, it would lock too much of the host's memory
 _MOST_PINNED = 2**32  # bytes in all, and no more than a quarter of what was free
+WORTH_PINNING = range(2**20, _MOST_PINNED // 2)  # bytes; the last solution is usually still held during the next solve
 
 
 class PinnedPool:
