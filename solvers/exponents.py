@@ -1,6 +1,6 @@
 """Uses what a solve's numbers tell of the exponents that all its trajectories share, such as a Hill coefficient.
 
-A general power costs some fifty instructions, and a square costs one. Only the kinds of exponent decide the compiled
+A general power costs dozens of instructions, and a square costs one. Only the kinds of exponent decide the compiled
 code, so a fit or a scan of one compiles a few times at most.
 """
 

@@ -75,6 +75,9 @@ INLINE double magnitude(double a, double b) {
     return __hiloint2double(__float_as_int(high), 0);
 }
 
+// A float's bits are nearly its logarithm, and this constant makes the worst error least.
+INLINE float rough_reciprocal(float x) { return __int_as_float(0x7ef311c7u - __float_as_int(x)); }
+
 INLINE unsigned long long wide_product(unsigned a, unsigned b) {
 #ifdef __CUDA_ARCH__
     unsigned long long y;  // spelt out, or the compiler multiplies once for each half

@@ -46,6 +46,7 @@ def _scaled(x: Node, factor: float) -> Node:
 
 _APPROXIMATIONS: dict[Op, Callable[..., Node]] = {
     Op.TRUEDIV: lambda a, b: a * apply(Op.FAST_RECIPROCAL, b),
+    Op.FAST_RECIPROCAL: lambda x: apply(Op.ROUGH_RECIPROCAL, x),  # the error's weights, off the busy unit for functions
     Op.SQRT: lambda x: apply(Op.FAST_SQRT, x),
     Op.EXP: lambda x: apply(Op.FAST_EXP2, _scaled(x, math.log2(math.e))),
     Op.LOG: lambda x: apply(Op.FAST_LOG2, x) * math.log(2),

@@ -178,7 +178,7 @@ class CudaPythonSource(PythonWriter, PooledWriter):
         return f"meet_anywhere({self.threads})"
 
     def by_cases(self, number: str, cases: Sequence[list[str]], first: int = 0) -> list[str]:
-        """By halves. In a chain of tests the compiler takes the last cases for rare, and spills more in them."""
+        """By halves, as NVRTC does with a `switch`. NVVM would leave a chain of tests as it is."""
         if len(cases) == 1:
             return cases[0]
         half = len(cases) // 2

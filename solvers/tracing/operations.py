@@ -94,6 +94,7 @@ class Op(enum.StrEnum):
     FAST_EXP2 = "fast_exp2"
     FAST_SIN = "fast_sin"  # these two take angles in [-pi, pi]
     FAST_COS = "fast_cos"
+    ROUGH_RECIPROCAL = "rough_reciprocal"  # of a positive float32 number, to a twentieth; only the GPU kernels have it
     MAGNITUDE = "magnitude"  # the larger of two sizes; it is fast too, and may drop a NaN
     MULHI = "mulhi"  # the two halves of a 32 x 32-bit product
     MULLO = "mullo"
@@ -151,6 +152,7 @@ MEANING: dict[Op, Callable[..., Any]] = {
     **{op: getattr(np, name) for op, name in NUMPY_NAMES.items()},
     **{op: np.vectorize(getattr(math, op), otypes=[float]) for op in SPECIAL_FUNCTIONS},
     Op.QUOTIENT: operator.truediv,
+    Op.ROUGH_RECIPROCAL: np.reciprocal,
     Op.MAGNITUDE: lambda a, b: np.maximum(abs(a), abs(b)),
     Op.MULHI: lambda a, b: ((np.uint64(a) * np.uint64(b)) >> np.uint64(32)).astype(np.uint32),
     Op.MULLO: lambda a, b: (np.uint64(a) * np.uint64(b)).astype(np.uint32),
@@ -158,7 +160,7 @@ MEANING: dict[Op, Callable[..., Any]] = {
 }
 
 # The elementwise operations that a model can contain.
-IN_MODELS = frozenset(MEANING) - {*APPROXIMATIONS, Op.RECIPROCAL, Op.MAGNITUDE, Op.MULHI, Op.MULLO}
+IN_MODELS = frozenset(MEANING) - {*APPROXIMATIONS, *named("reciprocal rough_reciprocal magnitude mulhi mullo")}
 
 
 def complete(rules: Mapping[Op, T], operations: Iterable[Op] = IN_MODELS) -> Mapping[Op, T]:

@@ -53,6 +53,20 @@ def test_fast_math_keeps_five_digits(kernel, kernel_on_host, stand_in):
         one_step(lambda t, u: u, u0, **arguments)
 
 
+@pytest.mark.parametrize("kernel", KERNELS)
+def test_fast_math_controls_steps_alike_at_any_scale(kernel, kernel_on_host, stand_in):
+    if kernel == "kernel-on-host":
+        arguments = stand_in(lambda program: HostEngine.create(with_fast_math(program)))
+    else:
+        arguments = available(kernel, "cuda", fast_math=True)
+    u0 = np.c_[np.geomspace(1e-20, 1e30, 41), np.zeros(41)]
+    inputs = {"u0": u0, "rtol": 1e-5, "atol": 1e-30, "dtype": "float32"}
+    decay = ODE(lambda t, u: -u, [1, 0], (0, 9))
+    found, exact = solve(decay, **inputs, **arguments), solve(decay, **inputs, backend="numba", device="cpu")
+    assert_allclose(found.u[:, 0], u0 * np.exp(-9), rtol=1e-4)
+    assert_allclose(found.n_accepted, exact.n_accepted, atol=1)
+
+
 @settings(max_examples=40)
 @given(st.integers(0, 999), st.integers(1, 40), st.sampled_from([5, 300, 7000]), st.sampled_from([1, 3, 99]))
 def test_even_sums_give_the_sparse_product(seed, size, width, kinds):

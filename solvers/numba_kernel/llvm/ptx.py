@@ -136,6 +136,7 @@ ON_CUDA: Operations = {
     },
     "reciprocal": _with_formula("reciprocal", functools.partial(_instruction, "rcp.approx.ftz")),
     "truediv": _with_formula("truediv", operator.truediv),
+    "rough_reciprocal": lambda x: x.from_bits(0x7EF311C7 - x.bits),  # see cupy_fused/operations.cuh
     "magnitude": _magnitude,
     "mulhi": lambda a, b: (_wide_product(a, b) >> 32).cast("uint32"),
     "mullo": lambda a, b: _wide_product(a, b).cast("uint32"),
