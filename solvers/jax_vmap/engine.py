@@ -36,7 +36,11 @@ _LOOPS_ON_DEVICE: dict[str, Any] = {
     "xla_gpu_enable_command_buffer": "FUSION,WHILE,CONDITIONAL,CUBLAS,CUSTOM_CALL",
     "xla_gpu_graph_min_graph_size": 1,
 }
-_QUICK_TO_COMPILE = {"xla_backend_optimization_level": 0, "xla_cpu_use_fusion_emitters": False}
+_QUICK_TO_COMPILE: dict[str, dict[str, Any]] = {
+    "cuda": {"xla_backend_optimization_level": 0},
+    # At level 0, a trajectory's rounding would depend on the size of its batch.
+    "cpu": {"xla_backend_optimization_level": 1, "xla_cpu_use_fusion_emitters": False},
+}
 
 
 def why_unavailable(device: Device) -> str | None:
@@ -61,7 +65,7 @@ def create(program: Program, device: Device, options: Mapping[str, Any]) -> Engi
     options = read_options(options, order=ORDERS, optimize=(True, False), cuda_graphs=(True, False), **ARRAY_OPTIONS)
     style = choose_style(program, device, options, "jax", BUDGETS[device.kind], fuses_steps=device.kind == "cuda")
     xla = _LOOPS_ON_DEVICE if device.kind == "cuda" and options.get("cuda_graphs", True) else {}
-    xla = xla if options.get("optimize", True) else xla | _QUICK_TO_COMPILE
+    xla = xla if options.get("optimize", True) else xla | _QUICK_TO_COMPILE[device.kind]
     return JaxEngine(program, device, style, options.get("order", ORDERS[0]), tuple(xla.items()))
 
 

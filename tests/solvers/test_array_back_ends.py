@@ -103,3 +103,10 @@ def test_xla_on_a_cpu_does_not_repeat_a_stiff_step_for_each_variable():
     in_the_step = sum(node.op == Op.MUL for node in ordered(engine.lowered.program.blocks["advance"].values()))
     (compiled,) = engine._compiled.values()
     assert compiled.as_text().count(" multiply(") < 3 * in_the_step
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_quickly_compiled_jax_rounds_alike_in_batches_of_any_size(dtype):
+    problem = ODE(lambda t, u, k=1.0: [u[1], k * (1 - u[0] ** 2) * u[1] - u[0]], [2, 0], (0, 3))
+    arguments = {"params": {"k": np.linspace(0.1, 3, 24)}, "dtype": dtype, **on(("jax", "cpu"))}
+    assert_array_equal(solve(problem, chunk_size=1, **arguments).u, solve(problem, **arguments).u)
